@@ -1,0 +1,1 @@
+"""Times boxcull beside its peers: `python dev.py bench`."""

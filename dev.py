@@ -1,0 +1,54 @@
+"""Set up a virtual environment and run a task in it. Needs only Python 3.11+ and pip.
+
+python dev.py demo     suppress the sample and save a picture
+python dev.py test     run the tests; further arguments go to pytest
+python dev.py lint     run Ruff and mypy
+python dev.py bench    time boxcull beside its peers; further arguments name the suites
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+# For each task: the extra that it needs, and the modules that it runs.
+TASKS = {
+    "demo": ("cli", ["boxcull demo"]),
+    "test": ("dev", ["pytest"]),
+    "lint": ("dev", ["ruff check", "ruff format --check", "mypy"]),
+    "bench": ("bench", ["benchmarks"]),
+}
+
+
+def run_module(*arguments):
+    if status := subprocess.call([PYTHON, "-m", *arguments], cwd=ROOT):
+        sys.exit(status)
+
+
+def install(extra):
+    digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
+    done = ENVIRONMENT / f"installed-{extra}-{digest}"
+    if done.exists():
+        return
+    print(f"Installing boxcull[{extra}] in {ENVIRONMENT}", file=sys.stderr)
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True)
+    run_module("pip", "install", "--quiet", "--editable", f".[{extra}]")
+    if extra == "bench":  # lsnms pins an old Numba, which its Rust backend does not use.
+        run_module("pip", "install", "--quiet", "--no-deps", "lsnms")
+    done.touch()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+        sys.exit(__doc__)
+    extra, commands = TASKS[sys.argv[1]]
+    install(extra)
+    for command in commands:
+        run_module(*command.split(), *sys.argv[2:])

@@ -1,0 +1,31 @@
+"""Exact, fast IoU, NMS and Soft-NMS."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["convert", "iou", "nms", "soft_nms", "warm_up"]
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from boxcull._conversion import convert
+    from boxcull._overlap import iou
+    from boxcull._suppression import nms, soft_nms
+    from boxcull._warm_up import warm_up
+else:
+    # Each name is loaded on first use, so that `import boxcull` does not load Numba.
+    _HOMES = {
+        "convert": "_conversion",
+        "iou": "_overlap",
+        "nms": "_suppression",
+        "soft_nms": "_suppression",
+        "warm_up": "_warm_up",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'boxcull' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"boxcull.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

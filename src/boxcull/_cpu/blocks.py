@@ -1,0 +1,81 @@
+"""Eight boxes at a time, and the table that stores them ready to load.
+
+A table is a flat array that holds eight x1, eight y1, eight x2, eight y2, and then the next block.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boxcull._cpu.compiler import Array, inlined
+from boxcull._cpu.lanes import WIDTH, Lanes, bits, gather_columns, load, spread, store
+from boxcull._formats import LARGEST_COORDINATE
+
+_LARGEST_32, _LARGEST_64 = LARGEST_COORDINATE[4], LARGEST_COORDINATE[8]
+
+
+class Block(NamedTuple):
+    """The bounds of eight shapes, and the rows of the input that they come from."""
+
+    x1: Lanes
+    y1: Lanes
+    x2: Lanes
+    y2: Lanes
+    rows: Lanes
+
+
+@inlined
+def gather_block(bounds: Array, rows: Lanes) -> Block:
+    x1, y1, x2, y2 = gather_columns(bounds, rows)
+    return Block(x1, y1, x2, y2, rows)
+
+
+@inlined
+def repeat_box(bounds: Array, row: int) -> Block:
+    """One box in all eight lanes."""
+    x1, y1, x2, y2 = bounds[row, 0], bounds[row, 1], bounds[row, 2], bounds[row, 3]
+    return Block(spread(x1), spread(y1), spread(x2), spread(y2), spread(row))
+
+
+@inlined
+def read_block(table: Array, position: int, rows: Lanes) -> Block:
+    """The block that starts at `position`, a multiple of eight."""
+    at = 4 * position
+    return Block(
+        load(table, at),
+        load(table, at + WIDTH),
+        load(table, at + 2 * WIDTH),
+        load(table, at + 3 * WIDTH),
+        rows,
+    )
+
+
+@inlined
+def write_block(table: Array, position: int, block: Block) -> None:
+    at = 4 * position
+    store(table, at, block.x1)
+    store(table, at + WIDTH, block.y1)
+    store(table, at + 2 * WIDTH, block.x2)
+    store(table, at + 3 * WIDTH, block.y2)
+
+
+@inlined
+def write_box(table: Array, position: int, bounds: Array, row: int) -> None:
+    at = np.uint64(4 * position - 3 * (position & WIDTH - 1))
+    for column in range(4):
+        table[at + np.uint64(column * WIDTH)] = bounds[row, column]
+
+
+@inlined
+def largest_coordinate(bounds: Array) -> float:
+    return _LARGEST_32 if bounds.itemsize == 4 else _LARGEST_64
+
+
+@inlined
+def bad_lanes(bounds: Array, block: Block) -> int:
+    """A bit for each box that is flipped, too large or not a number."""
+    largest = largest_coordinate(bounds)
+    across = (-largest <= block.x1) & (block.x1 <= block.x2) & (block.x2 <= largest)
+    down = (-largest <= block.y1) & (block.y1 <= block.y2) & (block.y2 <= largest)
+    good: int = bits(across & down)
+    return 255 ^ good

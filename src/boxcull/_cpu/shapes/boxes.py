@@ -1,0 +1,102 @@
+"""Axis-aligned boxes under the five metrics."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from boxcull._cpu.blocks import Block
+from boxcull._cpu.compiler import Array, implements, inlined
+from boxcull._cpu.lanes import WIDTH, Lanes, lane, maximum, minimum, with_lane
+from boxcull._cpu.shapes.protocol import Shapes, overlap, pick_rows
+from boxcull._rules import CIOU, DIOU, GIOU, IOS, IOU
+
+
+class Boxes(NamedTuple):
+    """Boxes under plain IoU: a kind of its own, so that the common call compiles nothing else."""
+
+    bounds: Array
+
+    @property
+    def follows_bounds(self) -> bool:
+        return True
+
+    def take(self, rows: Array | slice) -> "Boxes":
+        return Boxes(pick_rows(self.bounds, rows))
+
+
+class MeasuredBoxes(NamedTuple):
+    """Boxes under one of the other metrics. Only CIoU reads `angles`, those of the diagonals."""
+
+    bounds: Array
+    angles: Array
+    metric: int
+
+    @property
+    def follows_bounds(self) -> bool:
+        return self.metric != IOS
+
+    def take(self, rows: Array | slice) -> "MeasuredBoxes":
+        return MeasuredBoxes(pick_rows(self.bounds, rows), self.angles[rows], self.metric)
+
+
+def boxes_under(metric: int, corners: Array) -> Shapes:
+    if metric == IOU:
+        return Boxes(corners)
+    angles = np.empty(len(corners), corners.dtype)
+    if metric == CIOU:
+        with np.errstate(all="ignore"):  # The engine reports bad rows.
+            width, height = corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]
+            # In float64, so that the result does not hang on a library's float32 shortcuts.
+            angles[:] = np.arctan2(width + 0.0, height + 0.0, dtype=np.float64)
+    return MeasuredBoxes(corners, angles, metric)
+
+
+@inlined
+def intersection_and_areas(a: Block, b: Block) -> tuple[Lanes, Lanes, Lanes]:
+    """Where the boxes lie apart, the intersection is 0 or negative: one clamp is enough."""
+    width = maximum(minimum(a.x2, b.x2) - maximum(a.x1, b.x1), 0)
+    height = minimum(a.y2, b.y2) - maximum(a.y1, b.y1)
+    return width * height, (a.x2 - a.x1) * (a.y2 - a.y1), (b.x2 - b.x1) * (b.y2 - b.y1)
+
+
+@implements(overlap, Boxes)
+def _iou(shapes: Boxes, a: Block, others: Boxes, b: Block, wanted: int, floor: float) -> Lanes:
+    shared, area_a, area_b = intersection_and_areas(a, b)
+    return shared / (area_a + area_b - shared)
+
+
+@implements(overlap, MeasuredBoxes)
+def _other_metric(
+    shapes: MeasuredBoxes, a: Block, others: MeasuredBoxes, b: Block, wanted: int, floor: float
+) -> Lanes:
+    shared, area_a, area_b = intersection_and_areas(a, b)
+    shared = maximum(shared, 0)
+    if shapes.metric == IOS:
+        return _ratio(shared, minimum(area_a, area_b))
+
+    union = area_a + area_b - shared
+    iou = _ratio(shared, union)
+    hull_width = maximum(a.x2, b.x2) - minimum(a.x1, b.x1)
+    hull_height = maximum(a.y2, b.y2) - minimum(a.y1, b.y1)
+    if shapes.metric == GIOU:
+        hull = hull_width * hull_height
+        return iou - _ratio(hull - union, hull)
+
+    dx = ((a.x1 - b.x1) + (a.x2 - b.x2)) * 0.5
+    dy = ((a.y1 - b.y1) + (a.y2 - b.y2)) * 0.5
+    diou = iou - _ratio(dx * dx + dy * dy, hull_width * hull_width + hull_height * hull_height)
+    if shapes.metric == DIOU:
+        return diou
+
+    turn = dx
+    for i in range(WIDTH):
+        turn = with_lane(turn, i, shapes.angles[lane(a.rows, i)] - others.angles[lane(b.rows, i)])
+    mismatch = turn * turn * (4 / math.pi**2)
+    return diou - _ratio(mismatch, 1 - iou + mismatch) * mismatch
+
+
+@inlined
+def _ratio(part: Lanes, whole: Lanes) -> Lanes:
+    """A share that is never negative, and 0 for 0 / 0."""
+    return maximum(part / whole, 0)

@@ -1,0 +1,36 @@
+"""The two things that a kind of shape supplies."""
+
+from typing import Protocol, Self
+
+from boxcull._cpu.blocks import Block
+from boxcull._cpu.compiler import Array
+from boxcull._cpu.lanes import Lanes
+
+
+class Shapes(Protocol):
+    """N shapes of one kind, as a named tuple. The class selects the code that is compiled."""
+
+    @property
+    def bounds(self) -> Array:
+        """(N, 4) xyxy boxes. Shapes whose bounds do not intersect have no positive overlap."""
+
+    @property
+    def follows_bounds(self) -> bool:
+        """Whether an overlap is never above the IoU of the bounds, which lets indexes skip more."""
+
+    def take(self, rows: Array | slice) -> Self:
+        """The shapes in those rows."""
+
+
+def overlap(shapes: Shapes, a: Block, others: Shapes, b: Block, wanted: int, floor: float) -> Lanes:
+    """The overlap of `a`, from `shapes`, with `b`, from `others`, lane by lane.
+
+    Only lanes whose bit is set in `wanted` need be right. Where the overlap is not above `floor`
+    (or 0, for metrics that cannot be negative), anything that is not above it will do, even NaN.
+    """
+    raise NotImplementedError("only compiled code can call this")
+
+
+def pick_rows(table: Array, rows: Array | slice) -> Array:
+    """`table[rows]`; for an array of rows, `take` is several times as fast."""
+    return table[rows] if isinstance(rows, slice) else table.take(rows, axis=0)

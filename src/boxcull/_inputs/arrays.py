@@ -1,0 +1,104 @@
+"""Between the caller's arrays and NumPy. torch is looked at only if the caller has imported it."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+ArrayLike: TypeAlias = Any  # A NumPy array, a torch tensor, a list, or anything with `__array__`.
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def first_tensor(a: ArrayLike, b: ArrayLike = None) -> Any:
+    """The argument whose device the result goes to, or None if the result is NumPy."""
+    if type(a) is np.ndarray and type(b) is np.ndarray:
+        return None
+    return a if is_tensor(a) else b if is_tensor(b) else None
+
+
+def records_gradient(value: ArrayLike) -> bool:
+    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
+def refuse_gradient(**arguments: ArrayLike) -> None:
+    for name, value in arguments.items():
+        if records_gradient(value):
+            raise ValueError(
+                f"{name} requires grad, but overlaps have no gradient here; pass {name}.detach(), "
+                "or for training use a loss such as torchvision.ops.generalized_box_iou_loss"
+            )
+
+
+def beside(tensor: Any, result: Array) -> ArrayLike:
+    """`result` on the device of `tensor`, or as it is if there is none."""
+    if tensor is None:
+        return result
+    wrapped = sys.modules["torch"].from_numpy(result)
+    return wrapped if tensor.is_cpu else wrapped.to(tensor.device)
+
+
+def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
+    if not is_tensor(values):
+        return values.astype(dtype)
+    return values.to(
+        getattr(sys.modules["torch"], dtype.name) if isinstance(dtype, np.dtype) else dtype
+    )
+
+
+def as_numpy(name: str, value: ArrayLike) -> Array:
+    """A view where that is possible. bfloat16 tensors, which NumPy cannot hold, are widened."""
+    if type(value) is np.ndarray:
+        return value
+    if is_tensor(value):
+        if value.dtype is sys.modules["torch"].bfloat16:
+            value = value.float()
+        array: Array = value.numpy(force=True)
+        return array
+    if value is None:
+        raise TypeError(f"{name} must be an array, not None")
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; remove those rows or fill them in")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths{_first_odd_row(value)}") from error
+    except RuntimeError as error:
+        raise TypeError(f"{name} is a list of tensors; join them with torch.stack") from error
+
+
+def as_floats(name: str, value: ArrayLike) -> Array:
+    """The numbers in the precision that we compute in: float32 for it and below, else float64."""
+    array = value if type(value) is np.ndarray else as_numpy(name, value)
+    dtype = array.dtype
+    from_list = array is not value and isinstance(value, list | tuple)
+    if dtype is FLOAT64 or (dtype is FLOAT32 and not from_list):
+        return array
+    is_float = dtype.kind == "f" or dtype.name == "bfloat16"
+    if not is_float and dtype.kind not in "iuO":
+        raise TypeError(f"{name} must hold real numbers, not {dtype.name}")
+    narrow = is_float and dtype.itemsize <= 4 and not from_list
+    try:
+        return array.astype(FLOAT32 if narrow else FLOAT64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TypeError(f"{name} must hold real numbers: {error}") from error
+
+
+def check_one_per_box(name: str, values: Any, count: int) -> None:
+    if values.ndim != 1:
+        hint = "; flatten it" if np.prod(values.shape) == count else ""
+        raise ValueError(f"{name} must have shape ({count},), not {tuple(values.shape)}{hint}")
+    if len(values) != count:
+        raise ValueError(f"{name} has {len(values)} entries for {count} boxes; give one per box")
+
+
+def _first_odd_row(rows: Any) -> str:
+    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+    odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
+    return "" if odd is None else f": row {odd} has {lengths[odd]}, and row 0 has {lengths[0]}"

@@ -1,0 +1,51 @@
+"""Labels and image ids, as integers that are equal and ordered just as the originals are."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, check_one_per_box
+
+
+def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
+    """An array of any integer type that int64 can hold."""
+    array = value if type(value) is np.ndarray else as_numpy(name, value)
+    if array.shape != (count,):
+        check_one_per_box(name, array, count)
+    kind = array.dtype.kind
+    if kind == "u" and array.itemsize == 8:
+        return array.astype(np.int64) ^ np.int64(-(2**63))
+    if kind in "iub":
+        return array
+    if kind == "f" and float(np.abs(array).max(initial=0)) < 2**53:
+        integers = array.astype(np.int64)
+        if (integers == array).all():
+            return integers
+    # A list is read again, since NumPy rounds huge integers and turns numbers beside text to text.
+    is_plain_list = isinstance(value, list | tuple) and not (count and hasattr(value[0], "ndim"))
+    return _ranks(name, value if is_plain_list else array.tolist())
+
+
+def _ranks(name: str, values: Any) -> Array:
+    try:
+        distinct = dict.fromkeys(values)
+    except TypeError as error:
+        raise TypeError(f"{name} must hold integers or strings: {error}") from None
+    for value in distinct:
+        if isinstance(value, str | bytes) != isinstance(values[0], str | bytes):
+            complaint = f"but row 0 is {values[0]!r}; use strings or integers, not both"
+        elif not (isinstance(value, str | bytes) or _is_whole(value)):
+            complaint = "not an integer or a string; is this the right column?"
+        else:
+            continue
+        row = next(row for row, other in enumerate(values) if other is value)
+        raise ValueError(f"{name}: row {row} is {value!r}, {complaint}")
+    rank = {value: place for place, value in enumerate(sorted(distinct))}
+    return np.fromiter(map(rank.__getitem__, values), np.int64, len(values))
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, numbers.Integral) or (
+        isinstance(value, numbers.Real) and float(value).is_integer()
+    )

@@ -1,0 +1,26 @@
+"""Refuses a result that cannot fit. Linux would grant the memory, and kill us as we filled it."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+_ALWAYS_FITS = 1 << 27
+
+
+def check_matrix_fits(rows: int, columns: int, itemsize: int) -> None:
+    size = rows * columns * itemsize
+    if size > _ALWAYS_FITS and size > (memory := _memory_limit()):
+        raise MemoryError(
+            f"the overlaps of {rows:,} x {columns:,} boxes would take {size / 1e9:,.1f} GB, and "
+            f"there are {memory / 1e9:,.1f} GB; pass a in slices, or paired=True for row by row"
+        )
+
+
+def _memory_limit() -> float:
+    """The machine's memory, or the container's where that is less."""
+    limit = math.inf  # Windows has no sysconf, but refuses such an allocation by itself.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        limit = min(limit, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return limit

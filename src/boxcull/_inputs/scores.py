@@ -1,0 +1,59 @@
+"""Scores, and thresholds in their precision."""
+
+import functools
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from boxcull._inputs.arrays import (
+    FLOAT64,
+    Array,
+    ArrayLike,
+    as_floats,
+    as_numpy,
+    check_one_per_box,
+)
+from boxcull._inputs.boxes import raise_first_fault
+
+
+def as_scores(value: ArrayLike, count: int) -> Array:
+    scores = as_floats("scores", value)
+    if scores.shape != (count,):
+        check_one_per_box("scores", scores, count)
+    if scores is not value and scores.dtype is FLOAT64 and not isinstance(value, list):
+        given = as_numpy("scores", value)
+        if given.dtype.kind in "iu":
+            complaint = "is an integer too large for float64 to rank; pass ranks instead"
+            raise_first_fault("scores", given, {complaint: abs(scores) >= 2**53})
+    return scores
+
+
+def precision_of(value: ArrayLike, scores: Array) -> Any:
+    """The NumPy or torch dtype that `value` keeps its scores in; `scores` may have been widened."""
+    given = getattr(value, "dtype", None)
+    return (
+        given if scores.itemsize == 4 and given is not None and given.itemsize < 4 else scores.dtype
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def lowest_passing(threshold: float | None, precision: Any) -> float:
+    """The least score, as kernels hold them, that is above `threshold` rounded to `precision`."""
+    held = np.float64 if precision.itemsize == 8 else np.float32
+    if threshold is None:
+        threshold = -math.inf
+    with np.errstate(over="ignore"):
+        if isinstance(precision, np.dtype):
+            rounded = float(precision.type(threshold))
+        else:
+            rounded = sys.modules["torch"].tensor(threshold, dtype=precision, device="cpu").item()
+        return float(np.nextafter(held(rounded), held(math.inf)))
+
+
+def raise_for_scores(scores: Array, *, decaying: bool) -> None:
+    faults = {"is not finite; drop such rows first": ~np.isfinite(scores)}
+    if decaying:
+        faults["is negative, so decay would raise it; are these logits?"] = scores < 0
+    raise_first_fault("scores", scores, faults)

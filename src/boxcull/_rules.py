@@ -1,0 +1,28 @@
+"""What overlap does to a score, and how overlap is measured. Every backend takes these."""
+
+from typing import NamedTuple
+
+
+class Hard(NamedTuple):
+    """Drop a box whose overlap with a kept one is above `threshold`."""
+
+    threshold: float
+
+
+class Linear(NamedTuple):
+    """Multiply the score by `1 - overlap` where the overlap is above `threshold`."""
+
+    threshold: float
+
+
+class Gaussian(NamedTuple):
+    """Multiply the score by `exp(-overlap² * steepness)`. Any overlap above 0 counts."""
+
+    steepness: float
+    threshold: float = 0.0
+
+
+Rule = Hard | Linear | Gaussian
+
+IOU, IOS, GIOU, DIOU, CIOU = range(5)
+METRICS = {"iou": IOU, "ios": IOS, "giou": GIOU, "diou": DIOU, "ciou": CIOU}

@@ -1,0 +1,167 @@
+"""`nms` and `soft_nms`."""
+
+from typing import Any
+
+from boxcull import _cpu
+from boxcull._formats import FORMATS
+from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor
+from boxcull._inputs.boxes import as_boxes, raise_for_boxes
+from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.options import as_fraction, as_limit, as_number, as_positive, choose
+from boxcull._inputs.scores import as_scores, lowest_passing, precision_of, raise_for_scores
+from boxcull._rules import METRICS, Gaussian, Hard, Linear, Rule
+
+_STEEPEST = 1e300  # Finite, so that no overlap times it is NaN.
+
+
+def nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float = 0.5,
+    *,
+    labels: ArrayLike | None = None,
+    image_ids: ArrayLike | None = None,
+    box_format: str = "xyxy",
+    metric: str = "iou",
+    score_threshold: float | None = None,
+    max_detections: int | None = None,
+) -> ArrayLike:
+    """Non-maximum suppression.
+
+    Visits the boxes by falling score, the lower index first in a tie, and drops each one whose
+    overlap with a kept box of the same label and image is strictly greater than `iou_threshold`.
+
+    Parameters
+    ----------
+    boxes : array or tensor of shape (N, 4)
+    scores : array or tensor of shape (N,)
+    iou_threshold : float from 0 to 1
+    labels, image_ids : N integers or strings, in any order, optional
+    box_format : {"xyxy", "yxyx", "xywh", "cxcywh", "xyxy_inclusive"}
+    metric : {"iou", "ios", "giou", "diou", "ciou"}
+        The measure of overlap, as in `iou`. "diou" gives DIoU-NMS.
+    score_threshold : float, optional
+        Only boxes that score strictly more take part.
+    max_detections : int, optional
+        The most boxes to return for each image, counted after suppression.
+
+    Returns
+    -------
+    int64 array or tensor
+        Indices into `boxes`, by image id and then by falling score.
+
+    Examples
+    --------
+    >>> boxes = [[0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]]
+    >>> nms(boxes, [0.8, 0.9, 0.3])
+    array([1, 2])
+    >>> nms(boxes, [0.8, 0.9, 0.3], labels=["cat", "dog", "cat"], score_threshold=0.5)
+    array([1, 0])
+    """
+    rule = Hard(as_fraction("iou_threshold", iou_threshold))
+    return _suppress(
+        rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
+    )[0]
+
+
+def soft_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    decay: str = "gaussian",
+    sigma: float = 0.5,
+    iou_threshold: float = 0.3,
+    labels: ArrayLike | None = None,
+    image_ids: ArrayLike | None = None,
+    box_format: str = "xyxy",
+    metric: str = "iou",
+    score_threshold: float | None = 0.001,
+    max_detections: int | None = None,
+) -> tuple[ArrayLike, ArrayLike]:
+    """Soft-NMS: lower the scores of overlapping boxes, where `nms` would drop them.
+
+    Takes the best remaining box, decays the scores of the others of its label and image, and
+    repeats. The arguments that it shares with `nms` mean the same; scores must not be negative.
+
+    Parameters
+    ----------
+    decay : {"gaussian", "linear"}
+        Multiply by `exp(-overlap**2 / sigma)`, or by `1 - overlap` where the overlap is strictly
+        greater than `iou_threshold`.
+    sigma : positive float
+        For Gaussian decay. The smaller it is, the harder the suppression.
+    iou_threshold : float from 0 to 1
+        For linear decay.
+    score_threshold : float or None
+        A box stays only while its decayed score is strictly greater.
+
+    Returns
+    -------
+    indices : int64 array or tensor
+        Indices into `boxes`, by image id and then by falling decayed score.
+    scores : array or tensor
+        The decayed scores of those boxes, in the precision of `scores`.
+
+    Examples
+    --------
+    >>> boxes = [[0, 0, 10, 10], [0, 0, 10, 5], [20, 20, 30, 30]]
+    >>> soft_nms(boxes, [0.9, 0.8, 0.5], decay="linear")
+    (array([0, 2, 1]), array([0.9, 0.5, 0.4]))
+    """
+    rules: dict[str, Rule] = {
+        "gaussian": Gaussian(min(1 / as_positive("sigma", sigma), _STEEPEST)),
+        "linear": Linear(as_fraction("iou_threshold", iou_threshold)),
+    }
+    rule = choose("decay", decay, rules)
+    return _suppress(
+        rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
+    )
+
+
+def _suppress(
+    rule: Rule,
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    labels: ArrayLike | None,
+    image_ids: ArrayLike | None,
+    box_format: str,
+    metric: str,
+    score_threshold: float | None,
+    max_detections: int | None,
+) -> tuple[ArrayLike, ArrayLike]:
+    """The picks, and their final scores unless the rule is hard."""
+    layout, measure = choose("box_format", box_format, FORMATS), choose("metric", metric, METRICS)
+    limit = as_limit("max_detections", max_detections)
+    if score_threshold is not None:
+        score_threshold = as_number("score_threshold", score_threshold)
+
+    tensor = first_tensor(boxes, scores)
+    rows = as_boxes("boxes", boxes)
+    values = as_scores(scores, len(rows))
+    if labels is not None:
+        labels = as_group_ids("labels", labels, len(rows))
+    if image_ids is not None:
+        image_ids = as_group_ids("image_ids", image_ids, len(rows))
+    precision = precision_of(scores, values)
+    lowest = lowest_passing(score_threshold, precision)
+
+    shapes = _cpu.as_shapes(rows, layout, measure)
+    result = _cpu.suppress(rule, shapes, values, labels, image_ids, lowest, limit)
+    if result is None:
+        raise_for_scores(values, decaying=type(rule) is not Hard)
+        raise_for_boxes("boxes", rows, layout, among=values >= lowest)
+        raise AssertionError("the kernel refused input that passes every check")
+    picks, final = result
+    if type(rule) is Hard:
+        return beside(tensor, picks), None
+    final = beside(tensor, final.astype(values.dtype, copy=False))
+    return _in_precision(beside(tensor, picks), final, precision, lowest)
+
+
+def _in_precision(picks: Any, final: Any, precision: Any, lowest: float) -> tuple[Any, Any]:
+    """Round decayed scores back to half precision; those that land on the threshold are out."""
+    if precision.itemsize >= 4:
+        return picks, final
+    rounded = cast_to(final, precision)
+    stays = cast_to(rounded, final.dtype) >= lowest
+    return picks[stays], rounded[stays]

@@ -1,0 +1,43 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks import scenes
+from boxcull._cpu import engine, plans
+from boxcull._rules import Hard
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+NEVER = 1 << 40
+
+
+@pytest.fixture(params=["chosen", "brute force", "index", "tree"])
+def strategy(request, monkeypatch):
+    """Runs a test under the library's own choice, and with each strategy forced on every group."""
+
+    def forced(rule, shapes):
+        plan = plans.choose_plan(rule, shapes)
+        switch = NEVER if request.param == "brute force" else 0
+        if type(rule) is not Hard:
+            return plan._replace(size=switch)
+        if request.param == "tree":
+            return plans.ScanThenTree(rule.threshold * shapes.follows_bounds, kept=3)
+        return plan._replace(kept=switch)
+
+    if request.param != "chosen":
+        monkeypatch.setattr(engine, "choose_plan", forced)
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    def load(name):
+        return scenes.recorded(name) or pytest.skip(f"no real detector output in {scenes.DATA}")
+
+    return load
