@@ -16,8 +16,8 @@ class Image(NamedTuple):
     scores: np.ndarray
     labels: np.ndarray
 
-    def above(self, score):
-        return Image(*(column[self.scores > score] for column in self))
+    def where(self, rows):
+        return Image(*(column[rows] for column in self))
 
 
 def recorded(name):

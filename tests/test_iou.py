@@ -47,6 +47,13 @@ def test_the_largest_boxes_do_not_overflow(metric, largest):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("columns", [1, 7, 1024, 1025, 2051])
+def test_wide_and_narrow_matrices(columns):
+    boxes = scenes.objects(2051, per_object=500).boxes
+    a, b = boxes[:9], boxes[-columns:]
+    np.testing.assert_array_equal(boxcull.iou(a, b), overlap(a, b))
+
+
 def test_mixed_precisions_meet_in_float64():
     found = boxcull.iou(np.float32([[0, 0, 3, 1]]), [[0, 0, 1, 1]])
     assert found.tolist() == [[1 / 3]]

@@ -11,7 +11,8 @@ from boxcull._inputs.options import as_fraction, as_limit, as_number, as_positiv
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of, raise_for_scores
 from boxcull._rules import METRICS, Gaussian, Hard, Linear, Rule
 
-_STEEPEST = 1e300  # Finite, so that no overlap times it is NaN.
+_IS_GAUSSIAN = {"gaussian": True, "linear": False}
+_STEEPEST = 1e270  # Keeps sigma times the logarithm of any score finite and apart from 0.
 
 
 def nms(
@@ -108,11 +109,9 @@ def soft_nms(
     >>> soft_nms(boxes, [0.9, 0.8, 0.5], decay="linear")
     (array([0, 2, 1]), array([0.9, 0.5, 0.4]))
     """
-    rules: dict[str, Rule] = {
-        "gaussian": Gaussian(min(1 / as_positive("sigma", sigma), _STEEPEST)),
-        "linear": Linear(as_fraction("iou_threshold", iou_threshold)),
-    }
-    rule = choose("decay", decay, rules)
+    steepness = min(max(1 / as_positive("sigma", sigma), 1 / _STEEPEST), _STEEPEST)
+    threshold = as_fraction("iou_threshold", iou_threshold)
+    rule = Gaussian(steepness) if choose("decay", decay, _IS_GAUSSIAN) else Linear(threshold)
     return _suppress(
         rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
     )
@@ -154,13 +153,14 @@ def _suppress(
     picks, final = result
     if type(rule) is Hard:
         return beside(tensor, picks), None
-    final = beside(tensor, final.astype(values.dtype, copy=False))
-    return _in_precision(beside(tensor, picks), final, precision, lowest)
+    if tensor is None and final.dtype is precision:
+        return picks, final
+    return _in_precision(beside(tensor, picks), beside(tensor, final), precision, lowest)
 
 
 def _in_precision(picks: Any, final: Any, precision: Any, lowest: float) -> tuple[Any, Any]:
-    """Round decayed scores back to half precision; those that land on the threshold are out."""
-    if precision.itemsize >= 4:
+    """Round decayed scores to the caller's precision; any that land on the threshold are out."""
+    if final.itemsize == precision.itemsize:
         return picks, final
     rounded = cast_to(final, precision)
     stays = cast_to(rounded, final.dtype) >= lowest

@@ -13,11 +13,12 @@ import numpy as np
 from boxcull._cpu.compiler import Array, Kernel
 from boxcull._cpu.engine import Result, suppress_images
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.sort import FIXED_SCRATCH, sort_by_score, sort_rows
+from boxcull._cpu.sort import FIXED_SCRATCH, SCRATCH_PER_ROW, sort_rows
 from boxcull._rules import Hard, Rule
 
 _SMALLEST_BATCH = 16_384  # Half a millisecond: several times the cost of starting a thread.
 _LARGEST_BATCH = 262_144
+_SMALL = 2048
 _SAMPLE = 1024
 
 
@@ -30,9 +31,11 @@ def suppress(
     lowest: float,
     limit: int,
 ) -> Result:
+    if image_ids is None and len(scores) <= _SMALL:
+        return suppress_images(rule, shapes, scores, labels, None, lowest, limit)
     if image_ids is not None and len(image_ids) and (image_ids != image_ids[0]).any():
         return _in_batches(rule, shapes, scores, labels, image_ids, lowest, limit)
-    if len(scores) > max(32 * limit, 2048):
+    if len(scores) > max(32 * limit, _SMALL):
         for floor in _trial_floors(scores, lowest, limit):
             # Lower scores cannot change the fate of higher ones, so a full result is the result.
             result = _one_image(rule, shapes, scores, labels, floor, limit)
@@ -96,7 +99,7 @@ def _in_batches(
     """Treat the rows of each id as an image."""
     order = None
     if (ids[1:] < ids[:-1]).any():
-        order = _rising_order(ids)
+        order = _falling_order(~ids)
         ids = ids.take(order)
     edges = np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
 
@@ -141,23 +144,19 @@ def _thread_limit() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_sort_rows, _sort_by_score = Kernel(sort_rows.py_func), Kernel(sort_by_score.py_func)  # type: ignore[attr-defined]
-
-
-def _rising_order(ids: Array) -> Array:
-    return _order(_sort_rows, np.ascontiguousarray(ids, np.int64))
-
-
-def _falling_order(scores: Array) -> Array:
-    return _order(_sort_by_score, np.ascontiguousarray(scores, np.float64))
-
-
-def _order(sort: Kernel, keys: Array) -> Array:
-    rows = np.arange(len(keys), dtype=np.uint32)
-    sort(None, rows, keys, np.empty(24 * len(keys) + FIXED_SCRATCH, np.uint8))
+def _falling_order(values: Array) -> Array:
+    values = np.ascontiguousarray(values, np.float64 if values.dtype.kind == "f" else np.int64)
+    rows = np.arange(len(values), dtype=np.uint32)
+    scratch = np.empty(SCRATCH_PER_ROW * len(values) + FIXED_SCRATCH, np.uint8)
+    _sort(values.dtype, rows, values, scratch)
     return rows
 
 
+@Kernel
+def _sort(rows: Array, values: Array, scratch: Array) -> None:
+    sort_rows(rows, values, scratch)
+
+
 def compile_batch_kernels() -> None:
-    _rising_order(np.zeros(1))
-    _falling_order(np.zeros(1))
+    _falling_order(np.zeros(1, np.int64))
+    _falling_order(np.zeros(1, np.float64))

@@ -5,10 +5,19 @@ A table is a flat array that holds eight x1, eight y1, eight x2, eight y2, and t
 
 from typing import NamedTuple
 
-import numpy as np
-
 from boxcull._cpu.compiler import Array, inlined
-from boxcull._cpu.lanes import WIDTH, Lanes, bits, gather_columns, load, spread, store
+from boxcull._cpu.lanes import (
+    WIDTH,
+    Lanes,
+    bits,
+    counting_from,
+    gather_columns,
+    load,
+    load_spread,
+    minimum,
+    spread,
+    store,
+)
 from boxcull._formats import LARGEST_COORDINATE
 
 _LARGEST_32, _LARGEST_64 = LARGEST_COORDINATE[4], LARGEST_COORDINATE[8]
@@ -31,10 +40,24 @@ def gather_block(bounds: Array, rows: Lanes) -> Block:
 
 
 @inlined
+def rows_from(bounds: Array, start: int) -> Lanes:
+    """Eight rows in a run; the last row stands in for any past the end."""
+    return minimum(counting_from(start), len(bounds) - 1)
+
+
+@inlined
+def block_from(bounds: Array, start: int) -> Block:
+    if start + WIDTH <= len(bounds):  # The same rows, but LLVM can see that they are adjacent.
+        return gather_block(bounds, counting_from(start))
+    return gather_block(bounds, rows_from(bounds, start))
+
+
+@inlined
 def repeat_box(bounds: Array, row: int) -> Block:
     """One box in all eight lanes."""
-    x1, y1, x2, y2 = bounds[row, 0], bounds[row, 1], bounds[row, 2], bounds[row, 3]
-    return Block(spread(x1), spread(y1), spread(x2), spread(y2), spread(row))
+    at = 4 * row
+    x1, y1 = load_spread(bounds, at), load_spread(bounds, at + 1)
+    return Block(x1, y1, load_spread(bounds, at + 2), load_spread(bounds, at + 3), spread(row))
 
 
 @inlined
@@ -57,13 +80,6 @@ def write_block(table: Array, position: int, block: Block) -> None:
     store(table, at + WIDTH, block.y1)
     store(table, at + 2 * WIDTH, block.x2)
     store(table, at + 3 * WIDTH, block.y2)
-
-
-@inlined
-def write_box(table: Array, position: int, bounds: Array, row: int) -> None:
-    at = np.uint64(4 * position - 3 * (position & WIDTH - 1))
-    for column in range(4):
-        table[at + np.uint64(column * WIDTH)] = bounds[row, column]
 
 
 @inlined

@@ -1,15 +1,17 @@
 """The suppression kernel: select and check, group by label, settle each group, order the picks."""
 
 import numpy as np
+from numpy import ascontiguousarray, empty
 
-from boxcull._cpu.bitwise import trailing_zeros, unsigned
-from boxcull._cpu.blocks import bad_lanes, gather_block, repeat_box
+from boxcull._cpu.bitwise import list_set_bits, unsigned
+from boxcull._cpu.blocks import bad_lanes, block_from
 from boxcull._cpu.compiler import Array, Kernel, step
-from boxcull._cpu.lanes import WIDTH, bits, counting_from, load_or_zero, store
-from boxcull._cpu.plans import Plan, choose_plan, scratch_per_box, settle
+from boxcull._cpu.decay import to_score
+from boxcull._cpu.lanes import WIDTH, bits, load, load_or_zero, prefetch, store
+from boxcull._cpu.plans import Plan, choose_plan, settle
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.sort import FIXED_SCRATCH, sort_by_score, sort_rows
+from boxcull._cpu.sort import FIXED_SCRATCH, sort_rows
 from boxcull._cpu.strategies.sweep import Job
 from boxcull._rules import Hard, Rule
 
@@ -17,7 +19,13 @@ from boxcull._rules import Hard, Rule
 Result = tuple[Array, Array] | None
 
 _BAD_INPUT = -1
-_NONE = np.empty(0, np.int64)
+_OWN_BYTES = 25  # Per box, for the arrays that `_suppress` carves.
+_FIXED_BYTES = FIXED_SCRATCH + 4096
+
+# Made once: a small call is mostly Python, where each of these would show.
+_BYTE, _INT64, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.float64)
+_NONE = np.empty(0, _INT64)
+_NONE_OF: dict[int, Array] = {4: np.empty(0, np.float32), 8: np.empty(0, np.float64)}
 
 
 def suppress_images(
@@ -30,16 +38,15 @@ def suppress_images(
     limit: int,
 ) -> Result:
     """Suppress images that lie one after another, or one image, on this thread."""
-    size, itemsize, soft = len(scores), shapes.bounds.itemsize, type(rule) is not Hard
+    size, itemsize = len(scores), shapes.bounds.itemsize
     # float64 boxes take float64 scores, which spares a variant of every kernel.
-    scores = np.ascontiguousarray(scores, np.float64 if itemsize == 8 else None)
-    labels = _NONE if labels is None else np.ascontiguousarray(labels, np.int64)
+    scores = ascontiguousarray(scores, _FLOAT64 if itemsize == 8 else None)
+    labels = _NONE if labels is None else ascontiguousarray(labels, _INT64)
     stops = _NONE if image_stops is None else image_stops
-    plan = choose_plan(rule, shapes)
-    per_box = 9 + scores.itemsize + scratch_per_box(plan, itemsize)
-    scratch = np.empty(size * per_box + FIXED_SCRATCH + 8192, np.uint8)
-    picks = np.empty(size, np.int64)
-    final = np.empty(size, scores.dtype) if soft else scores[:0]
+    plan, bytes_per_box = choose_plan(rule, shapes)
+    scratch = empty(size * (_OWN_BYTES + bytes_per_box) + _FIXED_BYTES, _BYTE)
+    picks = empty(size, _INT64)
+    final = _NONE_OF[scores.itemsize] if type(rule) is Hard else empty(size, scores.dtype)
 
     variant = (type(plan), type(rule), type(shapes), itemsize, scores.itemsize)
     count = _suppress(
@@ -47,10 +54,7 @@ def suppress_images(
     )
     if count == _BAD_INPUT:
         return None
-    picks.resize(count, refcheck=False)
-    if soft:
-        final.resize(count, refcheck=False)
-    return picks, final
+    return picks[:count].copy(), final[:count].copy() if len(final) else final
 
 
 @Kernel
@@ -69,17 +73,21 @@ def _suppress(
 ) -> int:
     """Empty `labels` and `image_stops` stand for one label and one image."""
     size, soft = len(scores), len(picked_scores) > 0
-    candidates, scratch = carve(scratch, size, np.uint32)
-    by_label, scratch = carve(scratch, size, np.uint32)
+    candidates, scratch = carve(scratch, size + WIDTH, np.uint32)
+    by_label, scratch = carve(scratch, size + WIDTH, np.uint32)
     is_picked, scratch = carve(scratch, size, np.uint8)
     final, scratch = carve(scratch, size, scores.dtype)
-    job = Job(scores, final, lowest, limit)
+    final_keys, scratch = carve(scratch, size, np.float64)
+    job = Job(scores, final_keys, lowest, limit)
+
+    for i in range(size):
+        is_picked[i] = 0
 
     total = 0
     for image in range(max(len(image_stops), 1)):
         first = image_stops[image - 1] if image else 0
         last = image_stops[image] if len(image_stops) else size
-        count = _select(shapes.bounds, scores[:last], first, lowest, soft, candidates)
+        count = _select(shapes.bounds, scores[:last], labels, first, lowest, soft, candidates)
         if count == _BAD_INPUT:
             return _BAD_INPUT
         if limit == 0:
@@ -87,10 +95,9 @@ def _suppress(
 
         order, grouped = candidates[:count], by_label[:count]
         if not soft:
-            sort_by_score(order, scores, scratch)
+            sort_rows(order, scores, scratch)
         for i in range(count):
             grouped[i] = order[i]
-            is_picked[order[i]] = 0
         if len(labels):
             sort_rows(grouped, labels, scratch)
         while len(grouped):
@@ -99,12 +106,12 @@ def _suppress(
             for i in range(settle(plan, rule, shapes, group, job, scratch)):
                 is_picked[group[i]] = 1
 
-        found = 0
-        for i in range(count):
-            row = order[unsigned(found)] = order[i]
-            found += is_picked[row]
+        found = _keep_marked(order, is_picked, by_label)
         if soft:
-            sort_by_score(order[:found], final, scratch)
+            for i in range(found):
+                row = order[i]
+                final[row] = max(to_score(rule, final_keys[row], scores[row] * 1.0), lowest)
+            sort_rows(order[:found], final, scratch)
         for i in range(min(found, limit)):
             picks[total] = order[i]
             if soft:
@@ -115,7 +122,7 @@ def _suppress(
 
 @step
 def _select(
-    bounds: Array, scores: Array, first: int, lowest: float, soft: bool, rows: Array
+    bounds: Array, scores: Array, labels: Array, first: int, lowest: float, soft: bool, rows: Array
 ) -> int:
     """List the rows from `first` on that score at least `lowest`, and check their boxes."""
     count = bad = 0
@@ -124,16 +131,12 @@ def _select(
         bad |= 255 ^ bits(values - values == 0)
         bad |= bits(values < 0) if soft else 0
         passing = bits(values >= lowest) & (1 << min(len(scores) - start, WIDTH)) - 1
-        if passing == 255:
-            bad |= bad_lanes(bounds, gather_block(bounds, counting_from(start)))
-            store(rows, count, counting_from(start))
-            count += WIDTH
-        else:
-            while passing:
-                row = rows[unsigned(count)] = unsigned(start + trailing_zeros(passing))
-                bad |= bad_lanes(bounds, repeat_box(bounds, row))
-                count += 1
-                passing &= passing - 1
+        if passing:
+            if len(labels):  # They are next read in order of score, which no processor foresees.
+                prefetch(labels, start)
+            block = block_from(bounds, start)
+            bad |= bad_lanes(bounds, block) & passing
+            count = list_set_bits(rows, count, start, passing)
     return _BAD_INPUT if bad else count
 
 
@@ -148,3 +151,17 @@ def _group_size(rows: Array, labels: Array) -> int:
     while size < len(rows) and labels[rows[unsigned(size)]] == label:
         size += 1
     return size
+
+
+@step
+def _keep_marked(rows: Array, marks: Array, spare: Array) -> int:
+    """Move the marked rows to the front, in order, and return their count."""
+    for i in range(len(rows)):
+        spare[i] = marks[rows[i]]
+    store(spare, len(rows), 0)
+    count = 0
+    for start in range(0, len(rows), WIDTH):
+        count = list_set_bits(spare, count, start, bits(load(spare, start) > 0))
+    for i in range(count):
+        rows[i] = rows[spare[i]]
+    return count

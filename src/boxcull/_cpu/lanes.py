@@ -65,9 +65,16 @@ def _common(a: Any, b: Any) -> Any:
 # Operators
 
 
+def _holds_integers(vector: ir.Value) -> bool:
+    return isinstance(vector.type.element, ir.IntType)
+
+
+def _add(builder: Any, a: ir.Value, b: ir.Value) -> ir.Value:
+    return (builder.add if _holds_integers(a) else builder.fadd)(a, b)
+
+
 def _compare(builder: Any, symbol: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    integers = isinstance(a.type.element, ir.IntType)
-    return (builder.icmp_unsigned if integers else builder.fcmp_ordered)(symbol, a, b)
+    return (builder.icmp_unsigned if _holds_integers(a) else builder.fcmp_ordered)(symbol, a, b)
 
 
 def _binary(function: Any, emit: Callable[..., ir.Value], result: Any = None) -> Any:
@@ -100,7 +107,7 @@ def minimum(a: Lanes, b: Lanes) -> Lanes:
 
 _binary(maximum, lambda builder, a, b: builder.select(_compare(builder, ">", a, b), a, b))
 _binary(minimum, lambda builder, a, b: builder.select(_compare(builder, "<", a, b), a, b))
-_binary(operator.add, ir.IRBuilder.fadd)
+_binary(operator.add, _add)
 _binary(operator.sub, ir.IRBuilder.fsub)
 _binary(operator.mul, ir.IRBuilder.fmul)
 _binary(operator.truediv, ir.IRBuilder.fdiv)
@@ -221,6 +228,17 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
         return builder.load(_address(context, builder, array, values, WIDTH), align=1)
+
+    return LanesType(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def load_spread(_: Any, array: Any, position: Any) -> Any:
+    """One element in every lane."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
+        single = builder.load(_address(context, builder, array, values, 1), align=1)
+        return _spread(builder, builder.extract_element(single, _INT32(0)))
 
     return LanesType(array.dtype)(array, types.intp), emit
 

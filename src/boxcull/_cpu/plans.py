@@ -15,7 +15,7 @@ from boxcull._rules import Hard, Rule
 class ScanThenGrid(NamedTuple):
     """Scan until so many boxes are kept, then hash."""
 
-    kept: int = 192
+    kept: int = 256
     # Unknown to whoever made the image, so that no flood can aim at one bucket.
     salt: int = secrets.randbits(62) | 1 << 62 | 1
 
@@ -39,16 +39,14 @@ Plan = ScanThenGrid | ScanThenTree | SweepOrTree
 _USUAL = ScanThenGrid()
 
 
-def choose_plan(rule: Rule, shapes: Shapes) -> Plan:
+def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
+    """A plan, and the bytes per box that its strategies may carve; never fewer than a sort does."""
+    itemsize = shapes.bounds.itemsize
     least_iou = rule.threshold if shapes.follows_bounds else 0.0
-    if type(rule) is not Hard:
-        return SweepOrTree(least_iou)
-    return _USUAL if least_iou >= LOWEST_THRESHOLD else ScanThenTree(least_iou)
-
-
-def scratch_per_box(plan: Plan, itemsize: int) -> int:
-    """Bytes that the plan's strategies may carve, and never fewer than a sort does."""
-    return 13 + 4 * itemsize if type(plan) is ScanThenGrid else 16 + 8 * itemsize
+    if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
+        return _USUAL, 13 + 4 * itemsize
+    plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
+    return plan, 16 + 8 * itemsize
 
 
 def settle(plan: Plan, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> int:
@@ -63,7 +61,7 @@ def settle(plan: Plan, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratc
 def _scan_then_grid(
     plan: ScanThenGrid, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array
 ) -> int:
-    kept, left = scan(shapes, rows, rule.threshold, job.limit, plan.kept)
+    kept, left = scan(shapes, rows, rule.threshold, job.limit, plan.kept, scratch)
     return (
         grid(shapes, rows[:left], rule.threshold, job.limit, plan.salt, scratch) if left else kept
     )
@@ -73,7 +71,7 @@ def _scan_then_grid(
 def _scan_then_tree(
     plan: ScanThenTree, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array
 ) -> int:
-    kept, left = scan(shapes, rows, rule.threshold, job.limit, plan.kept)
+    kept, left = scan(shapes, rows, rule.threshold, job.limit, plan.kept, scratch)
     return tree(rule, shapes, rows[:left], job, plan.least_iou, scratch) if left else kept
 
 

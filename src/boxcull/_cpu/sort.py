@@ -1,89 +1,114 @@
-"""The one sort: stable, by radix, on as many bits as the keys really use."""
+"""The one sort: stable, falling, by radix, on only the bits in which the values differ."""
+
+from typing import Any
 
 import numpy as np
+from numba.core import types
+from numba.extending import intrinsic
 
-from boxcull._cpu.bitwise import float_to_bits, leading_zeros, trailing_zeros, unsigned
+from boxcull._cpu.bitwise import leading_zeros, trailing_zeros, unsigned
 from boxcull._cpu.compiler import Array, inlined, step
 from boxcull._cpu.scratch import carve
 
 _WIDEST_DIGIT = 11
-_SIGN = -(1 << 63)
 
-FIXED_SCRATCH = (8 << _WIDEST_DIGIT) + 512  # In bytes, beside those that a sort takes per row.
+# In bytes.
+SCRATCH_PER_ROW = 16
+FIXED_SCRATCH = (4 << _WIDEST_DIGIT) + 256
+
+
+@step
+def sort_rows(rows: Array, values: Array, scratch: Array) -> None:
+    """Put `rows` in falling order of `values[row]`, which may be floats or int64.
+
+    One round sorts on the top 32 bits that differ, and float32 has no more. Runs that tie on those
+    get a round of their own.
+    """
+    size = len(rows)
+    items, scratch = carve(scratch, size + 3, np.int64)
+    start, stop, low_bits = 0, size, 0
+    while start < size:
+        run = rows[start:stop]
+        first, varying = _key(values[run[0]]), 0
+        for i in range(len(run)):
+            key = items[i] = _key(values[run[i]])
+            varying |= key ^ first
+        left = _radix_sort(run, items, varying, scratch) if varying else 0
+        if left:
+            stop, low_bits = 0, left
+        start = stop
+        if start < size:
+            first, stop = _key(values[rows[start]]), start + 1
+            while stop < size and (_key(values[rows[stop]]) ^ first) >> low_bits == 0:
+                stop += 1
+
+
+@intrinsic
+def _key(_: Any, value: Any) -> Any:
+    """64 bits that, read as unsigned, rise as `value` falls. The two zeros get the same."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        int64 = context.get_value_type(types.int64)
+        if value == types.int64:
+            return builder.xor(values[0], int64((1 << 63) - 1))
+        word = context.get_value_type(types.Integer.from_bitwidth(value.bitwidth))
+        pattern = builder.bitcast(values[0], word)
+        negated = builder.sub(word(1 << value.bitwidth - 1), pattern)
+        number = builder.select(builder.icmp_signed("<", pattern, word(0)), negated, pattern)
+        return builder.sub(int64(1 << 63), builder.sext(number, int64))
+
+    return types.int64(value), emit
+
+
+@step
+def _radix_sort(rows: Array, items: Array, varying: int, scratch: Array) -> int:
+    """Sort on up to 32 of the bits in which `items` vary. Returns how many lower ones remain."""
+    size = len(rows)
+    spare, scratch = carve(scratch, size + 3, np.int64)
+    counters, scratch = carve(scratch, 1 << _WIDEST_DIGIT, np.uint32)
+    top, bottom = 64 - leading_zeros(varying), trailing_zeros(varying)
+    shift = max(bottom, top - 32)
+    widest = min(max(63 - leading_zeros(size), 6), _WIDEST_DIGIT)
+    passes = (top - shift + widest - 1) // widest
+    width = (top - shift + passes - 1) // passes
+    mask, used = (1 << width) - 1, (1 << top - shift) - 1
+
+    # An item becomes those bits, then its row. The padding makes whole fours, and sorts last.
+    items[size] = items[size + 1] = items[size + 2] = -1
+    for i in range(size):
+        items[i] = (items[i] >> shift & used) << 32 | rows[i]
+    for done in range(passes):
+        at = 32 + done * width
+        for digit in range(mask + 1):
+            counters[digit] = 0
+        for i in range(size + 3 >> 2):
+            _count_four(counters, items, i, at, mask)
+        total = 0
+        for digit in range(mask + 1):
+            counters[digit], total = total, total + counters[digit]
+        for i in range(size + 3 >> 2):
+            (a, b, c, d), (p, q, r, s) = _count_four(counters, items, i, at, mask)
+            spare[p], spare[q], spare[r], spare[s] = a, b, c, d
+        items, spare = spare, items
+    for i in range(size):
+        rows[i] = items[i]
+    return shift if shift > bottom else 0
 
 
 @inlined
-def falling_key(value: float) -> int:
-    """An integer that rises as `value` falls."""
-    pattern: int = float_to_bits(value)
-    return -pattern if pattern >= 0 else pattern & ~_SIGN
+def _count_four(counters: Array, items: Array, four: int, at: int, mask: int) -> tuple[Any, Any]:
+    """Four items, and the counts that their digits had.
+
+    A load waits for earlier stores whose address is not known yet, so loads go first, in fours.
+    """
+    a, b, c, d = items[4 * four], items[4 * four + 1], items[4 * four + 2], items[4 * four + 3]
+    p, q = _count(counters, a >> at & mask), _count(counters, b >> at & mask)
+    r, s = _count(counters, c >> at & mask), _count(counters, d >> at & mask)
+    return (a, b, c, d), (p, q, r, s)
 
 
-@step
-def sort_by_score(rows: Array, scores: Array, scratch: Array) -> None:
-    """Put `rows` in falling order of `scores[row]`. Takes 8 more bytes per score."""
-    keys, scratch = carve(scratch, len(scores), np.int64)
-    for i in range(len(rows)):
-        keys[rows[i]] = falling_key(scores[rows[i]])
-    sort_rows(rows, keys, scratch)
-
-
-@step
-def sort_rows(rows: Array, keys: Array, scratch: Array) -> None:
-    """Put `rows` in rising order of `keys[row]`. Takes 16 bytes of scratch per row."""
-    unsorted_bits = _sort_on_32_bits(rows, keys, scratch) if len(rows) > 1 else 0
-    if unsorted_bits:
-        start = 0
-        for stop in range(1, len(rows) + 1):
-            if stop == len(rows) or (keys[rows[stop]] ^ keys[rows[start]]) >> unsorted_bits:
-                if stop - start > 1:
-                    _sort_on_32_bits(rows[start:stop], keys, scratch)
-                start = stop
-
-
-@step
-def _sort_on_32_bits(rows: Array, keys: Array, scratch: Array) -> int:
-    """Sort on the highest bits that vary. Returns how many lower ones still need sorting."""
-    size = len(rows)
-    items, scratch = carve(scratch, size, np.int64)  # Those bits, then the row.
-    spare, scratch = carve(scratch, size, np.int64)
-    counts, scratch = carve(scratch, 1 << _WIDEST_DIGIT, np.uint32)
-    offsets, scratch = carve(scratch, 1 << _WIDEST_DIGIT, np.uint32)
-
-    first, varying = keys[rows[0]], 0
-    for i in range(size):
-        key = items[i] = keys[rows[i]]
-        varying |= key ^ first
-    if varying == 0:
-        return 0
-    top, bottom = 64 - leading_zeros(varying), trailing_zeros(varying)
-    shift = max(bottom, top - 32)
-    widest = min(max(63 - leading_zeros(size), 5), _WIDEST_DIGIT)
-    passes = (top - shift + widest - 1) // widest
-    width = (top - shift + passes - 1) // passes
-    mask = (1 << width) - 1
-
-    for digit in range(mask + 1):
-        counts[digit] = 0
-    for i in range(size):
-        key = (items[i] ^ _SIGN) >> shift & (1 << top - shift) - 1
-        items[i] = key << 32 | rows[i]
-        counts[unsigned(key & mask)] += 1
-    for done in range(passes):
-        total, at = 0, 32 + done * width
-        for digit in range(mask + 1):
-            offsets[digit] = total
-            total += counts[digit]
-            counts[digit] = 0
-        for i in range(size):
-            item = items[i]
-            slot = unsigned(item >> at & mask)
-            place = offsets[slot]
-            offsets[slot] = place + 1
-            if done == passes - 1:
-                rows[place] = item
-            else:
-                spare[place] = item
-                counts[unsigned(item >> at >> width & mask)] += 1
-        items, spare = spare, items
-    return shift if shift > bottom else 0
+@inlined
+def _count(counters: Array, digit: int) -> int:
+    count = counters[unsigned(digit)]
+    counters[unsigned(digit)] = count + 1
+    return count

@@ -4,6 +4,7 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray  # By name, since Python cannot cache a look-up in NumPy's module.
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -18,7 +19,7 @@ def is_tensor(value: object) -> bool:
 
 def first_tensor(a: ArrayLike, b: ArrayLike = None) -> Any:
     """The argument whose device the result goes to, or None if the result is NumPy."""
-    if type(a) is np.ndarray and type(b) is np.ndarray:
+    if type(a) is ndarray and type(b) is ndarray:
         return None
     return a if is_tensor(a) else b if is_tensor(b) else None
 
@@ -54,7 +55,7 @@ def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
 
 def as_numpy(name: str, value: ArrayLike) -> Array:
     """A view where that is possible. bfloat16 tensors, which NumPy cannot hold, are widened."""
-    if type(value) is np.ndarray:
+    if type(value) is ndarray:
         return value
     if is_tensor(value):
         if value.dtype is sys.modules["torch"].bfloat16:
@@ -75,7 +76,7 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
 
 def as_floats(name: str, value: ArrayLike) -> Array:
     """The numbers in the precision that we compute in: float32 for it and below, else float64."""
-    array = value if type(value) is np.ndarray else as_numpy(name, value)
+    array = value if type(value) is ndarray else as_numpy(name, value)
     dtype = array.dtype
     from_list = array is not value and isinstance(value, list | tuple)
     if dtype is FLOAT64 or (dtype is FLOAT32 and not from_list):

@@ -3,14 +3,19 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from boxcull._formats import LARGEST_COORDINATE, WITH_SIZES, XYXY, XYXY_INCLUSIVE, recast
-from boxcull._inputs.arrays import Array, ArrayLike, as_floats
+from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats
 
 MOST_BOXES = 2_000_000_000  # Kernels number the rows in 31 bits.
 
 
 def as_boxes(name: str, value: ArrayLike) -> Array:
+    if type(value) is ndarray and (value.dtype is FLOAT32 or value.dtype is FLOAT64):
+        shape = value.shape
+        if len(shape) == 2 and shape[1] == 4 and shape[0] <= MOST_BOXES:
+            return value
     boxes: Array = as_rows(name, as_floats(name, value))
     return boxes
 

@@ -4,13 +4,14 @@ import numbers
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, check_one_per_box
 
 
 def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
     """An array of any integer type that int64 can hold."""
-    array = value if type(value) is np.ndarray else as_numpy(name, value)
+    array = value if type(value) is ndarray else as_numpy(name, value)
     if array.shape != (count,):
         check_one_per_box(name, array, count)
     kind = array.dtype.kind

@@ -1,15 +1,17 @@
 """Axis-aligned boxes under the five metrics."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import types
+from numba.extending import intrinsic
 
 from boxcull._cpu.blocks import Block
 from boxcull._cpu.compiler import Array, implements, inlined
 from boxcull._cpu.lanes import WIDTH, Lanes, lane, maximum, minimum, with_lane
-from boxcull._cpu.shapes.protocol import Shapes, overlap, pick_rows
-from boxcull._rules import CIOU, DIOU, GIOU, IOS, IOU
+from boxcull._cpu.shapes.protocol import overlap, pick_rows
+from boxcull._rules import CIOU, DIOU, GIOU, IOS
 
 
 class Boxes(NamedTuple):
@@ -40,9 +42,7 @@ class MeasuredBoxes(NamedTuple):
         return MeasuredBoxes(pick_rows(self.bounds, rows), self.angles[rows], self.metric)
 
 
-def boxes_under(metric: int, corners: Array) -> Shapes:
-    if metric == IOU:
-        return Boxes(corners)
+def measured(corners: Array, metric: int) -> MeasuredBoxes:
     angles = np.empty(len(corners), corners.dtype)
     if metric == CIOU:
         with np.errstate(all="ignore"):  # The engine reports bad rows.
@@ -52,26 +52,36 @@ def boxes_under(metric: int, corners: Array) -> Shapes:
     return MeasuredBoxes(corners, angles, metric)
 
 
+@intrinsic
+def is_plain(_: Any, shapes: Any) -> Any:
+    """Whether the shapes are `Boxes`: a constant that LLVM folds."""
+    answer = shapes.instance_class is Boxes
+    return types.boolean(shapes), lambda context, *_: context.get_constant(types.boolean, answer)
+
+
 @inlined
-def intersection_and_areas(a: Block, b: Block) -> tuple[Lanes, Lanes, Lanes]:
-    """Where the boxes lie apart, the intersection is 0 or negative: one clamp is enough."""
+def area_of(boxes: Block) -> Lanes:
+    return (boxes.x2 - boxes.x1) * (boxes.y2 - boxes.y1)
+
+
+@inlined
+def intersection(a: Block, b: Block) -> Lanes:
+    """Where the boxes lie apart this is 0 or negative: for most uses one clamp is enough."""
     width = maximum(minimum(a.x2, b.x2) - maximum(a.x1, b.x1), 0)
-    height = minimum(a.y2, b.y2) - maximum(a.y1, b.y1)
-    return width * height, (a.x2 - a.x1) * (a.y2 - a.y1), (b.x2 - b.x1) * (b.y2 - b.y1)
+    return width * (minimum(a.y2, b.y2) - maximum(a.y1, b.y1))
 
 
 @implements(overlap, Boxes)
 def _iou(shapes: Boxes, a: Block, others: Boxes, b: Block, wanted: int, floor: float) -> Lanes:
-    shared, area_a, area_b = intersection_and_areas(a, b)
-    return shared / (area_a + area_b - shared)
+    shared = intersection(a, b)
+    return shared / (area_of(a) + area_of(b) - shared)
 
 
 @implements(overlap, MeasuredBoxes)
 def _other_metric(
     shapes: MeasuredBoxes, a: Block, others: MeasuredBoxes, b: Block, wanted: int, floor: float
 ) -> Lanes:
-    shared, area_a, area_b = intersection_and_areas(a, b)
-    shared = maximum(shared, 0)
+    shared, area_a, area_b = maximum(intersection(a, b), 0), area_of(a), area_of(b)
     if shapes.metric == IOS:
         return _ratio(shared, minimum(area_a, area_b))
 

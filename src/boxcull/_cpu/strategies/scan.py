@@ -1,15 +1,19 @@
 """Hard NMS by brute force: eight candidates at a time meet every box kept so far."""
 
+import math
+
 from boxcull._cpu.bitwise import trailing_zeros, unsigned
-from boxcull._cpu.blocks import gather_block, repeat_box
-from boxcull._cpu.compiler import Array, step
-from boxcull._cpu.lanes import WIDTH, bits, load_or_zero
+from boxcull._cpu.blocks import Block, gather_block, repeat_box
+from boxcull._cpu.compiler import Array, inlined, step
+from boxcull._cpu.lanes import WIDTH, bits, lane, load_or_zero, maximum, spread
+from boxcull._cpu.scratch import carve
+from boxcull._cpu.shapes.boxes import area_of, intersection, is_plain
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 
 
 @step
 def scan(
-    shapes: Shapes, rows: Array, threshold: float, limit: int, give_up: int
+    shapes: Shapes, rows: Array, threshold: float, limit: int, give_up: int, scratch: Array
 ) -> tuple[int, int]:
     """Visit `rows` in order and move the survivors to the front, until `limit` or more survive.
 
@@ -18,7 +22,8 @@ def scan(
     """
     if threshold >= 1:
         return len(rows), 0
-    bounds = shapes.bounds
+    bounds, share = shapes.bounds, threshold / (1 + threshold)
+    shares, _ = carve(scratch, len(rows), bounds.dtype)
     kept = 0
     for start in range(0, len(rows), WIDTH):
         if kept >= limit:
@@ -30,10 +35,14 @@ def scan(
             return kept, kept + unvisited
 
         block = gather_block(bounds, load_or_zero(rows, start))
-        alive = (1 << min(unvisited, WIDTH)) - 1
-        for k in range(kept):
-            box = repeat_box(bounds, rows[k])
-            alive &= ~bits(overlap(shapes, box, shapes, block, alive, threshold) > threshold)
+        alive = unsure = (1 << min(unvisited, WIDTH)) - 1
+        if is_plain(shapes):
+            doomed, safe = _screen(bounds, rows[:kept], shares, block, share)
+            alive, unsure = alive & ~doomed, alive & ~(doomed | safe)
+        if unsure:
+            for k in range(kept):
+                box = repeat_box(bounds, rows[k])
+                alive &= ~bits(overlap(shapes, box, shapes, block, alive, threshold) > threshold)
 
         # Now the block's own boxes meet. No branch waits for a verdict, so the processor can work
         # on several of them at once.
@@ -42,9 +51,29 @@ def scan(
             index = trailing_zeros(waiting)
             waiting &= waiting - 1
             row = rows[unsigned(kept)] = rows[unsigned(start + index)]
+            box = repeat_box(bounds, row)
+            shares[unsigned(kept)] = lane(area_of(box) * share, 0)
             survives = alive >> index & 1
             kept += survives
             at_risk = waiting & alive & -survives
-            overlaps = overlap(shapes, repeat_box(bounds, row), shapes, block, at_risk, threshold)
+            overlaps = overlap(shapes, box, shapes, block, at_risk, threshold)
             alive &= ~(bits(overlaps > threshold) & at_risk)
     return kept, 0
+
+
+@inlined
+def _screen(
+    bounds: Array, kept: Array, shares: Array, block: Block, share: float
+) -> tuple[int, int]:
+    """The lanes that plain IoU surely suppresses, and those that it surely spares.
+
+    IoU > t means that the intersection is more than t / (1 + t) of the two areas together, which
+    takes no division. Rounding moves that test by far less than the slack; closer calls are left
+    to the exact one.
+    """
+    most = spread(bounds.dtype.type(-math.inf))
+    for k in range(len(kept)):
+        most = maximum(intersection(repeat_box(bounds, kept[k]), block) - shares[k], most)
+    area = area_of(block)
+    excess, slack = most - area * share, area * 1e-5 + 1e-30
+    return bits(excess > slack), bits(excess + slack < 0)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.bitwise import leading_zeros, trailing_zeros, unsigned
-from boxcull._cpu.blocks import gather_block, read_block, repeat_box, write_block, write_box
+from boxcull._cpu.bitwise import list_set_bits, trailing_zeros, unsigned
+from boxcull._cpu.blocks import gather_block, read_block, repeat_box, write_block
 from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.decay import decay, to_key, to_score
-from boxcull._cpu.lanes import WIDTH, bits, greatest, load, load_or_zero, maximum, spread, store
+from boxcull._cpu.decay import decay, to_key
+from boxcull._cpu.lanes import WIDTH, bits, greatest, load, maximum, spread, store
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._rules import Rule
@@ -19,16 +19,16 @@ class Job(NamedTuple):
     """What the groups of one call share."""
 
     scores: Array
-    final: Array  # Receives the score that each pick had when it was picked.
+    final_keys: Array  # Receives the key that each pick had when it was picked.
     lowest: float  # The least score that stays.
     limit: int  # No more picks than this are needed from a group.
 
 
 class Pool(NamedTuple):
-    """The boxes not yet picked or dropped, in runs that start at multiples of eight.
+    """Boxes laid out for sweeping. Of two with the same key, the earlier must win.
 
-    A run has no holes and no order: its last box moves in when one leaves. Keys past its end are
-    NaN, which no comparison selects.
+    A box is in play while its key is at least `lowest_key`, which is finite. Picks and padding have
+    the key NaN.
     """
 
     table: Array
@@ -38,88 +38,100 @@ class Pool(NamedTuple):
 
 
 @step
-def fill_pool(rule: Rule, bounds: Array, rows: Array, job: Job, scratch: Array) -> Pool:
-    room = len(rows) + WIDTH - 1 & -WIDTH
-    table, scratch = carve(scratch, 4 * room, bounds.dtype)
-    pooled, scratch = carve(scratch, room, np.uint32)
-    keys, scratch = carve(scratch, room, np.float64)
-    pool = Pool(table, pooled, keys, to_key(rule, job.lowest))
-    for start in range(0, room, WIDTH):
-        block = gather_block(bounds, load_or_zero(rows, start))
-        write_block(pool.table, start, block)
-        store(pool.rows, start, block.rows)
-    store(pool.keys, room - WIDTH, math.nan)
-    for i in range(len(rows)):
-        pool.keys[i] = to_key(rule, job.scores[rows[i]])
-    return pool
-
-
-@step
 def sweep(rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> int:
     """Write the picks to the front of `rows`, and return their count."""
+    size = len(rows)
+    movers, scratch = carve(scratch, size + WIDTH, np.uint32)
     pool = fill_pool(rule, shapes.bounds, rows, job, scratch)
-    stop = len(rows)
-    best = find_best(pool, 0, stop)
-    picks = 0
-    while stop and picks < job.limit:
-        row = rows[picks] = pick(rule, shapes.bounds, job, pool, best, stop)
+    best = highest_key(pool, 0, size)
+    picks, compact_at, interval = 0, 2, 2
+    while best >= pool.lowest_key and picks < job.limit:
+        if picks == compact_at and size > WIDTH:
+            # Early picks drop the most boxes, so compacting pays less and less often.
+            size = _compact(shapes.bounds, pool, size, movers)
+            interval += 2
+            compact_at += interval
+        row = rows[picks] = pick(job, pool, find_key(pool, 0, best))
         picks += 1
-        stop = decay_run(rule, shapes, pool, 0, stop - 1, row)
-        best = find_best(pool, 0, stop)
+        best = decay_run(rule, shapes, pool, 0, size, row)
     return picks
 
 
+@step
+def fill_pool(rule: Rule, bounds: Array, rows: Array, job: Job, scratch: Array) -> Pool:
+    room = len(rows) + WIDTH
+    table, scratch = carve(scratch, 4 * room, bounds.dtype)
+    pooled, scratch = carve(scratch, room, np.uint32)
+    keys, scratch = carve(scratch, room, np.float64)
+    for i in range(len(rows)):
+        pooled[i], keys[i] = rows[i], job.scores[rows[i]]
+    for i in range(len(rows)):
+        keys[i] = to_key(rule, keys[i])
+    pool = Pool(table, pooled, keys, to_key(rule, job.lowest))
+    _lay_out(bounds, pool, len(rows))
+    return pool
+
+
 @inlined
-def pick(rule: Rule, bounds: Array, job: Job, pool: Pool, position: int, stop: int) -> int:
-    """Take a box out of the run that ends at `stop`, record its score, and return its row."""
-    row = pool.rows[position]
-    job.final[row] = max(to_score(rule, pool.keys[position], job.scores[row]), job.lowest)
-    _remove(bounds, pool, position, stop - 1)
+def pick(job: Job, pool: Pool, position: int) -> int:
+    """Take a box out of play, record its key, and return its row."""
+    at = unsigned(position)
+    row = pool.rows[at]
+    job.final_keys[row] = pool.keys[at]
+    pool.keys[at] = math.nan
     return row
 
 
 @inlined
-def decay_run(rule: Rule, shapes: Shapes, pool: Pool, start: int, stop: int, row: int) -> int:
-    """Let a run meet the pick in `row`, and return where the run then stops."""
+def decay_run(rule: Rule, shapes: Shapes, pool: Pool, start: int, stop: int, row: int) -> float:
+    """Let a run of boxes meet a pick. Returns their highest key."""
     box = repeat_box(shapes.bounds, row)
-    # Backwards, so that a box which moves into a hole has already met the pick.
-    for position in range(stop - 1 & -WIDTH, start - 1, -WIDTH):
+    highest = spread(-math.inf)
+    for position in range(start, stop, WIDTH):
         block = read_block(pool.table, position, load(pool.rows, position))
         keys = load(pool.keys, position)
-        overlaps = overlap(shapes, box, shapes, block, bits(keys == keys), rule.threshold)
+        overlaps = overlap(
+            shapes, box, shapes, block, bits(keys >= pool.lowest_key), rule.threshold
+        )
         keys = decay(rule, keys, overlaps)
         store(pool.keys, position, keys)
-        dropped = bits(keys < pool.lowest_key)
-        while dropped:
-            index = 63 - leading_zeros(dropped)
-            dropped ^= 1 << index
-            stop -= 1
-            _remove(shapes.bounds, pool, position + index, stop)
-    return stop
+        highest = maximum(keys, highest)
+    return greatest(highest)
 
 
 @inlined
-def find_best(pool: Pool, start: int, stop: int) -> int:
-    """The position of the highest key in a run; of the lowest row among equals. -1 if empty."""
+def highest_key(pool: Pool, start: int, stop: int) -> float:
     highest = spread(-math.inf)
     for position in range(start, stop, WIDTH):
         highest = maximum(load(pool.keys, position), highest)
-    key = greatest(highest)
-    best = -1
-    for position in range(start, stop, WIDTH):
-        equal = bits(load(pool.keys, position) == key)
-        while equal:
-            found = position + trailing_zeros(equal)
-            equal &= equal - 1
-            if best < 0 or pool.rows[found] < pool.rows[best]:
-                best = found
-    return best
+    return greatest(highest)
 
 
 @inlined
-def _remove(bounds: Array, pool: Pool, position: int, last: int) -> None:
-    hole, end = unsigned(position), unsigned(last)
-    row = pool.rows[hole] = pool.rows[end]
-    write_box(pool.table, position, bounds, row)
-    pool.keys[hole] = pool.keys[end]
-    pool.keys[end] = math.nan
+def find_key(pool: Pool, position: int, key: float) -> int:
+    """The first position from this one on that holds `key`."""
+    found = 0
+    while found == 0:
+        found = bits(load(pool.keys, position) == key)
+        position += WIDTH
+    return position - WIDTH + trailing_zeros(found)
+
+
+@inlined
+def _compact(bounds: Array, pool: Pool, size: int, movers: Array) -> int:
+    count = 0
+    for position in range(0, size, WIDTH):
+        in_play = bits(load(pool.keys, position) >= pool.lowest_key)
+        count = list_set_bits(movers, count, position, in_play)
+    for i in range(count):
+        pool.rows[i], pool.keys[i] = pool.rows[movers[i]], pool.keys[movers[i]]
+    _lay_out(bounds, pool, count)
+    return count
+
+
+@step
+def _lay_out(bounds: Array, pool: Pool, size: int) -> None:
+    store(pool.rows, size, pool.rows[0])
+    store(pool.keys, size, math.nan)
+    for position in range(0, size, WIDTH):
+        write_block(pool.table, position, gather_block(bounds, load(pool.rows, position)))

@@ -1,0 +1,26 @@
+import os
+import sys
+
+from benchmarks import everyday, scale, start
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        everyday.nms,
+        everyday.small,
+        everyday.soft,
+        everyday.iou,
+        scale.crowds,
+        scale.millions,
+        scale.floods,
+        scale.unbounded,
+        scale.batch,
+        start.start,
+    )
+}
+
+if not set(sys.argv[1:]) <= set(SUITES):
+    sys.exit(f"The suites are: {', '.join(SUITES)}")
+os.environ["BOXCULL_NUM_THREADS"] = "1"
+for name in sys.argv[1:] or SUITES:
+    SUITES[name]()
