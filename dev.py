@@ -20,7 +20,7 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python
 # For each task: the extra that it needs, and the modules that it runs.
 TASKS = {
     "demo": ("cli", ["boxcull demo"]),
-    "test": ("dev", ["pytest"]),
+    "test": ("dev", ["pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile"]),
     "lint": ("dev", ["ruff check", "ruff format --check", "mypy"]),
     "bench": ("bench", ["benchmarks"]),
 }

@@ -1,7 +1,7 @@
 import os
 import sys
 
-from benchmarks import everyday, scale, start
+from benchmarks import everyday, scale, shapes, start
 
 SUITES = {
     suite.__name__: suite
@@ -15,6 +15,9 @@ SUITES = {
         scale.floods,
         scale.unbounded,
         scale.batch,
+        shapes.rotated,
+        shapes.masks,
+        shapes.spans,
         start.start,
     )
 }

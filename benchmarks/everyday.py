@@ -38,7 +38,7 @@ def check_agreement(name, ours, theirs):
         raise SystemExit(f"{name} disagrees with boxcull on {differing} boxes")
 
 
-def add_nms(table, work, images, setting, adapters, ours=our_nms):
+def add_nms(table, work, images, setting, adapters, ours=our_nms, unchecked=None):
     """Check the answers, with distinct scores as peers break ties unstably; then race."""
     sample = [without_ties(image) for image in images[::8]]
     expected = [np.asarray(ours(image, setting)()) for image in sample]
@@ -48,6 +48,7 @@ def add_nms(table, work, images, setting, adapters, ours=our_nms):
         name: all_of(adapter(image, setting) for image in images)
         for name, adapter in adapters.items()
     }
+    contenders |= unchecked or {}
     table.add(work, all_of(ours(image, setting) for image in images), contenders, len(images))
 
 

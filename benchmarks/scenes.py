@@ -140,3 +140,41 @@ def flood(name, count, seed=0):
     if name == "a chain":  # Each link outranks the next, so each verdict waits on the last.
         scene.scores[:] = np.linspace(1, 0.01, count)
     return scene
+
+
+# Other shapes, with the scores and labels of `objects`.
+
+
+def rotated(count, seed=0):
+    """`rotated_deg` boxes: long objects at any angle, about 15 jittered candidates each."""
+    rng = np.random.default_rng(seed)
+    things = max(count // 15, 1)
+    centres = rng.uniform(0, 70 * things**0.5, (things, 2))
+    sizes = rng.lognormal(3.5, 0.5, (things, 1)) * rng.lognormal([0.4, -0.4], 0.25, (things, 2))
+    boxes = np.hstack([centres, sizes, rng.uniform(-180, 180, (things, 1))])
+    boxes = boxes[rng.integers(things, size=count)]
+    boxes[:, :2] += rng.normal(0, 0.08, (count, 2)) * boxes[:, 3:4]
+    boxes[:, 2:4] *= rng.lognormal(0, 0.08, (count, 2))
+    boxes[:, 4] += rng.normal(0, 4, count)
+    return objects(count, seed=seed)._replace(boxes=boxes.astype(np.float32))
+
+
+def spans(count, dimensions, seed=0):
+    """Intervals or 3-D boxes, as crowded along each axis as `objects` is."""
+    rng = np.random.default_rng(seed)
+    things = max(count // 15, 1)
+    owner = rng.integers(things, size=count)
+    sizes = rng.lognormal(3.5, 0.5, (things, 1)) * rng.lognormal(0, 0.25, (things, dimensions))
+    centres = rng.uniform(0, 70 * things ** (1 / dimensions), (things, dimensions))[owner]
+    jitter = rng.normal(0, 0.08, (2, count, dimensions))
+    return _scene(rng, centres + sizes[owner] * jitter[0], sizes[owner] * np.exp(jitter[1]))
+
+
+def blobs(count, height, width, seed=0):
+    """Masks: the ellipses inside the boxes of `objects`, stretched to fill the picture."""
+    scene = objects(count, seed=seed)
+    boxes = scene.boxes / scene.boxes.max(initial=1) * [width, height, width, height]
+    x1, y1, x2, y2 = boxes.T[:, :, None, None].astype(np.float32)
+    ys, xs = (axis.astype(np.float32) for axis in np.ogrid[:height, :width])
+    across, down = (2 * xs - x1 - x2) / (x2 - x1), (2 * ys - y1 - y2) / (y2 - y1)
+    return scene._replace(boxes=across**2 < 1 - down**2)

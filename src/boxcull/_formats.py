@@ -1,23 +1,44 @@
-"""The ways to write an axis-aligned box as four numbers, and the arithmetic between them."""
+"""The ways to write a shape as a row of numbers, and the arithmetic between them.
 
+The functions are plain arithmetic, which serves Numba's numbers and whole columns alike.
+"""
+
+import math
 from typing import Any
 
 XYXY, YXYX, XYXY_INCLUSIVE, XYWH, CXCYWH = range(5)
+ROTATED_DEG, ROTATED_RAD, CXCYWHR, QUAD, INTERVAL, XYZXYZ, MASK = range(5, 12)
 FORMATS = {
     "xyxy": XYXY,
     "yxyx": YXYX,
     "xyxy_inclusive": XYXY_INCLUSIVE,
     "xywh": XYWH,
     "cxcywh": CXCYWH,
+    "rotated_deg": ROTATED_DEG,
+    "rotated_rad": ROTATED_RAD,
+    "cxcywhr": CXCYWHR,
+    "quad": QUAD,
+    "interval": INTERVAL,
+    "xyzxyz": XYZXYZ,
+    "mask": MASK,
 }
-WITH_SIZES = (XYWH, CXCYWH)
+NAMES = {code: name for name, code in FORMATS.items()}
 
-# Within these, by bytes per number, no area, sum of areas or squared diagonal overflows.
+UPRIGHT = frozenset({XYXY, YXYX, XYXY_INCLUSIVE, XYWH, CXCYWH})
+WITH_SIZES = (XYWH, CXCYWH)
+# The rotated formats, and one unit of their angle in radians, clockwise on screen.
+ANGLE_UNIT = {ROTATED_DEG: math.pi / 180, ROTATED_RAD: 1.0, CXCYWHR: -math.pi / 180}
+COLUMNS = (
+    dict.fromkeys(UPRIGHT, 4) | dict.fromkeys(ANGLE_UNIT, 5) | {QUAD: 8, INTERVAL: 2, XYZXYZ: 6}
+)
+
+# Within these, by bytes per number, no sum of areas or volumes and no squared diagonal overflows.
 LARGEST_COORDINATE = {4: 1e18, 8: 1e150}
+LARGEST_COORDINATE_3D = {4: 1e12, 8: 1e100}
 
 
 def recast(src: int, dst: int, a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
-    """Rewrite a box. Plain arithmetic, which serves Numba's numbers and whole columns alike."""
+    """Rewrite an upright box."""
     if src == dst:
         return a, b, c, d
 
@@ -42,3 +63,13 @@ def recast(src: int, dst: int, a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any
     if dst == XYWH:
         return x1, y1, width, height
     return (x1 + x2) / 2, (y1 + y2) / 2, width, height
+
+
+def rotated_corners(width: Any, height: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
+    """The four x and four y, from the centre: top left first, then clockwise, before turning."""
+    along_x, along_y = width / 2 * cos, width / 2 * sin
+    down_x, down_y = -height / 2 * sin, height / 2 * cos
+    return (
+        (-along_x - down_x, along_x - down_x, along_x + down_x, down_x - along_x),
+        (-along_y - down_y, along_y - down_y, along_y + down_y, down_y - along_y),
+    )

@@ -22,7 +22,15 @@ class Gaussian(NamedTuple):
     threshold: float = 0.0
 
 
-Rule = Hard | Linear | Gaussian
+class Matrix(NamedTuple):
+    """Decay each score once, by the better box that harms it most. Any overlap above 0 counts."""
+
+    linear: bool
+    steepness: float
+    threshold: float = 0.0
+
+
+Rule = Hard | Linear | Gaussian | Matrix
 
 IOU, IOS, GIOU, DIOU, CIOU = range(5)
 METRICS = {"iou": IOU, "ios": IOS, "giou": GIOU, "diou": DIOU, "ciou": CIOU}

@@ -1,17 +1,17 @@
-"""`nms` and `soft_nms`."""
+"""`nms`, `soft_nms` and `matrix_nms`."""
 
 from typing import Any
 
 from boxcull import _cpu
-from boxcull._formats import FORMATS
 from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor
-from boxcull._inputs.boxes import as_boxes, raise_for_boxes
+from boxcull._inputs.boxes import as_boxes, format_and_metric
+from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._inputs.groups import as_group_ids
 from boxcull._inputs.options import as_fraction, as_limit, as_number, as_positive, choose
-from boxcull._inputs.scores import as_scores, lowest_passing, precision_of, raise_for_scores
-from boxcull._rules import METRICS, Gaussian, Hard, Linear, Rule
+from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
+from boxcull._rules import Gaussian, Hard, Linear, Matrix, Rule
 
-_IS_GAUSSIAN = {"gaussian": True, "linear": False}
+_IS_LINEAR = {"gaussian": False, "linear": True}
 _STEEPEST = 1e270  # Keeps sigma times the logarithm of any score finite and apart from 0.
 
 
@@ -34,13 +34,12 @@ def nms(
 
     Parameters
     ----------
-    boxes : array or tensor of shape (N, 4)
+    boxes : array or tensor of N shapes
     scores : array or tensor of shape (N,)
     iou_threshold : float from 0 to 1
     labels, image_ids : N integers or strings, in any order, optional
-    box_format : {"xyxy", "yxyx", "xywh", "cxcywh", "xyxy_inclusive"}
-    metric : {"iou", "ios", "giou", "diou", "ciou"}
-        The measure of overlap, as in `iou`. "diou" gives DIoU-NMS.
+    box_format, metric : str
+        The kind of shape and the measure of overlap, as in `iou`. "diou" gives DIoU-NMS.
     score_threshold : float, optional
         Only boxes that score strictly more take part.
     max_detections : int, optional
@@ -109,12 +108,58 @@ def soft_nms(
     >>> soft_nms(boxes, [0.9, 0.8, 0.5], decay="linear")
     (array([0, 2, 1]), array([0.9, 0.5, 0.4]))
     """
-    steepness = min(max(1 / as_positive("sigma", sigma), 1 / _STEEPEST), _STEEPEST)
-    threshold = as_fraction("iou_threshold", iou_threshold)
-    rule = Gaussian(steepness) if choose("decay", decay, _IS_GAUSSIAN) else Linear(threshold)
+    steepness, threshold = _steepness(sigma), as_fraction("iou_threshold", iou_threshold)
+    rule = Linear(threshold) if choose("decay", decay, _IS_LINEAR) else Gaussian(steepness)
     return _suppress(
         rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
     )
+
+
+def matrix_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    decay: str = "gaussian",
+    sigma: float = 0.5,
+    labels: ArrayLike | None = None,
+    image_ids: ArrayLike | None = None,
+    box_format: str = "xyxy",
+    metric: str = "iou",
+    score_threshold: float | None = 0.001,
+    max_detections: int | None = None,
+) -> tuple[ArrayLike, ArrayLike]:
+    """Matrix NMS, from SOLOv2. It is a different rule from Soft-NMS, with the same arguments.
+
+    Each score is multiplied once, by the least `f(overlap) / f(excuse)` over the better-scoring
+    boxes of its label and image. A better box's excuse is its own greatest overlap with one better
+    still: a box that is probably a duplicate does little harm.
+
+    Parameters
+    ----------
+    decay : {"gaussian", "linear"}
+        `f(x)` is `exp(-x**2 / sigma)` or `1 - x`.
+    sigma : positive float
+        As in `soft_nms`. SOLOv2's code multiplies by its sigma, so its 2.0 is our 0.5.
+
+    Returns
+    -------
+    indices, scores
+        As from `soft_nms`.
+
+    Examples
+    --------
+    >>> boxes = [[0, 0, 10, 10], [0, 0, 10, 5], [0, 0, 10, 4]]
+    >>> matrix_nms(boxes, [0.9, 0.8, 0.5], decay="linear")
+    (array([0, 1, 2]), array([0.9, 0.4, 0.2]))
+    """
+    rule = Matrix(choose("decay", decay, _IS_LINEAR), _steepness(sigma))
+    return _suppress(
+        rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
+    )
+
+
+def _steepness(sigma: float) -> float:
+    return min(max(1 / as_positive("sigma", sigma), 1 / _STEEPEST), _STEEPEST)
 
 
 def _suppress(
@@ -129,13 +174,13 @@ def _suppress(
     max_detections: int | None,
 ) -> tuple[ArrayLike, ArrayLike]:
     """The picks, and their final scores unless the rule is hard."""
-    layout, measure = choose("box_format", box_format, FORMATS), choose("metric", metric, METRICS)
+    layout, measure = format_and_metric(box_format, metric)
     limit = as_limit("max_detections", max_detections)
     if score_threshold is not None:
         score_threshold = as_number("score_threshold", score_threshold)
 
     tensor = first_tensor(boxes, scores)
-    rows = as_boxes("boxes", boxes)
+    rows = as_boxes("boxes", boxes, layout)
     values = as_scores(scores, len(rows))
     if labels is not None:
         labels = as_group_ids("labels", labels, len(rows))
@@ -144,11 +189,11 @@ def _suppress(
     precision = precision_of(scores, values)
     lowest = lowest_passing(score_threshold, precision)
 
-    shapes = _cpu.as_shapes(rows, layout, measure)
+    shapes = _cpu.as_shapes(rows, layout, measure, True)
     result = _cpu.suppress(rule, shapes, values, labels, image_ids, lowest, limit)
     if result is None:
         raise_for_scores(values, decaying=type(rule) is not Hard)
-        raise_for_boxes("boxes", rows, layout, among=values >= lowest)
+        raise_for_boxes("boxes", rows, layout, shapes.bounds, among=values >= lowest)
         raise AssertionError("the kernel refused input that passes every check")
     picks, final = result
     if type(rule) is Hard:

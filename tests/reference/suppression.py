@@ -88,3 +88,16 @@ def check_soft_nms(
         if mine.sum() != max_detections:
             assert max_detections is None or mine.sum() < max_detections
             assert (current[here & waiting] <= floor + 1e-5 * abs(floor) + smallest).all()
+
+
+def matrix_nms_scores(overlaps, scores, decay, sigma, groups):
+    """Every box's decayed score, from the full matrix, as the SOLOv2 paper defines it."""
+    rank = np.argsort(np.argsort(-scores, kind="stable"))
+    better = (rank[:, None] < rank) & (groups[:, None] == groups)
+    overlaps = np.where(better, np.clip(overlaps, 0, None), 0).astype(float)
+    excuse = overlaps.max(axis=0, initial=0)[:, None]
+    if decay == "gaussian":
+        factors = np.exp(-(overlaps**2 - excuse**2) / sigma)
+    else:
+        factors = np.divide(1 - overlaps, 1 - excuse, np.ones_like(overlaps), where=excuse < 1)
+    return scores * factors.min(axis=0, initial=1)

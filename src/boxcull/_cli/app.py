@@ -47,6 +47,10 @@ def demo(
 
 @app.command()
 def warm_up(
+    box_format: Annotated[
+        list[str] | None,
+        typer.Option(help="A format to compile for; may be repeated.", show_default="xyxy"),
+    ] = None,
     metric: Annotated[
         list[str] | None,
         typer.Option(help="A metric to compile for; may be repeated.", show_default="iou"),
@@ -55,7 +59,7 @@ def warm_up(
     """Compile the kernels into the disk cache, as a step in building an image."""
     start = time.perf_counter()
     with _errors_in_one_line(), messages.status("Compiling"):
-        boxcull.warm_up(metrics=metric or ["iou"])
+        boxcull.warm_up(box_formats=box_format or ["xyxy"], metrics=metric or ["iou"])
     messages.print(f"Ready in {time.perf_counter() - start:.1f} s")
 
 

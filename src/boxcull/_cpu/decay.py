@@ -11,7 +11,7 @@ import numpy as np
 from boxcull._cpu.bitwise import bits_to_float, float_to_bits
 from boxcull._cpu.compiler import implements
 from boxcull._cpu.lanes import Lanes, maximum, where, widen
-from boxcull._rules import Gaussian, Hard, Linear, Rule
+from boxcull._rules import Gaussian, Hard, Linear, Matrix, Rule
 
 _LOG_2 = math.log(2)
 _LOG_0 = -1e300  # Finite, and so far down that no decay moves it.
@@ -33,12 +33,14 @@ def decay(rule: Rule, keys: Lanes, overlaps: Lanes) -> Lanes:
 
 @implements(to_key, Hard)
 @implements(to_key, Linear)
+@implements(to_key, Matrix)
 def _score_as_key(rule: Rule, score: float) -> float:
     return score
 
 
 @implements(to_score, Hard)
 @implements(to_score, Linear)
+@implements(to_score, Matrix)
 def _key_as_score(rule: Rule, key: float, undecayed: float) -> float:
     return key
 

@@ -77,6 +77,10 @@ def _compare(builder: Any, symbol: str, a: ir.Value, b: ir.Value) -> ir.Value:
     return (builder.icmp_unsigned if _holds_integers(a) else builder.fcmp_ordered)(symbol, a, b)
 
 
+def _greater(builder: Any, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(_compare(builder, ">", a, b), a, b)
+
+
 def _binary(function: Any, emit: Callable[..., ir.Value], result: Any = None) -> Any:
     @type_callable(function)
     def infer(_: Any) -> Any:
@@ -105,7 +109,7 @@ def minimum(a: Lanes, b: Lanes) -> Lanes:
     """The lesser in each lane; `b` where `a` is NaN."""
 
 
-_binary(maximum, lambda builder, a, b: builder.select(_compare(builder, ">", a, b), a, b))
+_binary(maximum, _greater)
 _binary(minimum, lambda builder, a, b: builder.select(_compare(builder, "<", a, b), a, b))
 _binary(operator.add, _add)
 _binary(operator.sub, ir.IRBuilder.fsub)
@@ -190,19 +194,33 @@ def bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), emit
 
 
-def _reduction(symbol: str) -> Any:
+@intrinsic
+def shuffled(_: Any, lanes: Any, pattern: Any) -> Any:
+    """Lane i takes the number in lane `pattern[i]`. A constant pattern becomes one instruction."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
+        result = values[0]
+        for place, source in enumerate(cgutils.unpack_tuple(builder, values[1])):
+            number = builder.extract_element(values[0], source)
+            result = builder.insert_element(result, number, _INT32(place))
+        return result
+
+    return lanes(lanes, types.UniTuple(types.int64, WIDTH)), emit
+
+
+def _reduction(combine: Callable[..., ir.Value]) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
         best = values[0]
         for half in (4, 2, 1):
             other = builder.shuffle_vector(best, best, _indices(i ^ half for i in range(WIDTH)))
-            best = builder.select(_compare(builder, symbol, best, other), best, other)
+            best = combine(builder, best, other)
         return builder.extract_element(best, _INT32(0))
 
     return intrinsic(lambda _, lanes: (lanes.dtype(lanes), emit))
 
 
-greatest = _reduction(">")
-least = _reduction("<")
+greatest = _reduction(_greater)
+total = _reduction(_add)
 
 
 # Memory. Arrays are C-contiguous, and positions count elements as if they were flat.

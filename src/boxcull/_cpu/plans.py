@@ -6,10 +6,11 @@ from typing import NamedTuple
 from boxcull._cpu.compiler import Array, implements
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._cpu.strategies.grid import LOWEST_THRESHOLD, grid
+from boxcull._cpu.strategies.matrix import matrix
 from boxcull._cpu.strategies.scan import scan
 from boxcull._cpu.strategies.sweep import Job, sweep
 from boxcull._cpu.strategies.tree import tree
-from boxcull._rules import Hard, Rule
+from boxcull._rules import Hard, Matrix, Rule
 
 
 class ScanThenGrid(NamedTuple):
@@ -34,7 +35,13 @@ class SweepOrTree(NamedTuple):
     size: int = 1536
 
 
-Plan = ScanThenGrid | ScanThenTree | SweepOrTree
+class MatrixOrTree(NamedTuple):
+    """For Matrix NMS: meet every better box in a group smaller than this; else build a tree."""
+
+    size: int = 512
+
+
+Plan = ScanThenGrid | ScanThenTree | SweepOrTree | MatrixOrTree
 
 _USUAL = ScanThenGrid()
 
@@ -45,6 +52,8 @@ def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
     least_iou = rule.threshold if shapes.follows_bounds else 0.0
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
         return _USUAL, 13 + 4 * itemsize
+    if type(rule) is Matrix:
+        return MatrixOrTree(), 24 + 8 * itemsize
     plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
     return plan, 16 + 8 * itemsize
 
@@ -82,3 +91,10 @@ def _sweep_or_tree(
     if len(rows) < plan.size:
         return sweep(rule, shapes, rows, job, scratch)
     return tree(rule, shapes, rows, job, plan.least_iou, scratch)
+
+
+@implements(settle, MatrixOrTree)
+def _matrix_or_tree(
+    plan: MatrixOrTree, rule: Matrix, shapes: Shapes, rows: Array, job: Job, scratch: Array
+) -> int:
+    return matrix(rule, shapes, rows, job, plan.size, scratch)

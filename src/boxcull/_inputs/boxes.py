@@ -1,75 +1,76 @@
-"""The shape of an array of boxes, and the words for a bad row once a kernel has noticed one."""
+"""The dimensions of an array of shapes, and what may be asked of each format."""
 
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
-from boxcull._formats import LARGEST_COORDINATE, WITH_SIZES, XYXY, XYXY_INCLUSIVE, recast
-from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats
+from boxcull._formats import COLUMNS, FORMATS, MASK, NAMES, QUAD, UPRIGHT, XYXY
+from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, as_numpy
+from boxcull._inputs.options import choose
+from boxcull._rules import IOS, IOU, METRICS
 
 MOST_BOXES = 2_000_000_000  # Kernels number the rows in 31 bits.
 
+_OFFERED = {
+    (format_name, metric_name): (box_format, metric)
+    for format_name, box_format in FORMATS.items()
+    for metric_name, metric in METRICS.items()
+    if box_format in UPRIGHT or metric in (IOU, IOS)
+}
 
-def as_boxes(name: str, value: ArrayLike) -> Array:
+
+def format_and_metric(box_format: str, metric: str) -> tuple[int, int]:
+    try:
+        return _OFFERED[box_format, metric]
+    except (KeyError, TypeError):
+        pass
+    choose("box_format", box_format, FORMATS)
+    choose("metric", metric, METRICS)
+    raise ValueError(f"metric {metric!r} is for upright boxes; {box_format!r} takes 'iou' or 'ios'")
+
+
+def as_boxes(name: str, value: ArrayLike, box_format: int) -> Array:
+    """(N, columns) floats, or (N, H, W) for masks."""
     if type(value) is ndarray and (value.dtype is FLOAT32 or value.dtype is FLOAT64):
         shape = value.shape
-        if len(shape) == 2 and shape[1] == 4 and shape[0] <= MOST_BOXES:
+        if len(shape) == 2 and shape[1] == COLUMNS.get(box_format) and shape[0] <= MOST_BOXES:
             return value
-    boxes: Array = as_rows(name, as_floats(name, value))
+    if box_format == MASK:
+        return _as_masks(name, as_numpy(name, value))
+    boxes: Array = as_rows(name, as_floats(name, value), box_format)
     return boxes
 
 
-def as_rows(name: str, boxes: Any) -> Any:
-    """An array or tensor as (N, 4), if that is what it is."""
-    shape = boxes.shape
-    if len(shape) == 2 and shape[1] == 4:
+def as_rows(name: str, boxes: Any, box_format: int = XYXY) -> Any:
+    """An array or tensor as one row per shape, if that is what it holds."""
+    shape, columns = tuple(boxes.shape), COLUMNS[box_format]
+    if shape[1:] == (columns,) or shape == (0,) or (box_format == QUAD and shape[1:] == (4, 2)):
         if shape[0] > MOST_BOXES:
             raise ValueError(f"{name} has {shape[0]:,} rows; one call takes {MOST_BOXES:,}")
-        return boxes
-    if shape == (0,):
-        return boxes.reshape(0, 4)
-    raise ValueError(f"{name} must have shape (N, 4), not {tuple(shape)}{_shape_hint(name, shape)}")
+        return boxes if len(shape) == 2 else boxes.reshape(shape[0], columns)
+    wanted = f"(N, {columns})" + " or (N, 4, 2)" * (box_format == QUAD)
+    hint = _shape_hint(name, shape, columns)
+    raise ValueError(
+        f"{name} must have shape {wanted}, not {shape}, for box_format {NAMES[box_format]!r}{hint}"
+    )
 
 
-def _shape_hint(name: str, shape: tuple[int, ...]) -> str:
-    if shape == (4,):
+def _shape_hint(name: str, shape: tuple[int, ...], columns: int) -> str:
+    if shape == (columns,):
         return "; put a single box in a list"
-    if len(shape) == 3 and shape[2] == 4:
+    if len(shape) == 3 and shape[2] == columns:
         return "; flatten a batch into rows, and tell nms their images with image_ids"
-    if len(shape) == 2 and shape[0] == 4:
-        return "; is it transposed?"
-    if len(shape) == 2 and shape[1] > 4:
-        return f"; if other columns follow the coordinates, pass {name}[:, :4]"
+    if len(shape) == 2 and shape[1] > columns:
+        transposed = "transpose it, or " * (shape[0] == columns)
+        return f"; {transposed}if other columns follow the coordinates, pass {name}[:, :{columns}]"
     return ""
 
 
-def raise_for_boxes(name: str, boxes: Array, box_format: int, among: Array | bool = True) -> None:
-    """Raise an error that describes the first bad row `among` those that matter, if any is."""
-    columns = boxes.astype(np.float64).T
-    with np.errstate(all="ignore"):
-        x1, y1, x2, y2 = corners = np.array(recast(box_format, XYXY, *columns))
-    largest = LARGEST_COORDINATE[boxes.itemsize]
-    wider = "; pass float64 boxes" if boxes.itemsize == 4 else "; scale the boxes down"
-    faults = {"is not finite; drop such rows first": ~np.isfinite(columns).all(axis=0)}
-    if box_format in WITH_SIZES:
-        faults["has a negative width; check box_format"] = columns[2] < 0
-        faults["has a negative height; check box_format"] = columns[3] < 0
-    else:
-        one = " + 1" if box_format == XYXY_INCLUSIVE else ""
-        faults[f"has x2{one} < x1; are these xywh boxes?"] = x2 < x1
-        faults[f"has y2{one} < y1; are these xywh boxes?"] = y2 < y1
-    faults[f"reaches past {largest:g}, where areas overflow{wider}"] = abs(corners).max(0) > largest
-    raise_first_fault(name, boxes, faults, among)
-
-
-def raise_first_fault(
-    name: str, values: Array, faults: dict[str, Any], among: Array | bool = True
-) -> None:
-    """`faults` maps each complaint to a mask of the rows that earn it."""
-    bad = np.logical_or.reduce(list(faults.values())) & among
-    if bad.any():
-        row = bad.argmax()
-        complaint = next(text for text, rows in faults.items() if rows[row])
-        shown = np.array2string(values[row].ravel(), separator=", ", formatter={"all": str})
-        raise ValueError(f"{name}: row {row} {complaint} ({shown.strip('[]')})")
+def _as_masks(name: str, masks: Array) -> Array:
+    if masks.shape == (0,):
+        return masks.astype(bool).reshape(0, 0, 0)
+    if masks.ndim != 3:
+        raise ValueError(f"{name} must have shape (N, H, W) for masks, not {masks.shape}")
+    if masks.dtype.kind not in "biu":
+        raise TypeError(f"{name} must be booleans, not {masks.dtype}; pass {name} > 0.5, perhaps")
+    return masks

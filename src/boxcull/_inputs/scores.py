@@ -17,7 +17,7 @@ from boxcull._inputs.arrays import (
     as_numpy,
     check_one_per_box,
 )
-from boxcull._inputs.boxes import raise_first_fault
+from boxcull._inputs.faults import raise_first_fault
 
 
 def as_scores(value: ArrayLike, count: int) -> Array:
@@ -54,10 +54,3 @@ def lowest_passing(threshold: float | None, precision: Any) -> float:
         else:
             rounded = sys.modules["torch"].tensor(threshold, dtype=precision, device="cpu").item()
         return float(np.nextafter(held(rounded), held(math.inf)))
-
-
-def raise_for_scores(scores: Array, *, decaying: bool) -> None:
-    faults = {"is not finite; drop such rows first": ~np.isfinite(scores)}
-    if decaying:
-        faults["is negative, so decay would raise it; are these logits?"] = scores < 0
-    raise_first_fault("scores", scores, faults)

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from boxcull._cpu.blocks import Block
 from boxcull._cpu.compiler import Array, implements, inlined
 from boxcull._cpu.lanes import WIDTH, Lanes, lane, maximum, minimum, with_lane
-from boxcull._cpu.shapes.protocol import overlap, pick_rows
+from boxcull._cpu.shapes.protocol import overlap, take_rows
 from boxcull._rules import CIOU, DIOU, GIOU, IOS
 
 
@@ -24,7 +24,7 @@ class Boxes(NamedTuple):
         return True
 
     def take(self, rows: Array | slice) -> "Boxes":
-        return Boxes(pick_rows(self.bounds, rows))
+        return take_rows(self, rows, "bounds")
 
 
 class MeasuredBoxes(NamedTuple):
@@ -39,7 +39,7 @@ class MeasuredBoxes(NamedTuple):
         return self.metric != IOS
 
     def take(self, rows: Array | slice) -> "MeasuredBoxes":
-        return MeasuredBoxes(pick_rows(self.bounds, rows), self.angles[rows], self.metric)
+        return take_rows(self, rows, "bounds", "angles")
 
 
 def measured(corners: Array, metric: int) -> MeasuredBoxes:

@@ -1,6 +1,6 @@
 """The two things that a kind of shape supplies."""
 
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from boxcull._cpu.blocks import Block
 from boxcull._cpu.compiler import Array
@@ -31,6 +31,10 @@ def overlap(shapes: Shapes, a: Block, others: Shapes, b: Block, wanted: int, flo
     raise NotImplementedError("only compiled code can call this")
 
 
-def pick_rows(table: Array, rows: Array | slice) -> Array:
-    """`table[rows]`; for an array of rows, `take` is several times as fast."""
-    return table[rows] if isinstance(rows, slice) else table.take(rows, axis=0)
+def take_rows(shapes: Any, rows: Array | slice, *fields: str) -> Any:
+    """A copy of `shapes` with only those rows of `fields`, which have a row per shape."""
+
+    def taken(table: Array) -> Array:
+        return table[rows] if isinstance(rows, slice) else table.take(rows, axis=0)
+
+    return shapes._replace(**{field: taken(getattr(shapes, field)) for field in fields})

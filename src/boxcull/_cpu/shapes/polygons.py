@@ -1,0 +1,180 @@
+"""Rotated boxes and convex quads, with the true area of their intersection, in float64.
+
+There is no list of clipped vertices, and so no special case for edges that touch or coincide. A
+polygon is a signed sum of the areas under its edges. The intersection of two is then the signed
+sum, over each pair of edges, of the area under both: sixteen terms that vary continuously.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxcull._cpu.compiler import Array, Kernel, implements, inlined, step
+from boxcull._cpu.lanes import Lanes, load, maximum, minimum, shuffled, total, where
+from boxcull._cpu.shapes.protocol import overlap, take_rows
+from boxcull._cpu.shapes.refined import common_size, flat_overlap
+from boxcull._formats import ANGLE_UNIT, rotated_corners
+
+_ROW = 10  # Four x and four y, clockwise on screen and measured from a centre; then that centre.
+_NOISE = 4e-15  # What rounding can leave of sixteen terms that should cancel.
+
+_rotated_corners = inlined(rotated_corners)
+
+
+class Polygons(NamedTuple):
+    bounds: Array
+    sizes: Array
+    vertices: Array
+    metric: int
+
+    @property
+    def follows_bounds(self) -> bool:
+        return False
+
+    def take(self, rows: Array | slice) -> "Polygons":
+        return take_rows(self, rows, "bounds", "sizes", "vertices")
+
+
+def polygons(rows: Array, box_format: int, metric: int) -> Polygons:
+    count = len(rows)
+    made = Polygons(
+        np.empty((count, 4), rows.dtype), np.empty(count), np.empty((count, _ROW)), metric
+    )
+    angle_unit = ANGLE_UNIT.get(box_format, 0.0)
+    _prepare(rows.itemsize, np.ascontiguousarray(rows), angle_unit, made)
+    return made
+
+
+@Kernel
+def _prepare(rows: Array, angle_unit: float, out: Polygons) -> None:
+    """`angle_unit` is 0 for quads."""
+    epsilon = 2.0**-23 if rows.itemsize == 4 else 2.0**-52
+    for i in range(len(rows)):
+        row = rows[i]
+        x, y = row[0] * 1.0, row[1] * 1.0
+        if angle_unit:
+            xs, ys = _turn(row[2] * 1.0, row[3] * 1.0, row[4] * angle_unit)
+            area, good = row[2] * 1.0 * row[3], row[2] >= 0 and row[3] >= 0
+        else:
+            xs, ys = (
+                (0.0, row[2] - x, row[4] - x, row[6] - x),
+                (0.0, row[3] - y, row[5] - y, row[7] - y),
+            )
+            area = (xs[2] * (ys[3] - ys[1]) - ys[2] * (xs[3] - xs[1])) / 2
+            if area < 0:
+                area, xs, ys = -area, (0.0, xs[3], xs[2], xs[1]), (0.0, ys[3], ys[2], ys[1])
+            good = _is_convex(xs, ys, epsilon * (abs(x) + abs(y)), epsilon)
+
+        out.sizes[i] = area
+        for axis in range(2):
+            centre, offsets = (y, ys) if axis else (x, xs)
+            low = high = offsets[0]
+            for corner in range(4):
+                offset = out.vertices[i, 4 * axis + corner] = offsets[corner]
+                low, high, good = min(low, offset), max(high, offset), good and offset == offset
+            out.vertices[i, 8 + axis] = centre
+            # Outwards, so that rounded bounds still enclose the shape. Without area, it needs none.
+            margin = (abs(centre) + high - low) * 2 * epsilon
+            out.bounds[i, axis] = centre + low - margin if good else math.nan
+            out.bounds[i, axis + 2] = centre + high + margin if area else out.bounds[i, axis]
+
+
+@inlined
+def _turn(width: float, height: float, angle: float) -> tuple[Any, Any]:
+    cos, sin = math.cos(angle), math.sin(angle)
+    # Quarter turns are made exact, so that such boxes behave as upright ones do.
+    return _rotated_corners(width, height, cos * (abs(cos) > 1e-15), sin * (abs(sin) > 1e-15))
+
+
+@inlined
+def _is_convex(xs: Any, ys: Any, blur: float, epsilon: float) -> bool:
+    """Whether no corner turns the wrong way by more than rounding explains."""
+    convex = True
+    for corner in range(4):
+        in_x, in_y = xs[corner] - xs[corner - 1 & 3], ys[corner] - ys[corner - 1 & 3]
+        out_x, out_y = xs[corner + 1 & 3] - xs[corner], ys[corner + 1 & 3] - ys[corner]
+        length = abs(in_x) + abs(in_y) + abs(out_x) + abs(out_y)
+        convex &= in_x * out_y - in_y * out_x >= -2 * length * (blur + epsilon * length)
+    return convex
+
+
+implements(overlap, Polygons)(flat_overlap)
+
+
+@implements(common_size, Polygons)
+def _common_area(shapes: Polygons, row: int, others: Polygons, other_row: int) -> float:
+    # From the smaller one's centre, so that its few significant digits are not lost.
+    if shapes.sizes[row] <= others.sizes[other_row]:
+        return _area_under_both(shapes.vertices, row, others.vertices, other_row, shapes.sizes[row])
+    return _area_under_both(
+        others.vertices, other_row, shapes.vertices, row, others.sizes[other_row]
+    )
+
+
+@step
+def _area_under_both(small: Array, i: int, large: Array, j: int, small_area: float) -> float:
+    a, b = load(small, i * _ROW), load(large, j * _ROW)
+    dx, dy = large[j, 8] - small[i, 8], large[j, 9] - small[i, 9]
+    a_edges = _edges(
+        shuffled(a, (0, 1, 2, 3, 0, 1, 2, 3)),
+        shuffled(a, (4, 5, 6, 7, 4, 5, 6, 7)),
+        shuffled(a, (1, 2, 3, 0, 1, 2, 3, 0)),
+        shuffled(a, (5, 6, 7, 4, 5, 6, 7, 4)),
+    )
+    b_xs = shuffled(b, (0, 1, 2, 3, 1, 2, 3, 0)) + dx
+    b_ys = shuffled(b, (4, 5, 6, 7, 5, 6, 7, 4)) + dy
+    terms = magnitudes = a - a
+    for _ in range(2):
+        next_xs, next_ys = shuffled(b_xs, _NEXT), shuffled(b_ys, _NEXT)
+        term, magnitude = _under_both(a_edges, _edges(b_xs, b_ys, next_xs, next_ys))
+        terms, magnitudes = terms + term, magnitudes + magnitude
+        b_xs, b_ys = shuffled(next_xs, _NEXT), shuffled(next_ys, _NEXT)
+    area, noise = total(terms), total(magnitudes) * _NOISE
+    # Shapes that only touch must give exactly 0, and a contained one exactly its own area.
+    return 0.0 if area <= noise else small_area if area >= small_area - noise else area
+
+
+_NEXT = (1, 2, 3, 0, 5, 6, 7, 4)
+
+
+class _Edges(NamedTuple):
+    x: Lanes
+    y: Lanes
+    run: Lanes
+    rise: Lanes
+    left: Lanes
+    right: Lanes
+
+
+@inlined
+def _edges(x: Lanes, y: Lanes, next_x: Lanes, next_y: Lanes) -> _Edges:
+    return _Edges(x, y, next_x - x, next_y - y, minimum(x, next_x), maximum(x, next_x))
+
+
+@inlined
+def _height(edges: _Edges, x: Lanes) -> Lanes:
+    return edges.y + (x - edges.x) / edges.run * edges.rise
+
+
+@inlined
+def _under_both(a: _Edges, b: _Edges) -> tuple[Lanes, Lanes]:
+    """The signed area between each pair of edges, halved, and the scale of its rounding error.
+
+    The lesser of two heights is their mean less half their gap. The means cancel around closed
+    outlines, so only the gap is integrated.
+    """
+    left, right = maximum(a.left, b.left), minimum(a.right, b.right)
+    width = right - left
+    p, q = _height(a, left) - _height(b, left), _height(a, right) - _height(b, right)
+    gaps = _absolute(p) + _absolute(q)
+    # Where the edges cross, the gap is two triangles.
+    mean_gap = where(p * q < 0, (p * p + q * q) / gaps, gaps) * 0.5
+    area = where(width > 0, width * mean_gap * 0.5, 0)
+    heights = _absolute(a.y) + _absolute(a.rise) + _absolute(b.y) + _absolute(b.rise)
+    return where(a.run * b.run < 0, area, 0 - area), maximum(width, 0) * heights
+
+
+@inlined
+def _absolute(values: Lanes) -> Lanes:
+    return maximum(values, 0 - values)
