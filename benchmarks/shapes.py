@@ -47,11 +47,15 @@ def rotated():
         add_nms(table, f"{count:,} boxes", [image], 0.5, adapters, _ours("rotated_deg"), unchecked)
 
     table = Table("Rotated `iou`, 1,000 x 1,000", ["torchvision", "powerboxes"])
-    scattered = scenes.rotated(2000).boxes.astype(float)
-    for work, boxes in ("scattered", scattered), ("piled up", scattered * [0.03, 0.03, 1, 1, 1]):
-        a, b = np.split(boxes, 2)
-        ours = partial(boxcull.iou, a, b, box_format="rotated_deg")
-        tensors = (torch.tensor(part * [1, 1, 1, 1, -1]) for part in (a, b))
+    scattered = scenes.rotated(2000).boxes
+    for work, boxes in [
+        ("scattered, float32", scattered),
+        ("scattered, float64", scattered.astype(float)),
+        ("all overlapping, float32", scattered * np.float32([0.03, 0.03, 1, 1, 1])),
+    ]:
+        ours = partial(boxcull.iou, *np.split(boxes, 2), box_format="rotated_deg")
+        tensors = torch.tensor(boxes * np.float32([1, 1, 1, 1, -1])).chunk(2)
+        a, b = np.split(boxes.astype(float), 2)  # powerboxes takes only float64.
         contenders = {
             "torchvision": partial(torchvision.ops.box_iou, *tensors, fmt="cxcywhr"),
             "powerboxes": partial(powerboxes.rotated_iou_distance, a, b),

@@ -36,6 +36,7 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
         boxes = np.ones((1, 1, 1), bool) if layout == MASK else np.ones((1, COLUMNS[layout]), dtype)
         options: dict[str, Any] = {"box_format": box_format, "metric": metric}
         iou(boxes, boxes, **options)
+        iou(boxes, boxes, paired=True, **options)
         for scores in (np.ones(1, precision) for precision in _PRECISIONS):
             for threshold in 0.0, 0.5:  # These take different strategies.
                 nms(boxes, scores, threshold, **options)

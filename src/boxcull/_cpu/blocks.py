@@ -95,3 +95,9 @@ def bad_lanes(bounds: Array, block: Block) -> int:
     down = (-largest <= block.y1) & (block.y1 <= block.y2) & (block.y2 <= largest)
     good: int = bits(across & down)
     return 255 ^ good
+
+
+@inlined
+def speck_size(bounds: Array) -> float:
+    """Sizes up to this are so near underflow that bounds on relative rounding do not hold."""
+    return 1e-30 if bounds.itemsize == 4 else 1e-290

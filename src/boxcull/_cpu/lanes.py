@@ -137,6 +137,15 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def absolute(_: Any, lanes: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
+        name = f"llvm.fabs.v{WIDTH}{values[0].type.element.intrinsic_name}"
+        return call_llvm(builder, name, values[0].type, values[0])
+
+    return lanes(lanes), emit
+
+
+@intrinsic
 def widen(_: Any, lanes: Any) -> Any:
     """The same values in float64."""
 
@@ -314,6 +323,19 @@ def gather_columns(_: Any, table: Any, rows: Any) -> Any:
         return context.make_tuple(builder, columns, weave(ac_low, bd_low) + weave(ac_high, bd_high))
 
     return columns(table, rows), emit
+
+
+@intrinsic
+def nonzero_bytes(_: Any, array: Any, start: Any) -> Any:
+    """A bit for each of the 64 bytes from `start` on, set unless the byte is 0."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
+        loaded = builder.load(_address(context, builder, array, values, 64), align=1)
+        return builder.bitcast(
+            builder.icmp_unsigned("!=", loaded, loaded.type(None)), ir.IntType(64)
+        )
+
+    return types.int64(array, types.intp), emit
 
 
 @intrinsic

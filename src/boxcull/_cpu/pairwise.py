@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 from numpy import empty
 
-from boxcull._cpu.bitwise import unsigned
+from boxcull._cpu.bitwise import list_set_bits, unsigned
 from boxcull._cpu.blocks import (
     bad_lanes,
     block_from,
@@ -14,14 +15,19 @@ from boxcull._cpu.blocks import (
     write_block,
 )
 from boxcull._cpu.compiler import Array, Kernel, inlined, step
-from boxcull._cpu.lanes import WIDTH, Lanes, lane, maximum, store
+from boxcull._cpu.lanes import WIDTH, Lanes, bits, lane, maximum, minimum, store
 from boxcull._cpu.scratch import carve, on_stack
+from boxcull._cpu.shapes.boxes import extents_shared
+from boxcull._cpu.shapes.masks import Masks
+from boxcull._cpu.shapes.outlined import pair_overlap
+from boxcull._cpu.shapes.polygons import Polygons
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._rules import IOS, IOU
 
 _TILE = 1024  # Columns at a time, so that their boxes stay in the nearest cache.
-_TILE_BYTES = _TILE * 4 * 8 + 64
+_TILE_BYTES = _TILE * (4 * 8 + 4) + 256
 _NEVER_NEGATIVE = (IOU, IOS)
+_OUTLINED = (Polygons, Masks)
 
 
 def overlaps(a: Shapes, b: Shapes, metric: int, *, paired: bool) -> Array | None:
@@ -29,9 +35,12 @@ def overlaps(a: Shapes, b: Shapes, metric: int, *, paired: bool) -> Array | None
     rows, dtype = len(a.bounds), a.bounds.dtype
     out = empty((1, rows) if paired else (rows, len(b.bounds)), dtype)
     least = 0.0 if metric in _NEVER_NEGATIVE else -math.inf
-    if not _overlaps((type(a), dtype.itemsize), a, b, paired, least, out):
-        return None
-    return out[0] if paired else out
+    variant = type(a), dtype.itemsize
+    if paired or type(a) not in _OUTLINED:
+        valid = _overlaps(variant, a, b, paired, least, out)
+    else:
+        valid = _outlined_matrix(variant, a, b, out)
+    return None if not valid else out[0] if paired else out
 
 
 @Kernel
@@ -47,9 +56,7 @@ def _overlaps(a: Shapes, b: Shapes, paired: bool, least: float, out: Array) -> b
 
     table, _ = carve(on_stack(_TILE_BYTES), 4 * _TILE, b.bounds.dtype)
     for first in range(columns - 1 & -_TILE, -1, -_TILE):
-        size = min(_TILE, columns - first)
-        for at in range(0, size, WIDTH):
-            write_block(table, at, block_from(b.bounds, first + at))
+        size = _load_tile(table, b.bounds, first)
         for row in range(len(a.bounds)):
             box = repeat_box(a.bounds, unsigned(row))
             for at in range(0, size, WIDTH):
@@ -60,6 +67,37 @@ def _overlaps(a: Shapes, b: Shapes, paired: bool, least: float, out: Array) -> b
                     maximum(overlap(a, box, b, block, 255, least), least),
                 )
     return True
+
+
+@Kernel
+def _outlined_matrix(a: Shapes, b: Shapes, out: Array) -> bool:
+    """List the pairs whose bounds meet, and then measure them with no branch in between."""
+    if _any_bad(a.bounds) or _any_bad(b.bounds):
+        return False
+    table, scratch = carve(on_stack(_TILE_BYTES), 4 * _TILE, b.bounds.dtype)
+    meeting, _ = carve(scratch, _TILE + WIDTH, np.uint32)
+    for first in range(0, len(b.bounds), _TILE):
+        size = _load_tile(table, b.bounds, first)
+        for row in range(len(a.bounds)):
+            box, line, count = repeat_box(a.bounds, row), out[row, first:], 0
+            for at in range(0, size, WIDTH):
+                width, height = extents_shared(box, read_block(table, at, box.rows))
+                count = list_set_bits(meeting, count, at, bits(minimum(width, height) > 0))
+            for at in range(size):
+                line[at] = 0
+            for at in meeting[:count]:
+                if at < size:
+                    found = pair_overlap(a, row, b, first + at)
+                    line[at] = found if found > 0 else 0
+    return True
+
+
+@inlined
+def _load_tile(table: Array, bounds: Array, first: int) -> int:
+    size = min(_TILE, len(bounds) - first)
+    for at in range(0, size, WIDTH):
+        write_block(table, at, block_from(bounds, first + at))
+    return size
 
 
 @step

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from boxcull._cpu.blocks import Block
 from boxcull._cpu.compiler import Array, implements, inlined
 from boxcull._cpu.lanes import WIDTH, Lanes, lane, maximum, minimum, with_lane
-from boxcull._cpu.shapes.protocol import overlap, take_rows
+from boxcull._cpu.shapes.protocol import Shapes, layer_span, overlap, take_rows
 from boxcull._rules import CIOU, DIOU, GIOU, IOS
 
 
@@ -65,10 +65,22 @@ def area_of(boxes: Block) -> Lanes:
 
 
 @inlined
+def extents_shared(a: Block, b: Block) -> tuple[Lanes, Lanes]:
+    """The width and height of the intersection; negative along an axis where there is a gap."""
+    return minimum(a.x2, b.x2) - maximum(a.x1, b.x1), minimum(a.y2, b.y2) - maximum(a.y1, b.y1)
+
+
+@inlined
 def intersection(a: Block, b: Block) -> Lanes:
     """Where the boxes lie apart this is 0 or negative: for most uses one clamp is enough."""
-    width = maximum(minimum(a.x2, b.x2) - maximum(a.x1, b.x1), 0)
-    return width * (minimum(a.y2, b.y2) - maximum(a.y1, b.y1))
+    width, height = extents_shared(a, b)
+    return maximum(width, 0) * height
+
+
+@implements(layer_span, Boxes)
+@implements(layer_span, MeasuredBoxes)
+def _flat(shapes: Shapes, row: int) -> tuple[float, float]:
+    return 0.0, 0.0
 
 
 @implements(overlap, Boxes)

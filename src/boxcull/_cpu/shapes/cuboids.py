@@ -1,6 +1,6 @@
 """Axis-aligned 3-D boxes. Their bounds are their shadows on one of the three planes.
 
-Two boxes never overlap more than their shadows do, so the 2-D indexes serve them as they are.
+Two boxes never overlap more than their shadows do, so the 2-D indexes serve them.
 """
 
 import math
@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.blocks import Block
+from boxcull._cpu.blocks import Block, speck_size
 from boxcull._cpu.compiler import Array, Kernel, implements, step
-from boxcull._cpu.lanes import Lanes, bits
-from boxcull._cpu.shapes.boxes import area_of, intersection
-from boxcull._cpu.shapes.protocol import overlap, take_rows
-from boxcull._cpu.shapes.refined import common_size, measure_lanes
+from boxcull._cpu.lanes import Lanes, bits, gather_columns, maximum, minimum, where
+from boxcull._cpu.shapes.boxes import area_of, extents_shared
+from boxcull._cpu.shapes.protocol import layer_span, overlap, take_rows
 from boxcull._formats import LARGEST_COORDINATE_3D
 from boxcull._rules import IOU
 
 _VOTERS = 32
+_LAYER = 6  # In doubled centres: three typical depths.
 
 
 class Cuboids(NamedTuple):
     bounds: Array
-    sizes: Array
-    corners: Array
+    depths: Array  # (N, 4): both ends along the unseen axis, the volume, and padding.
+    unseen: int
+    layers_per_unit: float
     metric: int
 
     @property
@@ -31,36 +32,41 @@ class Cuboids(NamedTuple):
         return self.metric == IOU
 
     def take(self, rows: Array | slice) -> "Cuboids":
-        return take_rows(self, rows, "bounds", "sizes", "corners")
+        return take_rows(self, rows, "bounds", "depths")
 
 
 def cuboids(rows: Array, metric: int, *, any_plane: bool) -> Cuboids:
     """Sets that are measured against each other must share a plane: leave `any_plane` off."""
-    count, dtype = len(rows), rows.dtype
-    made = Cuboids(
-        np.empty((count, 4), dtype), np.empty(count, dtype), np.ascontiguousarray(rows), metric
+    bounds, depths = np.empty((2, len(rows), 4), rows.dtype)
+    largest = LARGEST_COORDINATE_3D[rows.itemsize]
+    unseen, layers_per_unit = _project(
+        rows.itemsize, np.ascontiguousarray(rows), any_plane, largest, bounds, depths
     )
-    _prepare(rows.itemsize, made, any_plane, LARGEST_COORDINATE_3D[rows.itemsize])
-    return made
+    return Cuboids(bounds, depths, unseen, layers_per_unit, metric)
 
 
 @Kernel
-def _prepare(out: Cuboids, any_plane: bool, largest: float) -> None:
-    boxes = out.corners
+def _project(
+    boxes: Array, any_plane: bool, largest: float, bounds: Array, depths: Array
+) -> tuple[int, float]:
     unseen = _least_telling_axis(boxes) if any_plane and len(boxes) else 2
     u, v = (1 if unseen == 0 else 0), (1 if unseen == 2 else 2)
     for i in range(len(boxes)):
-        good = True
+        good, volume = True, boxes.dtype.type(1)
         for axis in range(3):
             low, high = boxes[i, axis], boxes[i, axis + 3]
             good &= (-largest <= low) & (low <= high) & (high <= largest)
-        size = (
-            (boxes[i, 3] - boxes[i, 0]) * (boxes[i, 4] - boxes[i, 1]) * (boxes[i, 5] - boxes[i, 2])
-        )
-        out.sizes[i] = size
-        out.bounds[i, 0], out.bounds[i, 1] = boxes[i, u], boxes[i, v] if good else math.nan
+            volume *= high - low
         # A box without volume casts no shadow.
-        out.bounds[i, 2], out.bounds[i, 3] = boxes[i, u + 3 if size else u], boxes[i, v + 3]
+        bounds[i, 0], bounds[i, 2] = boxes[i, u], boxes[i, u + 3 if volume else u]
+        bounds[i, 1], bounds[i, 3] = boxes[i, v] if good else math.nan, boxes[i, v + 3]
+        depths[i, 0], depths[i, 1], depths[i, 2] = boxes[i, unseen], boxes[i, unseen + 3], volume
+
+    log_depth = 0.0
+    for voter in range(_VOTERS if len(boxes) else 0):
+        i = voter * len(boxes) // _VOTERS
+        log_depth += math.log(depths[i, 1] - depths[i, 0] + 1e-100) / _VOTERS
+    return unseen, math.exp(-log_depth) / _LAYER
 
 
 @step
@@ -80,21 +86,31 @@ def _least_telling_axis(boxes: Array) -> int:
     return 0 if 2 * x_votes > _VOTERS else 1 if 2 * y_votes > _VOTERS else 2
 
 
+@implements(layer_span, Cuboids)
+def _layer_span(shapes: Cuboids, row: int) -> tuple[float, float]:
+    low, high, volume = shapes.depths[row, 0] * 1.0, shapes.depths[row, 1], shapes.depths[row, 2]
+    # A volume near underflow is too coarsely rounded to say where its victims lie.
+    depth = (high - low) * shapes.layers_per_unit if volume > speck_size(shapes.bounds) else 1e12
+    return (low + high) * shapes.layers_per_unit, depth
+
+
 @implements(overlap, Cuboids)
 def _overlap(
-    a_set: Cuboids, a: Block, b_set: Cuboids, b: Block, wanted: int, floor: float
+    shapes: Cuboids, a: Block, others: Cuboids, b: Block, wanted: int, floor: float
 ) -> Lanes:
-    shared = intersection(a, b)
-    least = floor * 0.99995 if a_set.metric == IOU else 0.0
-    chosen = wanted & bits(shared > (area_of(a) + area_of(b) - shared) * least)
-    return measure_lanes(a_set, a, b_set, b, chosen)
+    width, height = extents_shared(a, b)
+    shadow = maximum(width, 0) * height
+    # Just below the floor, and just above what the indexes allow for, so all strategies agree.
+    least = floor * 0.99995 if shapes.metric == IOU else 0.0
+    near = shadow > (area_of(a) + area_of(b) - shadow) * least
+    if bits(near) & wanted == 0:
+        return shadow - shadow
 
-
-@implements(common_size, Cuboids)
-def _common_volume(shapes: Cuboids, row: int, others: Cuboids, other_row: int) -> float:
-    a, b = shapes.corners, others.corners
-    volume = a.dtype.type(1)
-    for axis in range(3):
-        low = max(a[row, axis], b[other_row, axis])
-        volume *= max(min(a[row, axis + 3], b[other_row, axis + 3]), low) - low
-    return volume
+    a_low, a_high, a_volume, _ = gather_columns(shapes.depths, a.rows)
+    b_low, b_high, b_volume, _ = gather_columns(others.depths, b.rows)
+    depth = minimum(a_high, b_high) - maximum(a_low, b_low)
+    # Always x times y, then times z, so that rounding does not depend on the plane.
+    shared = where(near, shadow * depth if shapes.unseen == 2 else width * depth * height, 0)
+    if shapes.metric == IOU:
+        return shared / (a_volume + b_volume - shared)
+    return shared / minimum(a_volume, b_volume)

@@ -9,8 +9,11 @@ import numpy as np
 
 from boxcull._cpu.bitwise import count_ones, leading_zeros, trailing_zeros
 from boxcull._cpu.compiler import Array, Kernel, implements, inlined
+from boxcull._cpu.lanes import nonzero_bytes, prefetch
+from boxcull._cpu.shapes.outlined import common_size, outlined_overlap
 from boxcull._cpu.shapes.protocol import overlap, take_rows
-from boxcull._cpu.shapes.refined import common_size, flat_overlap
+
+_AHEAD = 2048  # Reading the pixels is nearly all the work, so ask for them early.
 
 
 class Masks(NamedTuple):
@@ -29,27 +32,24 @@ class Masks(NamedTuple):
 
 
 def masks(pixels: Array, metric: int) -> Masks:
-    count = len(pixels)
-    packed = np.packbits(pixels, axis=2, bitorder="little")
-    if spare := -packed.shape[2] % 8:
-        packed = np.pad(packed, ((0, 0), (0, 0), (0, spare)))
-    whole = np.ascontiguousarray(packed).view(np.int64)
-    starts = np.empty(count, np.int64)
-    made = Masks(np.zeros((count, 4)), np.empty(count), starts, whole.reshape(-1), metric)
-    _crop_in_place(None, whole, made)
+    count, height, width = pixels.shape
+    pixels = np.ascontiguousarray(pixels if pixels.itemsize == 1 else pixels != 0)
+    words = np.empty(count * height * -(-width // 64), np.int64)  # Only the crops are touched.
+    made = Masks(np.zeros((count, 4)), np.empty(count), np.empty(count, np.int64), words, metric)
+    _pack(None, pixels.view(np.uint8).reshape(-1), height, width, made)
     return made
 
 
 @Kernel
-def _crop_in_place(whole: Array, out: Masks) -> None:
-    """`out.words` is the memory of `whole`; no word is written before it has been read."""
-    count, height, across = whole.shape
-    end = 0
-    for i in range(count):
-        size, left, top, right, bottom = 0, 64 * across, height, 0, 0
+def _pack(pixels: Array, height: int, width: int, out: Masks) -> None:
+    across, end = width + 63 >> 6, 0
+    for i in range(len(out.sizes)):
+        whole = out.words[end:]
+        size, left, top, right, bottom = 0, width, height, 0, 0
         for y in range(height):
             for x in range(across):
-                word = whole[i, y, x]
+                start = (i * height + y) * width + 64 * x
+                word = whole[y * across + x] = _word(pixels, start, min(width - 64 * x, 64))
                 if word:
                     size += count_ones(word)
                     left, top = min(left, 64 * x + trailing_zeros(word)), min(top, y)
@@ -60,11 +60,23 @@ def _crop_in_place(whole: Array, out: Masks) -> None:
             bounds[0], bounds[1], bounds[2], bounds[3] = left, top, right, bottom
             for y in range(top, bottom):
                 for x in range(left >> 6, right + 63 >> 6):
-                    out.words[end] = whole[i, y, x]
+                    out.words[end] = whole[y * across + x]
                     end += 1
 
 
-implements(overlap, Masks)(flat_overlap)
+@inlined
+def _word(pixels: Array, start: int, count: int) -> int:
+    """A bit for each of 1 to 64 pixels."""
+    if start + _AHEAD < len(pixels):
+        prefetch(pixels, start + _AHEAD)
+        return nonzero_bytes(pixels, start) & ~(-2 << count - 1)
+    word = 0
+    for i in range(count):
+        word |= (pixels[start + i] != 0) << i
+    return word
+
+
+implements(overlap, Masks)(outlined_overlap)
 
 
 @implements(common_size, Masks)

@@ -11,13 +11,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._cpu.compiler import Array, Kernel, implements, inlined, step
-from boxcull._cpu.lanes import Lanes, load, maximum, minimum, shuffled, total, where
+from boxcull._cpu.lanes import (
+    Lanes,
+    absolute,
+    counting_from,
+    load,
+    maximum,
+    minimum,
+    shuffled,
+    spread,
+    total,
+    where,
+)
+from boxcull._cpu.shapes.outlined import common_size, outlined_overlap
 from boxcull._cpu.shapes.protocol import overlap, take_rows
-from boxcull._cpu.shapes.refined import common_size, flat_overlap
 from boxcull._formats import ANGLE_UNIT, rotated_corners
 
 _ROW = 10  # Four x and four y, clockwise on screen and measured from a centre; then that centre.
-_NOISE = 4e-15  # What rounding can leave of sixteen terms that should cancel.
+_NOISE = 1e-15  # What rounding can leave of sixteen terms that should cancel.
+_NARROWEST = 1e-155  # Below this, a slope could overflow.
+
+_FIRST_FOUR, _LAST_FOUR = (0, 1, 2, 3) * 2, (4, 5, 6, 7) * 2
+_NEXT = (1, 2, 3, 0, 5, 6, 7, 4)
 
 _rotated_corners = inlined(rotated_corners)
 
@@ -99,7 +114,7 @@ def _is_convex(xs: Any, ys: Any, blur: float, epsilon: float) -> bool:
     return convex
 
 
-implements(overlap, Polygons)(flat_overlap)
+implements(overlap, Polygons)(outlined_overlap)
 
 
 @implements(common_size, Polygons)
@@ -112,69 +127,64 @@ def _common_area(shapes: Polygons, row: int, others: Polygons, other_row: int) -
     )
 
 
+class _Edges(NamedTuple):
+    left: Lanes
+    right: Lanes
+    left_y: Lanes
+    slope: Lanes
+    sign: Lanes  # 1/2 for an edge that runs to the right, and -1/2 for one that runs back.
+
+
 @step
 def _area_under_both(small: Array, i: int, large: Array, j: int, small_area: float) -> float:
     a, b = load(small, i * _ROW), load(large, j * _ROW)
-    dx, dy = large[j, 8] - small[i, 8], large[j, 9] - small[i, 9]
-    a_edges = _edges(
-        shuffled(a, (0, 1, 2, 3, 0, 1, 2, 3)),
-        shuffled(a, (4, 5, 6, 7, 4, 5, 6, 7)),
-        shuffled(a, (1, 2, 3, 0, 1, 2, 3, 0)),
-        shuffled(a, (5, 6, 7, 4, 5, 6, 7, 4)),
+    # Lanes 0 to 3 hold the small polygon's edges, and 4 to 7 the large one's.
+    is_small = counting_from(0) < 4
+    x = where(is_small, a, shuffled(b, _FIRST_FOUR) + (large[j, 8] - small[i, 8]))
+    y = where(is_small, shuffled(a, _LAST_FOUR), b + (large[j, 9] - small[i, 9]))
+    next_x, next_y = shuffled(x, _NEXT), shuffled(y, _NEXT)
+    onward = x < next_x
+    edges = _Edges(
+        minimum(x, next_x),
+        maximum(x, next_x),
+        where(onward, y, next_y),
+        (next_y - y) / (next_x - x),
+        where(onward, spread(0.5), -0.5),
     )
-    b_xs = shuffled(b, (0, 1, 2, 3, 1, 2, 3, 0)) + dx
-    b_ys = shuffled(b, (4, 5, 6, 7, 5, 6, 7, 4)) + dy
-    terms = magnitudes = a - a
-    for _ in range(2):
-        next_xs, next_ys = shuffled(b_xs, _NEXT), shuffled(b_ys, _NEXT)
-        term, magnitude = _under_both(a_edges, _edges(b_xs, b_ys, next_xs, next_ys))
-        terms, magnitudes = terms + term, magnitudes + magnitude
-        b_xs, b_ys = shuffled(next_xs, _NEXT), shuffled(next_ys, _NEXT)
-    area, noise = total(terms), total(magnitudes) * _NOISE
+
+    ours = _some(edges, _FIRST_FOUR)
+    area = -total(
+        _between(ours, _some(edges, (4, 5, 6, 7, 5, 4, 7, 6)))
+        + _between(ours, _some(edges, (6, 7, 4, 5, 7, 6, 5, 4)))
+    )
+    noise = _NOISE * total(ours.right - ours.left) * total(absolute(y))
     # Shapes that only touch must give exactly 0, and a contained one exactly its own area.
     return 0.0 if area <= noise else small_area if area >= small_area - noise else area
 
 
-_NEXT = (1, 2, 3, 0, 5, 6, 7, 4)
-
-
-class _Edges(NamedTuple):
-    x: Lanes
-    y: Lanes
-    run: Lanes
-    rise: Lanes
-    left: Lanes
-    right: Lanes
+@inlined
+def _some(edges: _Edges, pattern: tuple[int, ...]) -> _Edges:
+    return _Edges(
+        shuffled(edges.left, pattern),
+        shuffled(edges.right, pattern),
+        shuffled(edges.left_y, pattern),
+        shuffled(edges.slope, pattern),
+        shuffled(edges.sign, pattern),
+    )
 
 
 @inlined
-def _edges(x: Lanes, y: Lanes, next_x: Lanes, next_y: Lanes) -> _Edges:
-    return _Edges(x, y, next_x - x, next_y - y, minimum(x, next_x), maximum(x, next_x))
-
-
-@inlined
-def _height(edges: _Edges, x: Lanes) -> Lanes:
-    return edges.y + (x - edges.x) / edges.run * edges.rise
-
-
-@inlined
-def _under_both(a: _Edges, b: _Edges) -> tuple[Lanes, Lanes]:
-    """The signed area between each pair of edges, halved, and the scale of its rounding error.
+def _between(a: _Edges, b: _Edges) -> Lanes:
+    """Half the area between two edges: negative if they run opposite ways.
 
     The lesser of two heights is their mean less half their gap. The means cancel around closed
     outlines, so only the gap is integrated.
     """
-    left, right = maximum(a.left, b.left), minimum(a.right, b.right)
-    width = right - left
-    p, q = _height(a, left) - _height(b, left), _height(a, right) - _height(b, right)
-    gaps = _absolute(p) + _absolute(q)
-    # Where the edges cross, the gap is two triangles.
-    mean_gap = where(p * q < 0, (p * p + q * q) / gaps, gaps) * 0.5
-    area = where(width > 0, width * mean_gap * 0.5, 0)
-    heights = _absolute(a.y) + _absolute(a.rise) + _absolute(b.y) + _absolute(b.rise)
-    return where(a.run * b.run < 0, area, 0 - area), maximum(width, 0) * heights
-
-
-@inlined
-def _absolute(values: Lanes) -> Lanes:
-    return maximum(values, 0 - values)
+    left = maximum(a.left, b.left)
+    width = minimum(a.right, b.right) - left
+    left_gap = (a.left_y + (left - a.left) * a.slope) - (b.left_y + (left - b.left) * b.slope)
+    right_gap = left_gap + width * (a.slope - b.slope)
+    gaps = absolute(left_gap) + absolute(right_gap)
+    # Where the edges cross, the gap is two triangles, which is less than the trapezium.
+    saved = minimum(left_gap * right_gap / gaps, 0)
+    return where(width > _NARROWEST, (gaps + saved * 2) * (width * a.sign * b.sign), 0)

@@ -31,6 +31,14 @@ def overlap(shapes: Shapes, a: Block, others: Shapes, b: Block, wanted: int, flo
     raise NotImplementedError("only compiled code can call this")
 
 
+def layer_span(shapes: Shapes, row: int) -> tuple[float, float]:
+    """Twice the centre, and the size, along a third axis that the grid may cut into unit layers.
+
+    Needed only where `follows_bounds` can be true. Flat shapes give zeros.
+    """
+    raise NotImplementedError("only compiled code can call this")
+
+
 def take_rows(shapes: Any, rows: Array | slice, *fields: str) -> Any:
     """A copy of `shapes` with only those rows of `fields`, which have a row per shape."""
 

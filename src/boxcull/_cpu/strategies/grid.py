@@ -8,42 +8,33 @@ of them can reach any one cell.
 Cells that share a hash share a bucket. That costs a few more exact tests and changes no verdict.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.bitwise import bits_to_float, float_to_bits, leading_zeros, unsigned
-from boxcull._cpu.blocks import gather_block, read_block, repeat_box, write_block
+from boxcull._cpu.bitwise import leading_zeros, unsigned
+from boxcull._cpu.blocks import Block, gather_block, read_block, repeat_box, speck_size, write_block
 from boxcull._cpu.compiler import Array, inlined, step
 from boxcull._cpu.lanes import WIDTH, bits, load, prefetch, store
 from boxcull._cpu.scratch import carve
-from boxcull._cpu.shapes.protocol import Shapes, overlap
+from boxcull._cpu.shapes.protocol import Shapes, layer_span, overlap
+from boxcull._cpu.strategies.cells import (
+    LAYERS,
+    STRIP,
+    Cells,
+    bucket_of,
+    cell,
+    cut,
+    describe,
+    reach,
+    size_class,
+)
 
 LOWEST_THRESHOLD = 0.1  # Below it, a box reaches so many cells that the tree is quicker.
 
-# A float's leading bits are its logarithm, at most 0.087 octaves short.
-_OCTAVE_BITS = 20
-_OCTAVE = 1 << _OCTAVE_BITS
-_LOG_ONE = 1023 * _OCTAVE
-_LOG_ERROR = 0.18  # In a sum or difference of two of them.
-
-_STRIP = 256  # So many cells side by side get buckets side by side, and are swept as one run.
 _FINEST = 3
 _BLOCKS_PER_RUN = 24  # Where runs are longer on average, finer cells are quicker.
-_SAMPLE = 32
-
-
-class _Cells(NamedTuple):
-    """How the four axes are cut, in logarithms, and how cells are hashed."""
-
-    area_origin: int
-    aspect_origin: int
-    shift: int  # An area class spans 1 << shift, and an aspect class twice that.
-    x_origin: int
-    y_origin: int
-    salt: np.uint64
-    hash_shift: np.uint64
+_AHEAD = 24  # Boxes are read in order of score, which only we can foresee.
 
 
 class _Buckets(NamedTuple):
@@ -67,7 +58,7 @@ def grid(
     """
     size = len(rows)
     hash_bits = 64 - leading_zeros(size >> 1 | 1)
-    starts, scratch = carve(scratch, (1 << hash_bits) + _STRIP, np.uint32)
+    starts, scratch = carve(scratch, (1 << hash_bits) + STRIP, np.uint32)
     places, scratch = carve(scratch, size, np.uint32)
     placed, scratch = carve(scratch, size + WIDTH, np.uint32)
     table, scratch = carve(scratch, 4 * (size + WIDTH), shapes.bounds.dtype)
@@ -76,8 +67,8 @@ def grid(
     total = 0
     for fineness in range(_FINEST + 1):
         left = rows[total : total + size]
-        cells = _cut(shapes.bounds, left, threshold, fineness, salt, hash_bits)
-        _fill(buckets, cells, shapes.bounds, left)
+        cells = cut(shapes.bounds, left, threshold, fineness, salt, hash_bits)
+        _fill(buckets, cells, shapes, left)
         kept, size = _visit(
             shapes, left, threshold, limit - total, cells, buckets, fineness < _FINEST
         )
@@ -88,47 +79,21 @@ def grid(
 
 
 @step
-def _cut(
-    bounds: Array, rows: Array, threshold: float, fineness: int, salt: int, hash_bits: int
-) -> _Cells:
-    """Put the average box in the middle of a class, from where it reaches no other."""
-    shift = _OCTAVE_BITS + 2 - fineness
-    area = aspect = 0
-    for i in range(_SAMPLE):
-        box = _describe(bounds, rows[i * len(rows) // _SAMPLE])
-        area += box[4]
-        aspect += box[5]
-    area, aspect = area // _SAMPLE, aspect // _SAMPLE
-    # A cell is twice as tall as that box, and more where a low threshold lets boxes reach further.
-    # It is an eighth as wide as that, since cells side by side cost no extra run.
-    lines = int(2 * _OCTAVE * (fineness - 1 - math.log2(max(1 / threshold - 1, 1))))
-    columns = lines + 2 * _OCTAVE * 3
-    return _Cells(
-        area - (1 << shift - 1),
-        aspect - (1 << shift),
-        shift,
-        4 * _LOG_ONE - 2 * _OCTAVE - area - aspect + columns,
-        4 * _LOG_ONE - 2 * _OCTAVE - area + aspect + lines,
-        np.uint64(salt),
-        np.uint64(64 - hash_bits),
-    )
-
-
-@step
-def _fill(buckets: _Buckets, cells: _Cells, bounds: Array, rows: Array) -> None:
+def _fill(buckets: _Buckets, cells: Cells, shapes: Shapes, rows: Array) -> None:
     """A counting sort by bucket."""
-    starts, places = buckets.starts, buckets.places
+    bounds, starts, places = shapes.bounds, buckets.starts, buckets.places
     for bucket in range(len(starts)):
         starts[bucket] = 0
     for i in range(len(rows)):
-        prefetch(bounds, 4 * rows[unsigned(min(i + 24, len(rows) - 1))])
-        x, y, _, _, area, aspect = _describe(bounds, rows[i])
-        kind, per_x, per_y = _size_class(
+        prefetch(bounds, 4 * rows[unsigned(min(i + _AHEAD, len(rows) - 1))])
+        x, y, _, _, area, aspect = describe(bounds, rows[i])
+        z, _ = layer_span(shapes, rows[i])
+        kind, per_x, per_y = size_class(
             cells,
             area - cells.area_origin >> cells.shift,
             aspect - cells.aspect_origin >> cells.shift + 1,
         )
-        places[i] = _bucket(cells, kind, _cell(x * per_x), _cell(y * per_y))
+        places[i] = bucket_of(cells, kind, cell(x * per_x), cell(y * per_y), cell(z))
     for i in range(len(rows)):
         starts[places[i]] += 1
     total = 0
@@ -153,7 +118,7 @@ def _visit(
     rows: Array,
     threshold: float,
     limit: int,
-    cells: _Cells,
+    cells: Cells,
     buckets: _Buckets,
     may_stop: bool,
 ) -> tuple[int, int]:
@@ -161,15 +126,13 @@ def _visit(
 
     Returns the two counts.
     """
-    bounds, shift = shapes.bounds, cells.shift
-    usual = _reach(threshold * 0.9999)
-    # Areas near underflow are rounded so coarsely that the true IoU may be a sixth of ours.
-    for_specks, speck = _reach(threshold / 6), 1e-30 if bounds.itemsize == 4 else 1e-290
+    bounds = shapes.bounds
+    # A speck's area is rounded so coarsely that its true IoU may be a sixth of ours.
+    usual, for_specks = reach(threshold * 0.9999), reach(threshold / 6)
     kept = unsettled = 0
     credit = 2 * len(rows)  # In blocks swept.
-
     for i in range(len(rows)):
-        prefetch(bounds, 4 * rows[unsigned(min(i + 24, len(rows) - 1))])
+        prefetch(bounds, 4 * rows[unsigned(min(i + _AHEAD, len(rows) - 1))])
         place = buckets.places[i]
         if buckets.dead[unsigned(place >> 3)] >> (place & 7) & 1:
             continue
@@ -180,81 +143,61 @@ def _visit(
         kept += 1
         if kept == limit:
             break
-        size = (bounds[row, 2] - bounds[row, 0]) * (bounds[row, 3] - bounds[row, 1])
-        if size == 0:
-            continue
-
-        area_reach, aspect_reach, gap = usual if size > speck else for_specks
-        x, y, width, height, area, aspect = _describe(bounds, row)
-        area, aspect = area - cells.area_origin, aspect - cells.aspect_origin
-        # The second terms cover the rounding of x and y.
-        gap_x, gap_y = width * gap + abs(x) * 1e-15, height * gap + abs(y) * 1e-15
-        box = repeat_box(bounds, row)
-        for area_class in range(area - area_reach >> shift, (area + area_reach >> shift) + 1):
-            for aspect_class in range(
-                aspect - aspect_reach >> shift + 1, (aspect + aspect_reach >> shift + 1) + 1
-            ):
-                kind, per_x, per_y = _size_class(cells, area_class, aspect_class)
-                left, right = _cell((x - gap_x) * per_x), _cell((x + gap_x) * per_x)
-                line, bottom = _cell((y - gap_y) * per_y), _cell((y + gap_y) * per_y)
-                column = left
-                while line <= bottom:
-                    last = min(right, column | _STRIP - 1)
-                    bucket = _bucket(cells, kind, column, line)
-                    start = buckets.starts[bucket] >> 3
-                    stop = buckets.starts[unsigned(bucket + last - column + 1)] + 7 >> 3
-                    for at in range(start, stop):
-                        block = read_block(
-                            buckets.table, at * WIDTH, load(buckets.rows, at * WIDTH)
-                        )
-                        dead = buckets.dead[unsigned(at)]
-                        overlaps = overlap(shapes, box, shapes, block, 255 ^ dead, threshold)
-                        buckets.dead[unsigned(at)] = dead | bits(overlaps > threshold)
-                    credit += _BLOCKS_PER_RUN - (stop - start)
-                    column, line = (left, line + 1) if last == right else (last + 1, line)
+        area = (bounds[row, 2] - bounds[row, 0]) * (bounds[row, 3] - bounds[row, 1])
+        if area > 0:
+            how_far = usual if area > speck_size(bounds) else for_specks
+            credit += _sweep_around(shapes, row, threshold, how_far, cells, buckets)
     return kept, unsettled
 
 
 @inlined
-def _reach(threshold: float) -> tuple[int, int, float]:
-    """How far a victim can differ: in log area, in log aspect, and in doubled centre per side."""
-    ratio = 1 / threshold
-    # Aspects differ most when two boxes cross: one is wider, the other as much taller.
-    area, aspect = math.log2(ratio), 2 * math.log2((1 + ratio) / 2)
-    return int((area + _LOG_ERROR) * _OCTAVE), int((aspect + _LOG_ERROR) * _OCTAVE), ratio - 1
+def _sweep_around(
+    shapes: Shapes,
+    row: int,
+    threshold: float,
+    how_far: tuple[int, int, float],
+    cells: Cells,
+    buckets: _Buckets,
+) -> int:
+    """Mark the victims of a kept box. Returns by how many blocks its runs were under budget."""
+    area_reach, aspect_reach, gap = how_far
+    x, y, width, height, area, aspect = describe(shapes.bounds, row)
+    z, depth = layer_span(shapes, row)
+    # The second terms cover the rounding of the centres.
+    gap_x, gap_y = width * gap + abs(x) * 1e-15, height * gap + abs(y) * 1e-15
+    gap_z = depth * gap + abs(z) * 1e-15 if depth else 0.0
+    front = cell(z - gap_z)
+    layers = range(front, front + min(cell(z + gap_z) - front + 1, LAYERS))
+    area, aspect, shift = area - cells.area_origin, aspect - cells.aspect_origin, cells.shift
+    areas = range(area - area_reach >> shift, (area + area_reach >> shift) + 1)
+    aspects = range(aspect - aspect_reach >> shift + 1, (aspect + aspect_reach >> shift + 1) + 1)
+
+    box, saved = repeat_box(shapes.bounds, row), 0
+    for layer in layers:
+        for area_class in areas:
+            for aspect_class in aspects:
+                kind, per_x, per_y = size_class(cells, area_class, aspect_class)
+                left, right = cell((x - gap_x) * per_x), cell((x + gap_x) * per_x)
+                line, bottom = cell((y - gap_y) * per_y), cell((y + gap_y) * per_y)
+                column = left
+                while line <= bottom:
+                    last = min(right, column | STRIP - 1)
+                    first = bucket_of(cells, kind, column, line, layer)
+                    blocks = _sweep_run(shapes, box, threshold, buckets, first, last - column + 1)
+                    saved += _BLOCKS_PER_RUN - blocks
+                    column, line = (left, line + 1) if last == right else (last + 1, line)
+    return saved
 
 
 @inlined
-def _describe(bounds: Array, row: int) -> tuple[float, float, float, float, int, int]:
-    """Twice the centre, the sides, and the logarithms of area and aspect."""
-    x1, y1 = bounds[row, 0] * 1.0, bounds[row, 1] * 1.0
-    x2, y2 = bounds[row, 2] * 1.0, bounds[row, 3] * 1.0
-    width, height = x2 - x1 + 1e-290, y2 - y1 + 1e-290
-    log_width, log_height = float_to_bits(width) >> 32, float_to_bits(height) >> 32
-    return x1 + x2, y1 + y2, width, height, log_width + log_height, log_width - log_height
-
-
-@inlined
-def _size_class(cells: _Cells, area_class: int, aspect_class: int) -> tuple[int, float, float]:
-    """A number for the class, and its cells per unit of x and of y."""
-    area, aspect = area_class << cells.shift, aspect_class << cells.shift + 1
-    return (
-        (area_class << 16) + aspect_class << 32,
-        bits_to_float(cells.x_origin - area - aspect << 31),
-        bits_to_float(cells.y_origin - area + aspect << 31),
-    )
-
-
-@inlined
-def _cell(position: float) -> int:
-    """A whole number that rises by one per unit of `position`; the addition does the rounding."""
-    return float_to_bits(max(position, -(2.0**51)) + 1.5 * 2.0**52)
-
-
-@inlined
-def _bucket(cells: _Cells, kind: int, column: int, line: int) -> int:
-    mixed = np.uint64(kind ^ column & -_STRIP) * cells.salt + np.uint64(line) * np.uint64(
-        0x9E37_79B9_7F4A_7C15
-    )
-    strip = (mixed ^ mixed >> np.uint64(32)) * cells.salt >> cells.hash_shift
-    return unsigned(unsigned(strip) + (column & _STRIP - 1))
+def _sweep_run(
+    shapes: Shapes, box: Block, threshold: float, buckets: _Buckets, first: int, count: int
+) -> int:
+    """Mark the victims in `count` adjacent buckets, and return how many blocks that took."""
+    start, stop = buckets.starts[first] >> 3, buckets.starts[unsigned(first + count)] + 7 >> 3
+    for at in range(start, stop):
+        block = read_block(buckets.table, at * WIDTH, load(buckets.rows, at * WIDTH))
+        dead = buckets.dead[unsigned(at)]
+        overlaps = overlap(shapes, box, shapes, block, 255 ^ dead, threshold)
+        buckets.dead[unsigned(at)] = dead | bits(overlaps > threshold)
+    return stop - start
