@@ -2,7 +2,7 @@
 
 import sys
 
-from boxcull import _cpu
+from boxcull import _cpu, _gpu
 from boxcull._formats import FORMATS, recast
 from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor, records_gradient
 from boxcull._inputs.boxes import as_boxes, raise_for_boxes
@@ -29,6 +29,12 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     array([[20., 40., 20., 40.]])
     """
     source, target = choose("src", src, FORMATS), choose("dst", dst, FORMATS)
+    tensor = first_tensor(boxes)
+    if tensor is not None and _gpu.serves(tensor, max(source, target)):
+        on_device = _gpu.convert(boxes, source, target)
+        if on_device is not None:
+            return on_device
+
     rows = as_boxes("boxes", boxes)
     converted, valid = _cpu.convert(rows, source, target)
     if not valid:
@@ -36,4 +42,4 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     if records_gradient(boxes):
         columns = cast_to(boxes.reshape(rows.shape), rows.dtype).unbind(1)
         return sys.modules["torch"].stack(recast(source, target, *columns), 1)
-    return beside(first_tensor(boxes), converted)
+    return beside(tensor, converted)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxcull import _cpu
+from boxcull import _cpu, _gpu
 from boxcull._formats import FORMATS
 from boxcull._inputs.arrays import ArrayLike, beside, first_tensor, refuse_gradient
 from boxcull._inputs.boxes import as_boxes, raise_for_boxes
@@ -46,6 +46,11 @@ def iou(
     tensor = first_tensor(a, b)
     if tensor is not None:
         refuse_gradient(a=a, b=b)
+        if _gpu.serves(tensor, layout):
+            on_device = _gpu.overlaps(a, b, layout, measure, paired=paired)
+            if on_device is not None:
+                return on_device
+
     a, b = as_boxes("a", a), as_boxes("b", b)
     if a.itemsize != b.itemsize:
         a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)

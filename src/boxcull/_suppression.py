@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boxcull import _cpu
+from boxcull import _cpu, _gpu
 from boxcull._formats import FORMATS
 from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor
 from boxcull._inputs.boxes import as_boxes, raise_for_boxes
@@ -136,6 +136,13 @@ def _suppress(
         score_threshold = as_number("score_threshold", score_threshold)
 
     tensor = first_tensor(boxes, scores)
+    if tensor is not None and _gpu.serves(tensor, layout):
+        on_device = _gpu.suppress(
+            rule, boxes, scores, labels, image_ids, layout, measure, score_threshold, limit
+        )
+        if on_device is not None:
+            return on_device
+
     rows = as_boxes("boxes", boxes)
     values = as_scores(scores, len(rows))
     if labels is not None:

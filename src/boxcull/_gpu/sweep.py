@@ -1,0 +1,106 @@
+"""Any rule in sequence, one block to a group: the best box is picked and meets all the others.
+
+This settles whatever the rounds have left. A block touches only its own groups' positions, and it
+packs the live boxes to the front of them as it goes, so no round can follow.
+"""
+
+from boxcull._gpu.compiler import INFINITY, Bundle, Value, inlined, kernel, tl
+from boxcull._gpu.decay import decay, is_live, outranks, retire
+from boxcull._gpu.geometry import overlap
+from boxcull._gpu.pool import NOWHERE, positions_of, read_box, read_terms, write_box
+
+_BOXES_AT_ONCE = tl.constexpr(1024)
+_PICKS_PER_PACKING = tl.constexpr(16)
+# Live boxes times picks. Beyond it, as in a long chain, the CPU's indexes are far faster.
+_MOST_PAIRS = tl.constexpr(16_384**2)
+_NO_TICKET = tl.constexpr(2**63 - 1)
+
+
+@kernel(warps=16)
+def sweep(pool: Bundle, limit: Value, RULE: tl.constexpr, METRIC: tl.constexpr) -> None:
+    """Settle the groups that start in this program's tile."""
+    positions = positions_of(tl.program_id(0))
+    to_do = tl.where(tl.load(pool.starts + positions) == positions, positions, NOWHERE)
+    start = tl.min(to_do)
+    while start < NOWHERE:
+        _settle(pool, start, limit, RULE, METRIC)
+        to_do = tl.where(to_do == start, NOWHERE, to_do)
+        start = tl.min(to_do)
+
+
+@inlined
+def _settle(
+    pool: Bundle, start: Value, limit: Value, RULE: tl.constexpr, METRIC: tl.constexpr
+) -> None:
+    terms = read_terms(pool)
+    stop = _pack(pool, start, tl.load(pool.stops + start))
+    wanted = tl.minimum(stop - start, limit)
+    if (stop - start).to(tl.int64) * wanted > _MOST_PAIRS:
+        tl.store(pool.declined, 1)
+        wanted = 0
+
+    # The first pass only looks for the best box: its pick is nowhere, and has no area.
+    pick = tl.full((), NOWHERE, tl.int32)
+    box = read_box(pool, start, False)
+    while wanted > 0:
+        key, ticket = _pass(pool, start, stop, pick, box, terms, RULE, METRIC)
+        if ticket == _NO_TICKET:
+            wanted = 0
+        else:
+            tl.store(pool.picked_keys + (ticket >> 32), key)
+            pick = ticket.to(tl.int32)
+            box = read_box(pool, pick)
+            wanted -= 1
+            if wanted % _PICKS_PER_PACKING == _PICKS_PER_PACKING - 1:
+                tl.store(pool.keys + pick, retire(key, True))
+                tl.debug_barrier()
+                stop = _pack(pool, start, stop)
+                pick = tl.full((), NOWHERE, tl.int32)
+
+
+@inlined
+def _pass(
+    pool: Bundle,
+    start: Value,
+    stop: Value,
+    pick: Value,
+    box: Bundle,
+    terms: Bundle,
+    RULE: tl.constexpr,
+    METRIC: tl.constexpr,
+) -> Bundle:
+    """Let the group meet a pick. Returns the best key left, and a ticket: its row and position."""
+    best_keys = tl.full((_BOXES_AT_ONCE,), -INFINITY, tl.float64)
+    best_tickets = tl.full((_BOXES_AT_ONCE,), _NO_TICKET, tl.int64)
+    for first in range(start, stop, _BOXES_AT_ONCE):
+        positions = first + tl.arange(0, _BOXES_AT_ONCE)
+        inside = positions < stop
+        keys = retire(tl.load(pool.keys + positions, inside), ~inside | (positions == pick))
+        keys = decay(keys, overlap(box, read_box(pool, positions, inside), METRIC), terms, RULE)
+        tickets = tl.load(pool.rows + positions, inside, 0) << 32 | positions
+        tl.store(pool.keys + positions, keys, inside)
+        better = outranks(keys, tickets, best_keys, best_tickets)
+        best_keys = tl.where(better, keys, best_keys)
+        best_tickets = tl.where(better, tickets, best_tickets)
+    tl.debug_barrier()  # Another thread may be the next to read a key.
+    key = tl.max(best_keys)
+    return key, tl.min(tl.where(best_keys == key, best_tickets, _NO_TICKET))
+
+
+@inlined
+def _pack(pool: Bundle, start: Value, stop: Value) -> Value:
+    """Move the live boxes to the front, and return where they then stop."""
+    packed = start
+    for first in range(start, stop, _BOXES_AT_ONCE):
+        positions = first + tl.arange(0, _BOXES_AT_ONCE)
+        keys = tl.load(pool.keys + positions, positions < stop, 0)
+        live = (positions < stop) & is_live(keys)
+        box, rows = read_box(pool, positions, live), tl.load(pool.rows + positions, live)
+        places = packed + tl.cumsum(live.to(tl.int32)) - 1
+        packed += tl.sum(live.to(tl.int32))
+        tl.debug_barrier()  # Every thread has read before any overwrites.
+        write_box(pool, places, box, live)
+        tl.store(pool.keys + places, keys, live)
+        tl.store(pool.rows + places, rows, live)
+    tl.debug_barrier()
+    return packed
