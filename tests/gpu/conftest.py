@@ -1,6 +1,7 @@
 """These tests use a GPU if there is one, and otherwise CPU tensors in Triton's interpreter."""
 
 import dataclasses
+import functools
 import os
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from boxcull import _gpu
 
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported.
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as each kernel is defined.
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def interpreter(monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("needs Triton's interpreter")
     tl = pytest.importorskip("triton.language")
-    from triton.runtime import interpreter
+    from triton.runtime import JITFunction, interpreter
 
     from boxcull._gpu import rounds, sweep
 
@@ -46,12 +47,15 @@ def interpreter(monkeypatch):
     for module in (rounds, sweep):
         monkeypatch.setattr(module, "range", loop, raising=False)
 
-    # For speed: patch the language once, not at each call of a helper, and skip the overflow
-    # checks whose results only a debug build reads.
-    builder, patches = interpreter.interpreter_builder, interpreter._patch_lang(tl.sum.fn)
-    monkeypatch.setattr(
-        interpreter.InterpretedFunction, "__call__", lambda self, *a, **k: self.rewrite()(*a, **k)
-    )
+    # Patch the language once, not at each call of a helper, which is slow. If another test imported
+    # Triton first, its own helpers were built for the compiler, and need interpreting too.
+    patches = interpreter._patch_lang(tl.sum.fn)
+    rewrite = functools.cache(lambda function: interpreter.InterpretedFunction(function).rewrite())
+    for kind in (interpreter.InterpretedFunction, JITFunction):
+        monkeypatch.setattr(kind, "__call__", lambda self, *a, **k: rewrite(self.fn)(*a, **k))
+
+    # Also slow, and only a debug build reads the outcome.
+    builder = interpreter.interpreter_builder
     options = dataclasses.replace(builder.options, sanitize_overflow=False)
     monkeypatch.setattr(builder, "options", options)
     with np.errstate(all="ignore"):
