@@ -1,5 +1,6 @@
 """Times boxcull on CUDA tensors beside torchvision, and beside a copy to its own CPU kernels."""
 
+import math
 import platform
 import statistics
 import time
@@ -35,7 +36,7 @@ def milliseconds(call):
 
 
 def by_copy(call):
-    with mock.patch.object(_gpu, "serves", return_value=False):
+    with mock.patch.object(_gpu, "_FEWEST", math.inf):
         return milliseconds(call)
 
 
