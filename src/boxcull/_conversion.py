@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from boxcull import _cpu
+from boxcull import _cpu, _gpu
 from boxcull._formats import FORMATS, INTERVAL, MASK, UPRIGHT, XYXY, XYZXYZ
 from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor, records_gradient
 from boxcull._inputs.boxes import as_boxes
@@ -43,6 +43,11 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     if not _has_meaning(source, target):
         raise ValueError(f"src {src!r} cannot be rewritten as dst {dst!r}")
     tensor = first_tensor(boxes)
+    if tensor is not None and _gpu.serves(tensor, source) and _gpu.serves(tensor, target):
+        on_device = _gpu.convert(boxes, source, target)
+        if on_device is not None:
+            return on_device
+
     rows = as_boxes("boxes", boxes, source)
     if source == MASK:
         rows, source = _cpu.as_shapes(rows, MASK, IOU).bounds, XYXY

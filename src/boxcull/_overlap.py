@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxcull import _cpu
+from boxcull import _cpu, _gpu
 from boxcull._formats import MASK
 from boxcull._inputs.arrays import ArrayLike, beside, first_tensor, refuse_gradient
 from boxcull._inputs.boxes import as_boxes, format_and_metric
@@ -50,6 +50,11 @@ def iou(
     tensor = first_tensor(a, b)
     if tensor is not None:
         refuse_gradient(a=a, b=b)
+        if _gpu.serves(tensor, layout):
+            on_device = _gpu.overlaps(a, b, layout, measure, paired=paired)
+            if on_device is not None:
+                return on_device
+
     a, b = as_boxes("a", a, layout), as_boxes("b", b, layout)
     if layout == MASK:
         if a.shape[1:] != b.shape[1:] and len(a) and len(b):

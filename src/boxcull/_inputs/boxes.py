@@ -60,10 +60,10 @@ def _shape_hint(name: str, shape: tuple[int, ...], columns: int) -> str:
         return "; put a single box in a list"
     if len(shape) == 3 and shape[2] == columns:
         return "; flatten a batch into rows, and tell nms their images with image_ids"
+    hint = ""
     if len(shape) == 2 and shape[1] > columns:
-        transposed = "transpose it, or " * (shape[0] == columns)
-        return f"; {transposed}if other columns follow the coordinates, pass {name}[:, :{columns}]"
-    return ""
+        hint = f"; if other columns follow the coordinates, pass {name}[:, :{columns}]"
+    return hint + "; is it transposed?" * (len(shape) == 2 and shape[0] == columns)
 
 
 def _as_masks(name: str, masks: Array) -> Array:
