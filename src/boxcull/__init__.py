@@ -7,19 +7,19 @@ __all__ = ["convert", "iou", "matrix_nms", "nms", "soft_nms", "warm_up"]
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from boxcull._conversion import convert
-    from boxcull._overlap import iou
-    from boxcull._suppression import matrix_nms, nms, soft_nms
-    from boxcull._warm_up import warm_up
+    from boxcull._calls.conversion import convert
+    from boxcull._calls.overlap import iou
+    from boxcull._calls.suppression import matrix_nms, nms, soft_nms
+    from boxcull._calls.warm_up import warm_up
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
-        "convert": "_conversion",
-        "iou": "_overlap",
-        "matrix_nms": "_suppression",
-        "nms": "_suppression",
-        "soft_nms": "_suppression",
-        "warm_up": "_warm_up",
+        "convert": "_calls.conversion",
+        "iou": "_calls.overlap",
+        "matrix_nms": "_calls.suppression",
+        "nms": "_calls.suppression",
+        "soft_nms": "_calls.suppression",
+        "warm_up": "_calls.warm_up",
     }
 
     def __getattr__(name):

@@ -4,6 +4,8 @@ import numpy as np
 
 METRICS = ["iou", "ios", "giou", "diou"]
 
+FORMATS = ["xyxy", "yxyx", "xyxy_inclusive", "xywh", "cxcywh"]
+
 
 def piles(count=150, dtype=np.float32, scale=1.0, seed=0):
     """Touching piles on a lattice, with tied scores, boxes without area and exact overlaps."""

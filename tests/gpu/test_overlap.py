@@ -8,8 +8,7 @@ import torch
 
 import boxcull
 from benchmarks import scenes
-from boxcull._formats import FORMATS
-from tests.gpu.samples import METRICS, host, piles
+from tests.gpu.samples import FORMATS, METRICS, host, piles
 from tests.reference.overlap import overlap
 
 

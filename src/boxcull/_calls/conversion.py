@@ -5,12 +5,12 @@ import sys
 import numpy as np
 
 from boxcull import _cpu, _gpu
+from boxcull._calls.planar import convert_rows
 from boxcull._formats import FORMATS, INTERVAL, MASK, UPRIGHT, XYXY, XYZXYZ
 from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor, records_gradient
 from boxcull._inputs.boxes import as_boxes
 from boxcull._inputs.faults import raise_for_boxes
 from boxcull._inputs.options import choose
-from boxcull._planar import convert_rows
 from boxcull._rules import IOU
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from boxcull import _cpu
-from boxcull._conversion import convert
+from boxcull._calls.conversion import convert
+from boxcull._calls.overlap import iou
+from boxcull._calls.suppression import matrix_nms, nms, soft_nms
 from boxcull._formats import COLUMNS, MASK
 from boxcull._inputs.boxes import format_and_metric
-from boxcull._overlap import iou
-from boxcull._suppression import matrix_nms, nms, soft_nms
 
 _PRECISIONS = np.float32, np.float64
 

@@ -7,7 +7,7 @@ from boxcull._formats import MASK
 from boxcull._inputs.arrays import ArrayLike, beside, first_tensor, refuse_gradient
 from boxcull._inputs.boxes import as_boxes, format_and_metric
 from boxcull._inputs.faults import raise_for_boxes
-from boxcull._inputs.memory import check_matrix_fits
+from boxcull._memory import check_matrix_fits
 
 
 def iou(
