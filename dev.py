@@ -41,8 +41,9 @@ def install(extra):
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
     run_module("pip", "install", "--quiet", "--editable", f".[{extra}]")
-    if extra == "bench":  # lsnms pins an old Numba, which its Rust backend does not use.
-        run_module("pip", "install", "--quiet", "--no-deps", "lsnms")
+    if extra == "bench":
+        # lsnms pins an old Numba that its Rust backend does not use; SAHI wants a second OpenCV.
+        run_module("pip", "install", "--quiet", "--no-deps", "lsnms", "sahi")
     done.touch()
 
 

@@ -1,7 +1,7 @@
 import os
 import sys
 
-from benchmarks import everyday, scale, shapes, start
+from benchmarks import everyday, records, scale, shapes, start
 
 SUITES = {
     suite.__name__: suite
@@ -18,6 +18,9 @@ SUITES = {
         shapes.rotated,
         shapes.masks,
         shapes.spans,
+        records.yolo,
+        records.fuse,
+        records.tiles,
         start.start,
     )
 }

@@ -11,7 +11,12 @@ import boxcull
 CASES = json.loads(Path(__file__).with_name("reported_cases.json").read_text())
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def cases_for(*calls):
+    chosen = [case for case in CASES if case["call"] in calls]
+    return pytest.mark.parametrize("case", chosen, ids=lambda case: case["id"])
+
+
+@cases_for("iou", "nms", "soft_nms")
 def test_reported_case(strategy, case):
     call, arguments, expected = (
         getattr(boxcull, case["call"]),
@@ -31,3 +36,20 @@ def test_reported_case(strategy, case):
         np.testing.assert_allclose(scores, expected["scores"], atol=case["tolerance"], rtol=0)
     else:
         np.testing.assert_allclose(call(**arguments), expected, atol=case["tolerance"], rtol=0)
+
+
+@cases_for("fuse")
+def test_reported_fusion(case):
+    def fuse(sources, **options):
+        return boxcull.fuse([boxcull.Detections(**source) for source in sources], **options)
+
+    if case["expected"] == "error":
+        with pytest.raises(ValueError, match=r"row \d|entries for"):
+            fuse(**case["arguments"])
+        return
+    fused = fuse(**case["arguments"])
+    for field, expected in case["expected"].items():
+        if field == "scores_at_most":
+            assert fused.scores.max() <= expected
+        else:
+            np.testing.assert_allclose(getattr(fused, field), expected, atol=case["tolerance"])

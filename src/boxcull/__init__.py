@@ -3,14 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["convert", "iou", "matrix_nms", "nms", "soft_nms", "warm_up"]
+__all__ = [
+    "Detections",
+    "convert",
+    "from_yolo",
+    "fuse",
+    "iou",
+    "matrix_nms",
+    "merge",
+    "merge_tiles",
+    "nms",
+    "soft_nms",
+    "warm_up",
+]
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from boxcull._calls.conversion import convert
     from boxcull._calls.overlap import iou
     from boxcull._calls.suppression import matrix_nms, nms, soft_nms
-    from boxcull._calls.warm_up import warm_up
+    from boxcull._records.detections import Detections
+    from boxcull._records.fusion import fuse
+    from boxcull._records.merging import merge
+    from boxcull._records.tiles import merge_tiles
+    from boxcull._records.yolo import from_yolo
+    from boxcull._warm_up import warm_up
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
@@ -19,7 +36,12 @@ else:
         "matrix_nms": "_calls.suppression",
         "nms": "_calls.suppression",
         "soft_nms": "_calls.suppression",
-        "warm_up": "_calls.warm_up",
+        "warm_up": "_warm_up",
+        "Detections": "_records.detections",
+        "from_yolo": "_records.yolo",
+        "fuse": "_records.fusion",
+        "merge": "_records.merging",
+        "merge_tiles": "_records.tiles",
     }
 
     def __getattr__(name):

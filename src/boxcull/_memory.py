@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 _ALWAYS_FITS = 1 << 27
+_BYTES_PER_PAIR = 120  # With the arrays that voting makes of them.
 
 
 def check_matrix_fits(rows: int, columns: int, itemsize: int) -> None:
@@ -14,6 +15,15 @@ def check_matrix_fits(rows: int, columns: int, itemsize: int) -> None:
         raise MemoryError(
             f"the overlaps of {rows:,} x {columns:,} boxes would take {size / 1e9:,.1f} GB, and "
             f"there are {memory / 1e9:,.1f} GB; pass a in slices, or paired=True for row by row"
+        )
+
+
+def check_pairs_fit(count: int) -> None:
+    size = count * _BYTES_PER_PAIR
+    if size > _ALWAYS_FITS and size > (memory := _memory_limit()):
+        raise MemoryError(
+            f"{count:,} pairs of boxes overlap, which would take {size / 1e9:,.1f} GB, and there "
+            f"are {memory / 1e9:,.1f} GB; suppress more of them first"
         )
 
 

@@ -199,7 +199,7 @@ def _suppress(
     shapes = _cpu.as_shapes(rows, layout, measure, True)
     result = _cpu.suppress(rule, shapes, values, labels, image_ids, lowest, limit)
     if result is None:
-        raise_for_scores(values, decaying=type(rule) is not Hard)
+        raise_for_scores(values, name="scores", negative_is_bad=type(rule) is not Hard)
         raise_for_boxes("boxes", rows, layout, shapes.bounds, among=values >= lowest)
         raise AssertionError("the kernel refused input that passes every check")
     picks, final = result

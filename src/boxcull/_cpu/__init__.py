@@ -6,9 +6,27 @@ says what overlap does to a score. `engine` puts the three together for some ima
 deals the images out to threads.
 """
 
-from boxcull._cpu.batches import compile_batch_kernels, suppress
+from boxcull._cpu.batches import suppress
+from boxcull._cpu.clusters import cluster
 from boxcull._cpu.conversion import convert
+from boxcull._cpu.pairs import close_pairs, link
 from boxcull._cpu.pairwise import overlaps
 from boxcull._cpu.shapes import as_shapes
+from boxcull._cpu.shapes.views import Views
+from boxcull._cpu.sort import falling_order
+from boxcull._cpu.yolo import decode, promising_anchors, to_photograph
 
-__all__ = ["as_shapes", "compile_batch_kernels", "convert", "overlaps", "suppress"]
+__all__ = [
+    "Views",
+    "as_shapes",
+    "close_pairs",
+    "cluster",
+    "convert",
+    "decode",
+    "falling_order",
+    "link",
+    "overlaps",
+    "promising_anchors",
+    "suppress",
+    "to_photograph",
+]

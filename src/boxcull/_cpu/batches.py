@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from boxcull._cpu.compiler import Array, Kernel
+from boxcull._cpu.compiler import Array
 from boxcull._cpu.engine import Result, suppress_images
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.sort import FIXED_SCRATCH, SCRATCH_PER_ROW, sort_rows
+from boxcull._cpu.sort import falling_order
 from boxcull._rules import Hard, Rule
 
 _SMALLEST_BATCH = 16_384  # Half a millisecond: several times the cost of starting a thread.
@@ -73,7 +73,7 @@ def _one_image(
     if len(final):
         by_row[picks] = final
     picks = np.sort(picks)
-    picks = picks[_falling_order(by_row[picks])[:limit]]
+    picks = picks[falling_order(by_row[picks])[:limit]]
     return picks, final if type(rule) is Hard else by_row[picks]
 
 
@@ -99,14 +99,14 @@ def _in_batches(
     """Treat the rows of each id as an image."""
     order = None
     if (ids[1:] < ids[:-1]).any():
-        order = _falling_order(~ids)
+        order = falling_order(~ids)
         ids = ids.take(order)
     edges = np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
 
     def run(images: tuple[int, int]) -> Result:
         start, stops = edges[images[0]], edges[images[0] + 1 : images[1] + 1]
         span = slice(start, stops[-1])
-        rows = span if order is None else order[span].astype(np.int64)
+        rows = span if order is None else order[span]
         some_labels = None if labels is None else labels[rows]
         result = suppress_images(
             rule, shapes.take(rows), scores[rows], some_labels, stops - start, lowest, limit
@@ -142,21 +142,3 @@ def _thread_limit() -> int:
             raise ValueError(f"BOXCULL_NUM_THREADS must be 1 or more, not {setting!r}")
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _falling_order(values: Array) -> Array:
-    values = np.ascontiguousarray(values, np.float64 if values.dtype.kind == "f" else np.int64)
-    rows = np.arange(len(values), dtype=np.uint32)
-    scratch = np.empty(SCRATCH_PER_ROW * len(values) + FIXED_SCRATCH, np.uint8)
-    _sort(values.dtype, rows, values, scratch)
-    return rows
-
-
-@Kernel
-def _sort(rows: Array, values: Array, scratch: Array) -> None:
-    sort_rows(rows, values, scratch)
-
-
-def compile_batch_kernels() -> None:
-    _falling_order(np.zeros(1, np.int64))
-    _falling_order(np.zeros(1, np.float64))

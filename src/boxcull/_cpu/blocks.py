@@ -83,6 +83,13 @@ def write_block(table: Array, position: int, block: Block) -> None:
 
 
 @inlined
+def write_box(table: Array, position: int, bounds: Array, row: int) -> None:
+    at = 4 * (position & -WIDTH) + (position & WIDTH - 1)
+    for side in range(4):
+        table[at + side * WIDTH] = bounds[row, side]
+
+
+@inlined
 def largest_coordinate(bounds: Array) -> float:
     return _LARGEST_32 if bounds.itemsize == 4 else _LARGEST_64
 

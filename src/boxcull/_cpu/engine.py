@@ -9,9 +9,9 @@ from boxcull._cpu.compiler import Array, Kernel, step
 from boxcull._cpu.decay import to_score
 from boxcull._cpu.lanes import WIDTH, bits, load, load_or_zero, prefetch, store
 from boxcull._cpu.plans import Plan, choose_plan, settle
-from boxcull._cpu.scratch import carve
+from boxcull._cpu.scratch import FIXED_BYTES, carve
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.sort import FIXED_SCRATCH, sort_rows
+from boxcull._cpu.sort import sort_rows
 from boxcull._cpu.strategies.sweep import Job
 from boxcull._rules import Hard, Rule
 
@@ -20,7 +20,6 @@ Result = tuple[Array, Array] | None
 
 _BAD_INPUT = -1
 _OWN_BYTES = 25  # Per box, for the arrays that `_suppress` carves.
-_FIXED_BYTES = FIXED_SCRATCH + 4096
 
 # Made once: a small call is mostly Python, where each of these would show.
 _BYTE, _INT64, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.float64)
@@ -44,7 +43,7 @@ def suppress_images(
     labels = _NONE if labels is None else ascontiguousarray(labels, _INT64)
     stops = _NONE if image_stops is None else image_stops
     plan, bytes_per_box = choose_plan(rule, shapes)
-    scratch = empty(size * (_OWN_BYTES + bytes_per_box) + _FIXED_BYTES, _BYTE)
+    scratch = empty(size * (_OWN_BYTES + bytes_per_box) + FIXED_BYTES, _BYTE)
     picks = empty(size, _INT64)
     final = _NONE_OF[scores.itemsize] if type(rule) is Hard else empty(size, scores.dtype)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from boxcull._cpu.compiler import Array, implements
 from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.strategies import neighbours
 from boxcull._cpu.strategies.grid import LOWEST_THRESHOLD, grid
 from boxcull._cpu.strategies.matrix import matrix
 from boxcull._cpu.strategies.scan import scan
@@ -38,7 +39,7 @@ class SweepOrTree(NamedTuple):
 class MatrixOrTree(NamedTuple):
     """For Matrix NMS: meet every better box in a group smaller than this; else build a tree."""
 
-    size: int = 512
+    size: int = neighbours.TREE_FROM
 
 
 Plan = ScanThenGrid | ScanThenTree | SweepOrTree | MatrixOrTree
@@ -53,7 +54,7 @@ def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
         return _USUAL, 13 + 4 * itemsize
     if type(rule) is Matrix:
-        return MatrixOrTree(), 24 + 8 * itemsize
+        return MatrixOrTree(), neighbours.bytes_per_box(itemsize) + 8
     plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
     return plan, 16 + 8 * itemsize
 

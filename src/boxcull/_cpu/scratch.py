@@ -10,6 +10,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
+FIXED_BYTES = 16_384  # What a kernel may carve beside its bytes per box: counters and padding.
+
 _CACHE_LINE = 64
 _BYTES = types.Array(types.uint8, 1, "C")
 

@@ -7,14 +7,24 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from boxcull._cpu.bitwise import leading_zeros, trailing_zeros, unsigned
-from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.scratch import carve
+from boxcull._cpu.compiler import Array, Kernel, inlined, step
+from boxcull._cpu.scratch import FIXED_BYTES, carve
 
 _WIDEST_DIGIT = 11
 
-# In bytes.
-SCRATCH_PER_ROW = 16
-FIXED_SCRATCH = (4 << _WIDEST_DIGIT) + 256
+
+def falling_order(values: Array) -> Array:
+    """What `np.argsort(-values, kind="stable")` gives, several times sooner."""
+    count, kind = len(values), values.dtype.kind
+    values = np.ascontiguousarray(values, np.float64 if kind == "f" else np.int64)
+    rows = np.arange(count, dtype=np.uint32)
+    _sort(kind == "f", rows, values, np.empty(16 * count + FIXED_BYTES, np.uint8))
+    return rows.astype(np.int64)
+
+
+@Kernel
+def _sort(rows: Array, values: Array, scratch: Array) -> None:
+    sort_rows(rows, values, scratch)
 
 
 @step
@@ -22,7 +32,7 @@ def sort_rows(rows: Array, values: Array, scratch: Array) -> None:
     """Put `rows` in falling order of `values[row]`, which may be floats or int64.
 
     One round sorts on the top 32 bits that differ, and float32 has no more. Runs that tie on those
-    get a round of their own.
+    get a round of their own. Takes 16 bytes of scratch for each row.
     """
     size = len(rows)
     items, scratch = carve(scratch, size + 3, np.int64)

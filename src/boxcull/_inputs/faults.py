@@ -57,11 +57,13 @@ def _flips(columns: Array, box_format: int) -> Faults:
     }
 
 
-def raise_for_scores(scores: Array, *, decaying: bool) -> None:
+def raise_for_scores(scores: Array, *, name: str, negative_is_bad: bool) -> None:
     faults = {_NOT_FINITE: ~np.isfinite(scores)}
-    if decaying:
-        faults["is negative, so decay would raise it; are these logits?"] = scores < 0
-    raise_first_fault("scores", scores, faults)
+    if negative_is_bad:
+        faults["is negative, which cannot be decayed or used as a weight; are these logits?"] = (
+            scores < 0
+        )
+    raise_first_fault(name, scores, faults)
 
 
 def raise_first_fault(name: str, values: Array, faults: Faults, among: Array | bool = True) -> None:

@@ -11,7 +11,7 @@ from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, check_one_per_box
 
 def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
     """An array of any integer type that int64 can hold."""
-    array = value if type(value) is ndarray else as_numpy(name, value)
+    array = value if type(value) is ndarray else as_id_array(name, value)
     if array.shape != (count,):
         check_one_per_box(name, array, count)
     kind = array.dtype.kind
@@ -23,9 +23,18 @@ def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
         integers = array.astype(np.int64)
         if (integers == array).all():
             return integers
-    # A list is read again, since NumPy rounds huge integers and turns numbers beside text to text.
-    is_plain_list = isinstance(value, list | tuple) and not (count and hasattr(value[0], "ndim"))
-    return _ranks(name, value if is_plain_list else array.tolist())
+    return _ranks(name, array.tolist())
+
+
+def as_id_array(name: str, value: ArrayLike) -> Array:
+    """As objects where NumPy would round a list's huge integers, or turn its numbers into text."""
+    array = as_numpy(name, value)
+    kind = array.dtype.kind
+    if isinstance(value, list | tuple) and array.ndim == 1 and kind in "fSU":
+        types = set(map(type, value))
+        if len(types) > 1 if kind != "f" else int in types and (abs(array) >= 2**53).any():
+            return np.array(value, object)
+    return array
 
 
 def _ranks(name: str, values: Any) -> Array:

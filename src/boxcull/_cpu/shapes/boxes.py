@@ -77,6 +77,13 @@ def intersection(a: Block, b: Block) -> Lanes:
     return maximum(width, 0) * height
 
 
+@inlined
+def iou_of(a: Block, b: Block) -> Lanes:
+    """Negative or NaN, as well as 0, where the boxes share no area."""
+    shared = intersection(a, b)
+    return shared / (area_of(a) + area_of(b) - shared)
+
+
 @implements(layer_span, Boxes)
 @implements(layer_span, MeasuredBoxes)
 def _flat(shapes: Shapes, row: int) -> tuple[float, float]:
@@ -85,8 +92,7 @@ def _flat(shapes: Shapes, row: int) -> tuple[float, float]:
 
 @implements(overlap, Boxes)
 def _iou(shapes: Boxes, a: Block, others: Boxes, b: Block, wanted: int, floor: float) -> Lanes:
-    shared = intersection(a, b)
-    return shared / (area_of(a) + area_of(b) - shared)
+    return iou_of(a, b)
 
 
 @implements(overlap, MeasuredBoxes)

@@ -4,5 +4,5 @@
 - `grid`: hard NMS against the kept boxes of like size and place. Constant work per box.
 - `sweep`: any rule; each pick meets every box that is left.
 - `tree`: any rule; each pick sweeps only the leaves that it reaches.
-- `matrix`: Matrix NMS, with or without the tree.
+- `matrix`: Matrix NMS, on `neighbours`, which fusing and merging use too.
 """

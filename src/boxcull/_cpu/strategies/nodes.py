@@ -60,8 +60,9 @@ def build(bounds: Array, rows: Array, scratch: Array) -> tuple[Nodes, Array]:
 
     extents, scratch = carve(scratch, first_leaf // 4 * _FIELDS * WIDTH, bounds.dtype)
     queue, scratch = carve(scratch, 2 * first_leaf + WIDTH, np.uint32)
-    _measure(bounds, rows, extents, first_leaf)
-    return Nodes(extents, first_leaf, queue), scratch
+    nodes = Nodes(extents, first_leaf, queue)
+    _measure(nodes, bounds, rows)
+    return nodes, scratch
 
 
 @step
@@ -95,19 +96,39 @@ def _key_on_best_axis(bounds: Array, rows: Array, keys: Array) -> None:
 
 
 @step
-def _measure(bounds: Array, rows: Array, extents: Array, first_leaf: int) -> None:
-    for i in range(len(extents)):
-        extents[i] = -math.inf
+def _measure(nodes: Nodes, bounds: Array, rows: Array) -> None:
+    clear(nodes)
     for i in range(len(rows)):
-        row = rows[i]
-        x1, y1, x2, y2 = bounds[row, 0], bounds[row, 1], bounds[row, 2], bounds[row, 3]
-        fields = (-x1, -y1, x2, y2, x2 - x1, y2 - y1, -(x2 - x1) * (y2 - y1))
+        _grow(nodes, nodes.first_leaf + i // LEAF, bounds, rows[i])
+    for node in range(nodes.first_leaf // 4 - 1, WIDTH - 1, -1):
         for field in range(_FIELDS):
-            at = _slot(first_leaf + i // LEAF, field)
-            extents[at] = max(extents[at], fields[field])
-    for node in range(first_leaf // 4 - 1, WIDTH - 1, -1):
-        for field in range(_FIELDS):
-            extents[_slot(node, field)] = greatest(load(extents, _slot(node * WIDTH, field)))
+            below = load(nodes.extents, _slot(node * WIDTH, field))
+            nodes.extents[_slot(node, field)] = greatest(below)
+
+
+@inlined
+def clear(nodes: Nodes) -> None:
+    """Make the tree enclose nothing."""
+    for i in range(len(nodes.extents)):
+        nodes.extents[i] = -math.inf
+
+
+@inlined
+def enclose(nodes: Nodes, leaf: int, bounds: Array, row: int) -> None:
+    """Make a leaf, and the nodes above it, enclose one more box."""
+    node = nodes.first_leaf + leaf
+    while node >= WIDTH:
+        _grow(nodes, node, bounds, row)
+        node >>= 3
+
+
+@inlined
+def _grow(nodes: Nodes, node: int, bounds: Array, row: int) -> None:
+    x1, y1, x2, y2 = bounds[row, 0], bounds[row, 1], bounds[row, 2], bounds[row, 3]
+    fields = (-x1, -y1, x2, y2, x2 - x1, y2 - y1, -(x2 - x1) * (y2 - y1))
+    for field in range(_FIELDS):
+        at = _slot(node, field)
+        nodes.extents[at] = max(nodes.extents[at], fields[field])
 
 
 @inlined

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from boxcull import _cpu
 from boxcull._calls.conversion import convert
 from boxcull._calls.overlap import iou
 from boxcull._calls.suppression import matrix_nms, nms, soft_nms
 from boxcull._formats import COLUMNS, MASK
 from boxcull._inputs.boxes import format_and_metric
+from boxcull._records.detections import Detections
+from boxcull._records.fusion import fuse
+from boxcull._records.merging import merge
+from boxcull._records.tiles import merge_tiles
+from boxcull._records.yolo import from_yolo
 
 _PRECISIONS = np.float32, np.float64
 
@@ -30,7 +34,7 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
     if isinstance(box_formats, str) or isinstance(metrics, str):
         raise TypeError("box_formats and metrics take lists of names; put a single one in a list")
     jobs = [(job, format_and_metric(*job)[0]) for job in itertools.product(box_formats, metrics)]
-    _cpu.compile_batch_kernels()
+    _warm_up_records(sorted({metric for (_, metric), _ in jobs}))
     for ((box_format, metric), layout), dtype in itertools.product(jobs, _PRECISIONS):
         convert(np.ones((1, 4), dtype), "xywh", "xyxy")
         boxes = np.ones((1, 1, 1), bool) if layout == MASK else np.ones((1, COLUMNS[layout]), dtype)
@@ -43,3 +47,14 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
             for decay in "gaussian", "linear":
                 soft_nms(boxes, scores, decay=decay, **options)
             matrix_nms(boxes, scores, **options)
+
+
+def _warm_up_records(metrics: list[str]) -> None:
+    """These also compile the sorts that cut large calls into batches."""
+    for dtype in np.float16, np.float32:
+        from_yolo(np.ones((1, 5, 1), dtype), "v8", input_hw=(1, 1), image_hw=(1, 1))
+    for precision, metric in itertools.product(_PRECISIONS, metrics):
+        record = Detections(np.ones((1, 4), precision), np.ones(1, precision), [0])
+        merge(record, metric=metric)
+        fuse([record])
+        merge_tiles([record], [[0, 0]])

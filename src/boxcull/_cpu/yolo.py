@@ -1,0 +1,167 @@
+"""Finds the few anchors of a YOLO head that can pass, decodes them, and maps boxes back."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from boxcull._cpu.blocks import largest_coordinate
+from boxcull._cpu.compiler import Array, Kernel, inlined
+from boxcull._cpu.lanes import WIDTH, bits, greatest, load_or_zero, maximum, spread
+
+Candidates = tuple[Array, Array, Array, Array]  # Boxes, scores, labels and image ids.
+
+# Quantised models stray a little outside 0 to 1; logits and coordinates stray far.
+_LEAST_SCORE, _MOST_SCORE = -0.05, 1.05
+_BITS: dict[int, np.dtype[Any]] = {2: np.dtype(np.uint16), 4: np.dtype(np.uint32)}
+
+
+def promising_anchors(head: Array, classes_first: bool, lowest: float) -> tuple[Array, Array]:
+    """The flat places of the anchors that may score `lowest` or are odd, and their float32 rows.
+
+    Floats that are not negative rank as their bits do, so half precision needs no widening. Read as
+    unsigned, negative numbers and NaN rank highest, and get looked at.
+    """
+    head = np.ascontiguousarray(head)
+    unsigned = _BITS[head.itemsize]
+    batch, anchors, channels = head.swapaxes(1, 2).shape if classes_first else head.shape
+    # One step down, as rounding to half precision may have gone up.
+    floor = max(int(head.dtype.type(lowest).view(unsigned)) - 1, 1)
+    places, best = np.empty(batch * anchors, np.int64), np.empty(anchors, unsigned)
+    count = _filter(head.itemsize, head.view(unsigned), classes_first, floor, best, places)
+    rows = np.empty((count, channels), unsigned)
+    _gather(head.itemsize, head.view(unsigned), classes_first, places, rows)
+    return places[:count], rows.view(head.dtype).astype(np.float32, copy=False)
+
+
+@Kernel
+def _filter(head: Array, classes_first: bool, floor: int, best: Array, places: Array) -> int:
+    anchors, count = len(best), 0
+    for image in range(len(head)):
+        values = head[image]
+        if classes_first:
+            last = len(values) - 1
+            for anchor in range(anchors):
+                best[anchor] = 0
+            for first in range(4, last + 1, 4):  # Four streams keep the memory busy.
+                a, b = values[first], values[min(first + 1, last)]
+                c, d = values[min(first + 2, last)], values[min(first + 3, last)]
+                for i in range(anchors):
+                    best[i] = max(best[i], max(max(a[i], b[i]), max(c[i], d[i])))
+        else:
+            for anchor in range(anchors):
+                best[anchor] = values[anchor, 4]
+        for anchor in range(anchors):
+            if best[anchor] >= floor:
+                places[count] = image * anchors + anchor
+                count += 1
+    return count
+
+
+@Kernel
+def _gather(head: Array, classes_first: bool, places: Array, rows: Array) -> None:
+    for i in range(len(rows)):
+        image, anchor = divmod(places[i], head.shape[2 if classes_first else 1])
+        if classes_first:
+            for channel in range(rows.shape[1]):
+                rows[i, channel] = head[image, channel, anchor]
+        else:
+            for channel in range(rows.shape[1]):
+                rows[i, channel] = head[image, anchor, channel]
+
+
+def decode(
+    rows: Array,
+    places: Array,
+    anchors: int,
+    has_objectness: bool,
+    grid: Array,
+    lowest: float,
+    multi_label: bool,
+) -> Candidates | int:
+    """The candidates, or the first bad row. Boxes are relative to `grid` unless that is empty."""
+    room = len(rows)
+    while True:  # Twice, if anchors have more than one label each.
+        out = (
+            np.empty((room, 4), np.float32),
+            np.empty(room, np.float32),
+            np.empty(room, np.int64),
+            np.empty(room, np.int64),
+        )
+        count = _decode(None, rows, places, anchors, has_objectness, grid, lowest, multi_label, out)
+        if count < 0:
+            return int(~count)
+        if count <= room:
+            return out[0][:count], out[1][:count], out[2][:count], out[3][:count]
+        room = count
+
+
+@Kernel
+def _decode(
+    rows: Array,
+    places: Array,
+    anchors: int,
+    has_objectness: bool,
+    grid: Array,
+    lowest: float,
+    multi_label: bool,
+    out: Candidates,
+) -> int:
+    boxes, scores, labels, image_ids = out
+    count, largest = 0, largest_coordinate(boxes) / 4
+    for i in range(len(rows)):
+        row = rows[i]
+        classes = row[5:] if has_objectness else row[4:]
+        objectness = row[4] if has_objectness else np.float32(1)
+        best = _best_probability(classes)
+        if not (best >= 0 and _LEAST_SCORE <= objectness <= _MOST_SCORE):
+            return ~i
+        if best * objectness < lowest:
+            continue
+
+        image, anchor = divmod(places[i], anchors)
+        x, y, width, height = row[0] * 1.0, row[1] * 1.0, row[2] * 1.0, row[3] * 1.0
+        if len(grid):
+            stride = grid[anchor, 2]
+            x, y = (x + grid[anchor, 0]) * stride, (y + grid[anchor, 1]) * stride
+            width, height = math.exp(width) * stride, math.exp(height) * stride
+        if not (abs(x) + abs(y) <= largest and 0 <= width <= largest and 0 <= height <= largest):
+            return ~i
+        for label in range(len(classes)):
+            score = classes[label] * objectness
+            if score >= lowest if multi_label else classes[label] == best:
+                if count < len(scores):
+                    boxes[count, 0], boxes[count, 1] = x - width / 2, y - height / 2
+                    boxes[count, 2], boxes[count, 3] = x + width / 2, y + height / 2
+                    scores[count], labels[count], image_ids[count] = score, label, image
+                count += 1
+                if not multi_label:
+                    break
+    return count
+
+
+@inlined
+def _best_probability(values: Array) -> Any:
+    """The greatest of them, or -1 if one is no probability."""
+    best, good = spread(np.float32(0)), 255
+    for start in range(0, len(values), WIDTH):
+        some = load_or_zero(values, start)
+        best = maximum(some, best)
+        good &= bits((some >= _LEAST_SCORE) & (some <= _MOST_SCORE))
+    return greatest(best) if good == 255 else np.float32(-1)
+
+
+def to_photograph(boxes: Array, image_ids: Array, undoings: Array) -> None:
+    """Move, scale and clip the boxes in place, each by its image's row of `heads.undoing`."""
+    _to_photograph(None, boxes, image_ids, undoings)
+
+
+@Kernel
+def _to_photograph(boxes: Array, image_ids: Array, undoings: Array) -> None:
+    for i in range(len(boxes)):
+        undo = undoings[image_ids[i]]
+        for side in range(4):
+            axis = side & 1
+            boxes[i, side] = min(
+                max((boxes[i, side] - undo[axis]) / undo[2 + axis], 0.0), undo[4 + axis]
+            )

@@ -1,0 +1,1 @@
+"""`Detections`, and the public calls that take or return it."""

@@ -1,0 +1,112 @@
+"""The record that keeps boxes and their data together."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from boxcull._formats import FORMATS, MASK
+from boxcull._inputs.arrays import ArrayLike, as_floats, as_numpy, check_one_per_box, is_tensor
+from boxcull._inputs.boxes import as_boxes, as_rows
+from boxcull._inputs.groups import as_id_array
+from boxcull._inputs.options import choose
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class Detections:
+    """Boxes with their scores, labels, image ids and any other data, row for row.
+
+    Arrays and tensors are held as they are, not copied; anything else becomes a NumPy array. Sizes
+    are checked here, and values by the calls that use them.
+
+    Parameters
+    ----------
+    boxes : array or tensor of N shapes
+    scores : N numbers, optional
+    labels, image_ids : N integers or strings, optional
+    box_format : str
+        As in `iou`.
+    columns : mapping from names to arrays of N rows, optional
+        Carried along by indexing, `fuse`, `merge` and `merge_tiles`.
+
+    Examples
+    --------
+    >>> found = Detections([[0, 0, 4, 4], [1, 1, 5, 5]], [0.2, 0.9], columns={"track": [7, 8]})
+    >>> len(found), found[found.scores > 0.5].columns
+    (2, {'track': array([8])})
+    """
+
+    boxes: ArrayLike
+    scores: ArrayLike | None
+    labels: ArrayLike | None
+    image_ids: ArrayLike | None
+    box_format: str
+    columns: Mapping[str, ArrayLike]
+
+    def __init__(
+        self,
+        boxes: ArrayLike,
+        scores: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        image_ids: ArrayLike | None = None,
+        *,
+        box_format: str = "xyxy",
+        columns: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        layout = choose("box_format", box_format, FORMATS)
+        boxes = _held("boxes", boxes, as_numpy if layout == MASK else as_floats)
+        if layout != MASK:
+            boxes = as_rows("boxes", boxes, layout)
+        elif boxes.ndim != 3:
+            boxes = as_boxes("boxes", boxes, MASK)
+        fields = {
+            "scores": _held("scores", scores, as_floats),
+            "labels": _held("labels", labels, as_id_array),
+            "image_ids": _held("image_ids", image_ids, as_id_array),
+        }
+        count = boxes.shape[0]
+        for name, values in fields.items():
+            if values is not None and values.shape != (count,):
+                check_one_per_box(name, values, count)
+        columns = {key: _column(key, values, count) for key, values in (columns or {}).items()}
+        self.__dict__.update(fields, boxes=boxes, box_format=box_format, columns=columns)
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: Any) -> "Detections":
+        """The rows that indices, a boolean mask or a slice select. An integer selects one row."""
+        rows = _as_positions(index, len(self))
+
+        def pick(values: ArrayLike) -> ArrayLike:
+            return None if values is None else values[rows]
+
+        return Detections(
+            *map(pick, (self.boxes, self.scores, self.labels, self.image_ids)),
+            box_format=self.box_format,
+            columns={key: pick(values) for key, values in self.columns.items()},
+        )
+
+
+def _held(name: str, value: ArrayLike, read: Callable[[str, ArrayLike], ArrayLike]) -> ArrayLike:
+    is_ready = type(value) is np.ndarray or is_tensor(value) or (value is None and name != "boxes")
+    return value if is_ready else read(name, value)
+
+
+def _column(key: str, values: ArrayLike, count: int) -> ArrayLike:
+    values = _held(f"columns[{key!r}]", values, as_id_array)
+    if np.shape(values)[:1] != (count,):
+        raise ValueError(f"columns[{key!r}] must have {count} rows, not shape {np.shape(values)}")
+    return values
+
+
+def _as_positions(index: Any, count: int) -> Any:
+    if isinstance(index, slice):
+        return np.arange(*index.indices(count))
+    rows = as_numpy("index", index)
+    if rows.dtype == bool and rows.shape == (count,):
+        return np.flatnonzero(rows)
+    if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu") or isinstance(index, tuple):
+        raise TypeError(f"index Detections with integers, a slice or a mask of {count} booleans")
+    return rows.astype(np.int64).reshape(-1)
