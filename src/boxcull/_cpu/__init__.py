@@ -9,24 +9,24 @@ deals the images out to threads.
 from boxcull._cpu.batches import suppress
 from boxcull._cpu.clusters import cluster
 from boxcull._cpu.conversion import convert
-from boxcull._cpu.pairs import close_pairs, link
+from boxcull._cpu.pairs import close_pairs
 from boxcull._cpu.pairwise import overlaps
+from boxcull._cpu.seams import join_objects, views_of_seams
 from boxcull._cpu.shapes import as_shapes
-from boxcull._cpu.shapes.views import Views
 from boxcull._cpu.sort import falling_order
 from boxcull._cpu.yolo import decode, promising_anchors, to_photograph
 
 __all__ = [
-    "Views",
     "as_shapes",
     "close_pairs",
     "cluster",
     "convert",
     "decode",
     "falling_order",
-    "link",
+    "join_objects",
     "overlaps",
     "promising_anchors",
     "suppress",
     "to_photograph",
+    "views_of_seams",
 ]

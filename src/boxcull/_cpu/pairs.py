@@ -1,4 +1,4 @@
-"""The pairs of shapes that overlap, without the matrix; and objects linked from such pairs."""
+"""The pairs of shapes that overlap, without the matrix."""
 
 import numpy as np
 
@@ -84,39 +84,3 @@ def _add_pairs(
                     values[found] = lane(overlaps, index)
                 found += 1
     return found
-
-
-def link(a: Array, b: Array, tile_of: Array, tiles: int) -> Array:
-    """Join the pairs in order, unless that would give an object two rows from one tile.
-
-    Returns, for each row, the lowest row of its object.
-    """
-    owners, ring = np.arange(len(tile_of)), np.arange(len(tile_of))
-    _link(None, a, b, tile_of, np.full(tiles, -1), owners, ring)
-    return owners
-
-
-@Kernel
-def _link(a: Array, b: Array, tile_of: Array, marks: Array, owners: Array, ring: Array) -> None:
-    """`ring` leads from each row of an object to the next, and round again."""
-    for pair in range(len(a)):
-        first, second = min(owners[a[pair]], owners[b[pair]]), max(owners[a[pair]], owners[b[pair]])
-        if first == second:
-            continue
-        _mark(first, pair, tile_of, ring, marks)
-        if not _mark(second, pair, tile_of, ring, marks):
-            row = second
-            while owners[row] != first:
-                owners[row], row = first, ring[row]
-            ring[first], ring[second] = ring[second], ring[first]
-
-
-@inlined
-def _mark(owner: int, mark: int, tile_of: Array, ring: Array, marks: Array) -> bool:
-    """Mark the tiles of an object, and return whether any had that mark already."""
-    row, clash, done = owner, False, False
-    while not done:
-        clash |= marks[tile_of[row]] == mark
-        marks[tile_of[row]], row = mark, ring[row]
-        done = row == owner
-    return clash

@@ -1,10 +1,12 @@
 """Finds the few anchors of a YOLO head that can pass, decodes them, and maps boxes back."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from boxcull._cpu.bitwise import trailing_zeros
 from boxcull._cpu.blocks import largest_coordinate
 from boxcull._cpu.compiler import Array, Kernel, inlined
 from boxcull._cpu.lanes import WIDTH, bits, greatest, load_or_zero, maximum, spread
@@ -23,15 +25,21 @@ def promising_anchors(head: Array, classes_first: bool, lowest: float) -> tuple[
     unsigned, negative numbers and NaN rank highest, and get looked at.
     """
     head = np.ascontiguousarray(head)
-    unsigned = _BITS[head.itemsize]
-    batch, anchors, channels = head.swapaxes(1, 2).shape if classes_first else head.shape
-    # One step down, as rounding to half precision may have gone up.
-    floor = max(int(head.dtype.type(lowest).view(unsigned)) - 1, 1)
-    places, best = np.empty(batch * anchors, np.int64), np.empty(anchors, unsigned)
-    count = _filter(head.itemsize, head.view(unsigned), classes_first, floor, best, places)
-    rows = np.empty((count, channels), unsigned)
-    _gather(head.itemsize, head.view(unsigned), classes_first, places, rows)
-    return places[:count], rows.view(head.dtype).astype(np.float32, copy=False)
+    patterns, shape = head.view(_BITS[head.itemsize]), head.shape
+    anchors, channels = (shape[2], shape[1]) if classes_first else shape[1:]
+    places, best = np.empty(shape[0] * anchors, np.int64), np.empty(anchors, np.uint32)
+    count = _filter(
+        head.itemsize, patterns, classes_first, _pattern_below(lowest, head.itemsize), best, places
+    )
+    rows = np.empty((count, channels), head.dtype)
+    _gather(head.itemsize, patterns, classes_first, places, rows.view(patterns.dtype))
+    return places[:count], rows if head.itemsize == 4 else rows.astype(np.float32)
+
+
+@functools.lru_cache(maxsize=64)
+def _pattern_below(lowest: float, itemsize: int) -> int:
+    """One step down, as rounding to half precision may have gone up."""
+    return max(int(np.array(lowest, f"f{itemsize}").view(_BITS[itemsize])) - 1, 1)
 
 
 @Kernel
@@ -51,10 +59,12 @@ def _filter(head: Array, classes_first: bool, floor: int, best: Array, places: A
         else:
             for anchor in range(anchors):
                 best[anchor] = values[anchor, 4]
-        for anchor in range(anchors):
-            if best[anchor] >= floor:
-                places[count] = image * anchors + anchor
+        for start in range(0, anchors, WIDTH):
+            passing = bits(load_or_zero(best, start) >= floor)
+            while passing:
+                places[count] = image * anchors + start + trailing_zeros(passing)
                 count += 1
+                passing &= passing - 1
     return count
 
 

@@ -81,7 +81,7 @@ def as_floats(name: str, value: ArrayLike) -> Array:
     from_list = array is not value and isinstance(value, list | tuple)
     if dtype is FLOAT64 or (dtype is FLOAT32 and not from_list):
         return array
-    is_float = dtype.kind == "f" or dtype.name == "bfloat16"
+    is_float = dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
     if not is_float and dtype.kind not in "iuO":
         raise TypeError(f"{name} must hold real numbers, not {dtype.name}")
     narrow = is_float and dtype.itemsize <= 4 and not from_list

@@ -55,6 +55,8 @@ class Detections:
         columns: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         layout = choose("box_format", box_format, FORMATS)
+        if boxes is None:
+            raise TypeError("boxes must be an array, not None")
         boxes = _held("boxes", boxes, as_numpy if layout == MASK else as_floats)
         if layout != MASK:
             boxes = as_rows("boxes", boxes, layout)
@@ -90,7 +92,7 @@ class Detections:
 
 
 def _held(name: str, value: ArrayLike, read: Callable[[str, ArrayLike], ArrayLike]) -> ArrayLike:
-    is_ready = type(value) is np.ndarray or is_tensor(value) or (value is None and name != "boxes")
+    is_ready = value is None or type(value) is np.ndarray or is_tensor(value)
     return value if is_ready else read(name, value)
 
 

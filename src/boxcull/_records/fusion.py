@@ -9,12 +9,13 @@ from boxcull import _cpu
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats
 from boxcull._inputs.options import as_fraction, choose
 from boxcull._records.detections import Detections
-from boxcull._records.table import as_list, as_table
+from boxcull._records.table import as_list, as_table, in_groups
 
 
 class _Clusters(NamedTuple):
     """What the score rules need. The weights are scaled to a sum of 1."""
 
+    count: int
     owners: Array  # By member: the number of its cluster.
     sources: Array  # By member.
     scores: Array  # By member, weighted.
@@ -30,7 +31,7 @@ class _Clusters(NamedTuple):
         return np.bincount(owner, self.weights[source])
 
     def highest(self, values: Array) -> Array:
-        highest = np.zeros(self.owners.max() + 1)
+        highest = np.zeros(self.count)
         np.maximum.at(highest, self.owners, values)
         return highest
 
@@ -114,7 +115,7 @@ def fuse(
         return table.result(table.sources, table.corners, table.scores)
 
     # Scaled only afterwards, so that weighted scores which tie on paper still do.
-    order, stops = table.grouped(table.scores * shares[table.sources])
+    order, stops = in_groups(len(table.scores), table.ids, table.scores * shares[table.sources])
     shares = shares / shares.sum()
     origin, scores = table.sources[order], table.scores[order].astype(np.float64)
     weighted = scores * shares[origin]
@@ -122,11 +123,12 @@ def fuse(
     founders, fused = _cpu.cluster(boxes, weighted, stops, threshold, moving=method == "wbf")
 
     is_founder = founders == np.arange(len(founders))
-    clusters = _Clusters((np.cumsum(is_founder) - 1)[founders], origin, weighted, shares)
+    ranks = is_founder.cumsum()
+    clusters = _Clusters(ranks[-1], ranks[founders] - 1, origin, weighted, shares)
     fused_scores = np.minimum(rule(clusters), clusters.highest(scores))
     return table.result(
         order[is_founder],
-        fused[is_founder].astype(table.corners.dtype),
+        fused.compress(is_founder, axis=0).astype(table.corners.dtype, copy=False),
         fused_scores.astype(table.scores.dtype),
     )
 

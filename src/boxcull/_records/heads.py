@@ -64,6 +64,13 @@ def yolox_grid(height: int, width: int) -> Array:
 
 def as_sizes(name: str, value: ArrayLike, batch: int) -> list[tuple[float, float]]:
     """A height and width for each image."""
+    if (
+        type(value) is tuple
+        and len(value) == 2
+        and type(value[0]) is type(value[1]) is int
+        and min(value) > 0
+    ):
+        return [value] * batch
     sizes = as_floats(name, value)
     if sizes.shape not in ((2,), (1, 2), (batch, 2)):
         raise ValueError(

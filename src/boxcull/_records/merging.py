@@ -10,7 +10,7 @@ from boxcull._inputs.boxes import format_and_metric
 from boxcull._inputs.options import as_fraction, as_number, choose
 from boxcull._inputs.scores import lowest_passing, precision_of
 from boxcull._records.detections import Detections
-from boxcull._records.table import as_table
+from boxcull._records.table import as_table, in_groups
 
 
 def merge(
@@ -69,7 +69,7 @@ def merge(
         max_detections=max_detections,
     )
 
-    order, stops = table.grouped(table.scores)
+    order, stops = in_groups(len(passes), table.ids, table.scores)
     order, stops = order[passes[order]], np.cumsum(passes[order])[stops - 1]
     is_kept = np.zeros(len(passes), bool)
     is_kept[as_numpy("keep", keep)] = True
@@ -81,7 +81,7 @@ def merge(
     else:
         first_suppressor = np.arange(len(boxes))
         np.minimum.at(first_suppressor, neighbour, kept)
-        merged = envelopes(boxes, first_suppressor)
+        merged = _envelopes(boxes, first_suppressor)
     return table.result(order[is_kept], merged[is_kept])
 
 
@@ -97,7 +97,7 @@ def _voted(boxes: Array, scores: Array, kept: Array, neighbour: Array) -> Array:
     return voted
 
 
-def envelopes(boxes: Array, owners: Array) -> Array:
+def _envelopes(boxes: Array, owners: Array) -> Array:
     """Each box, grown to enclose those whose owner it is."""
     sides = boxes.T.copy()
     for side, values, extreme in zip(

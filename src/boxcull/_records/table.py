@@ -1,6 +1,5 @@
 """One or more records as checked NumPy columns, and the way back to a record."""
 
-import dataclasses
 import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -18,38 +17,48 @@ from boxcull._records.detections import Detections
 
 
 class Table(NamedTuple):
-    record: Detections  # All the rows, as the caller gave them, but for the boxes.
     corners: Array
     scores: Array
     labels: Array | None
     image_ids: Array | None
     sources: Array  # The place in the list of each row's record.
+    given: dict[str, Any]  # The scores, labels and image ids, in the caller's own types.
+    columns: dict[str, Any]
+    box_format: str
     tensor: Any  # One that is on the device for the result, or None.
 
-    def grouped(self, rank_by: Array) -> tuple[Array, Array]:
-        """The rows by image and label and then by falling `rank_by`; and where each group stops."""
-        ids = [column for column in (self.labels, self.image_ids) if column is not None]
-        order = _cpu.falling_order(rank_by)
-        for column in ids:
-            order = order[_cpu.falling_order(column[order])]
-        is_last = np.zeros(len(order), bool)
-        is_last[-1:] = True
-        for column in ids:
-            is_last[:-1] |= np.diff(column[order]) != 0
-        return order, np.flatnonzero(is_last) + 1
+    @property
+    def ids(self) -> list[Array]:
+        return [column for column in (self.labels, self.image_ids) if column is not None]
 
     def result(self, rows: Array, corners: Array, scores: Array | None = None) -> Detections:
         """Those rows with new boxes, and perhaps scores, by image and then by falling score."""
-        order = np.argsort(rows)
+        order = rows.argsort(kind="stable")
         order = order[_cpu.falling_order((self.scores[rows] if scores is None else scores)[order])]
         if self.image_ids is not None:
             order = order[_cpu.falling_order(~self.image_ids[rows[order]])]
-        layout = FORMATS[self.record.box_format]
-        changes = {"boxes": _cpu.convert(corners.take(order, axis=0), XYXY, layout)[0]}
+        rows, boxes = rows[order], corners.take(order, axis=0)
+        if self.box_format != "xyxy":
+            boxes, _ = _cpu.convert(boxes, XYXY, FORMATS[self.box_format])
+        fields = {field: None if old is None else old[rows] for field, old in self.given.items()}
         if scores is not None:
-            changes["scores"] = scores[order]
-        on_device = {field: beside(self.tensor, values) for field, values in changes.items()}
-        return dataclasses.replace(self.record[rows[order]], **on_device)
+            fields["scores"] = beside(self.tensor, scores[order])
+        columns = {key: values[rows] for key, values in self.columns.items()}
+        boxes = beside(self.tensor, boxes)
+        return Detections(boxes, **fields, box_format=self.box_format, columns=columns)
+
+
+def in_groups(count: int, ids: list[Array], rank_by: Array | None = None) -> tuple[Array, Array]:
+    """An order that brings rows of equal ids together, highest rank first; and where each stops."""
+    order = np.arange(count) if rank_by is None else _cpu.falling_order(rank_by)
+    for column in ids:
+        order = order[_cpu.falling_order(column[order])]
+    is_stop = np.zeros(count + 1, bool)
+    for column in ids:
+        ordered = column[order]
+        is_stop[1:-1] |= ordered[1:] != ordered[:-1]
+    is_stop[-1] = count > 0
+    return order, is_stop.nonzero()[0]
 
 
 def as_list(name: str, records: Iterable[Detections]) -> dict[str, Detections]:
@@ -73,27 +82,26 @@ def as_table(records: dict[str, Detections], *, weighing: bool) -> Table:
     present = present or dict(list(records.items())[:1]) or {"": Detections([])}
     first = next(iter(present.values()))
 
-    checked = [_checked(name, record, weighing) for name, record in present.items()]
+    checked = [_read(name, record) for name, record in present.items()]
     corners, scores = (np.concatenate(parts) for parts in zip(*checked, strict=True))
-    keys = dict.fromkeys(key for record in present.values() for key in record.columns)
-    joined = Detections(
-        corners,
-        _joined_field(present, "scores") if len(first) else first.scores,
-        _joined_field(present, "labels"),
-        _joined_field(present, "image_ids"),
-        box_format=first.box_format,
-        columns={key: _joined_column(present.values(), key) for key in keys},
-    )
+    if len(scores) and not (scores[scores.argmin()] >= 0 and scores[scores.argmax()] < np.inf):
+        for name, (_, some) in zip(present, checked, strict=True):
+            raise_for_scores(some, name=f"{name}.scores", negative_is_bad=weighing)
+    given = {field: _joined_field(present, field) for field in ("scores", "labels", "image_ids")}
     labels, image_ids = (
-        None if values is None else as_group_ids(field, values, len(joined)).astype(np.int64)
-        for field, values in (("labels", joined.labels), ("image_ids", joined.image_ids))
+        None if given[field] is None else as_group_ids(field, given[field], len(scores))
+        for field in ("labels", "image_ids")
     )
-    sources = np.repeat(np.arange(len(records)), [len(record) for record in records.values()])
+    keys = dict.fromkeys(key for record in present.values() for key in record.columns)
+    columns = {key: _joined_column(present.values(), key) for key in keys}
+    sources = np.arange(len(records)).repeat([len(record) for record in records.values()])
     tensor = first_tensor(first.boxes, first.scores)
-    return Table(joined, corners, scores, labels, image_ids, sources, tensor)
+    return Table(
+        corners, scores, labels, image_ids, sources, given, columns, first.box_format, tensor
+    )
 
 
-def _checked(name: str, record: Detections, weighing: bool) -> tuple[Array, Array]:
+def _read(name: str, record: Detections) -> tuple[Array, Array]:
     layout = FORMATS[record.box_format]
     rows = as_boxes(f"{name}.boxes", record.boxes, layout)
     corners, valid = _cpu.convert(rows, layout, XYXY)
@@ -101,10 +109,7 @@ def _checked(name: str, record: Detections, weighing: bool) -> tuple[Array, Arra
         raise_for_boxes(f"{name}.boxes", rows, layout, corners)
     if record.scores is None and len(record):
         raise ValueError(f"{name} has no scores; give it some, such as ones")
-    scores = as_scores([] if record.scores is None else record.scores, len(rows))
-    if len(scores) and not (0 <= scores.min() <= scores.max() < np.inf):
-        raise_for_scores(scores, name=f"{name}.scores", negative_is_bad=weighing)
-    return corners, scores
+    return corners, as_scores([] if record.scores is None else record.scores, len(rows))
 
 
 def _joined_field(records: dict[str, Detections], field: str) -> ArrayLike:
@@ -124,6 +129,11 @@ def _joined_column(records: Iterable[Detections], key: str) -> ArrayLike:
 
 
 def _concatenated(name: str, parts: list[ArrayLike]) -> ArrayLike:
+    if all(
+        type(part) is np.ndarray and part.ndim == 1 and part.dtype is parts[0].dtype
+        for part in parts
+    ):
+        return np.concatenate(parts)
     if len({tuple(part.shape[1:]) for part in parts}) > 1:
         raise ValueError(f"{name} must be in every record, with rows of one shape")
     if all(is_tensor(part) for part in parts):

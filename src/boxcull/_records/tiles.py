@@ -10,10 +10,8 @@ from boxcull._inputs.arrays import Array, ArrayLike, as_floats
 from boxcull._inputs.faults import raise_for_boxes
 from boxcull._inputs.options import as_fraction, as_number
 from boxcull._records.detections import Detections
-from boxcull._records.merging import envelopes
-from boxcull._records.table import Table, as_list, as_table
-
-_OUTWARD = np.array([-1, -1, 1, 1])
+from boxcull._records.table import Table, as_list, as_table, in_groups
+from boxcull._rules import IOU
 
 
 def merge_tiles(
@@ -37,7 +35,7 @@ def merge_tiles(
         The x and y of each tile's top left corner in the scene, and if you have them, those of its
         bottom right corner. Without those, a tile is taken to end where its boxes do.
     iou_threshold : float from 0 to 1
-        Boxes agree if their IoU, whole or within the shared part, is strictly greater.
+        Boxes agree if their IoU within the shared part is strictly greater.
     margin : float
         A side this close to its tile's edge counts as cut by it.
 
@@ -60,38 +58,36 @@ def merge_tiles(
     records = as_list("tiles", tiles)
     table = as_table(records, weighing=False)
     windows = _windows(origins, len(records), table)
+    boxes = table.corners + windows[:, [0, 1, 0, 1]].take(table.sources, axis=0)
+    starts = np.searchsorted(table.sources, np.arange(len(records) + 1))
+    seams = _seams(windows, starts, table.image_ids, margin)
+    rows, places, views = _cpu.views_of_seams(boxes, starts, windows, seams, margin)
 
-    order, stops = table.grouped(table.scores)
-    tile_of = table.sources[order]
-    seen = windows.take(tile_of, axis=0)
-    boxes = table.corners.take(order, axis=0) + seen[:, [0, 1, 0, 1]]
-    # Cut sides are carried past their edge, so that the pieces from tiles which only abut overlap.
-    is_cut = (seen - boxes) * _OUTWARD <= margin
-    seen += _OUTWARD * max(margin, 1e-6)
-    views = _cpu.Views(np.where(is_cut, _outermost(seen, boxes), boxes), boxes, seen)
-    a, b, agreement = _cpu.close_pairs(views, stops, np.ones(len(boxes), bool), threshold)
-    by_agreement = _cpu.falling_order(agreement)
-    owners = _cpu.link(a[by_agreement], b[by_agreement], tile_of, len(records))
-
-    leaders = np.flatnonzero(owners == np.arange(len(owners)))
-    return table.result(order[leaders], _outlines(boxes, is_cut, owners, margin)[leaders])
+    order, stops = in_groups(len(rows), [places >> 1, *(ids[rows] for ids in table.ids)])
+    rows, is_first_tile = rows[order], places[order] & 1 == 0
+    shapes = _cpu.as_shapes(views.take(order, axis=0), XYXY, IOU)
+    a, b, agreement = _cpu.close_pairs(shapes, stops, is_first_tile, threshold)
+    best_first = _cpu.falling_order(agreement)
+    matches = rows[a[best_first]], rows[b[best_first]]
+    scores = table.scores.astype(np.float64)
+    return table.result(*_cpu.join_objects(matches, boxes, scores, table.sources, windows, margin))
 
 
-def _outermost(a: Array, b: Array) -> Array:
-    return np.asarray(np.maximum(a * _OUTWARD, b * _OUTWARD) * _OUTWARD)
-
-
-def _outlines(boxes: Array, is_cut: Array, owners: Array, margin: float) -> Array:
-    """In the row of each object's best box: that object's outline."""
-    unions = envelopes(boxes, owners).take(owners, axis=0)
-    is_piece = (is_cut & (abs(unions - boxes) > margin)).any(axis=1)
-    whole = np.flatnonzero(~is_piece)
-    best_whole = np.full(len(boxes), len(boxes))
-    np.minimum.at(best_whole, owners[whole], whole)
-    has_whole = np.flatnonzero(best_whole < len(boxes))
-    chosen = best_whole[has_whole]
-    unions[has_whole] = np.where(is_cut[chosen], unions[chosen], boxes[chosen])
-    return unions
+def _seams(windows: Array, starts: Array, image_ids: Array | None, margin: float) -> Array:
+    """(S, 2): the pairs of tiles that have boxes, and overlap or nearly touch."""
+    tiles = np.flatnonzero(np.diff(starts))
+    scenes = []
+    if image_ids is not None:
+        first_ids = image_ids[starts[tiles]]
+        if (image_ids == first_ids.repeat(np.diff(starts)[tiles])).all():
+            scenes = [first_ids]
+    order, stops = in_groups(len(tiles), scenes)
+    tiles = tiles[order]
+    grown = windows[tiles] + np.array([-1, -1, 1, 1]) * max(margin / 2, 1e-6)
+    a, b, _ = _cpu.close_pairs(
+        _cpu.as_shapes(grown, XYXY, IOU), stops, np.ones(len(tiles), bool), 0.0
+    )
+    return np.column_stack([tiles[a[a < b]], tiles[b[a < b]]])
 
 
 def _windows(origins: ArrayLike, count: int, table: Table) -> Array:
