@@ -15,7 +15,7 @@ from boxcull._records.table import as_list, as_table, in_groups
 class _Clusters(NamedTuple):
     """What the score rules need. The weights are scaled to a sum of 1."""
 
-    count: int
+    number: int
     owners: Array  # By member: the number of its cluster.
     sources: Array  # By member.
     scores: Array  # By member, weighted.
@@ -31,7 +31,7 @@ class _Clusters(NamedTuple):
         return np.bincount(owner, self.weights[source])
 
     def highest(self, values: Array) -> Array:
-        highest = np.zeros(self.count)
+        highest = np.zeros(self.number)
         np.maximum.at(highest, self.owners, values)
         return highest
 
