@@ -51,8 +51,12 @@ def floods():
 
 
 def unbounded():
-    """Where the grid's bound does not hold. No peer here has `ios`, so they run plain IoU."""
-    table = Table("Extreme thresholds and `ios`, 25,000 boxes", peers.NMS)
+    """Where the grid's bound does not hold. No peer here has `ios`, so they run plain IoU.
+
+    torchvision and OpenCV are left out: they are never the quickest here.
+    """
+    adapters = {name: peers.NMS[name] for name in ("ONNX Runtime", "powerboxes", *peers.R_TREES)}
+    table = Table("Extreme thresholds and `ios`, 25,000 boxes", adapters)
     images = {"ordinary": scenes.objects(25_000)}
     images |= {
         name: scenes.flood(name, 25_000) for name in ("crossing thin boxes", "densely packed")
@@ -60,7 +64,6 @@ def unbounded():
     for name, (boxes, scores, _) in images.items():
         for metric, threshold in ("iou", 0.0), ("iou", 0.05), ("iou", 0.99), ("ios", 0.5):
             # lsnms suppresses at IoU >= t, which at 0 is another job.
-            adapters = {k: a for k, a in peers.NMS.items() if k != "OpenCV by label"}
             contenders = {k: a(images[name], max(threshold, 1e-9)) for k, a in adapters.items()}
             ours = partial(boxcull.nms, boxes, scores, threshold, metric=metric)
             table.add(f"{name}, `{metric}` {threshold:g}", ours, contenders)

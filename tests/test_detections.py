@@ -41,6 +41,11 @@ def test_is_frozen_iterable_and_picklable():
         record.scores = None
 
 
+def test_a_column_may_have_rows_of_different_lengths():
+    record = Detections(BOXES, columns={"outline": [[1], [2, 3], []]})
+    assert record[1].columns["outline"].tolist() == [[2, 3]]
+
+
 def test_holds_any_shape():
     assert Detections(np.zeros((2, 4, 2)), box_format="quad")[0].boxes.shape == (1, 8)
     assert Detections(np.zeros((2, 3, 5), bool), box_format="mask")[0].boxes.shape == (1, 3, 5)

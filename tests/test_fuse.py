@@ -79,6 +79,13 @@ def test_formats_tensors_and_columns_follow_the_sources():
     assert (fused.box_format, fused.columns["id"].tolist()) == ("cxcywh", [7])
 
 
+def test_an_empty_first_source_still_sets_the_device_and_format():
+    nothing = Detections(torch.zeros(0, 4), torch.zeros(0), box_format="xywh")
+    fused = boxcull.fuse([nothing, Detections([[1, 1, 3, 3]], np.float16([0.5]), [7])])
+    assert torch.equal(fused.boxes, torch.tensor([[1, 1, 2, 2]]))
+    assert (fused.scores.dtype, fused.labels.dtype) == (torch.float16, torch.int64)
+
+
 ONE = Detections([[0, 0, 1, 1]], [1], [0])
 
 

@@ -22,7 +22,20 @@ def unaligned(values):
     return np.frombuffer(b"x" + array.tobytes(), np.float32, offset=1).reshape(array.shape)
 
 
+class Series:
+    """Like Polars', whose dtype is not NumPy's."""
+
+    dtype = "Float32"
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return np.float32(self.values)
+
+
 NUMPY_KINDS = {
+    "foreign": Series,
     "list": list,
     "tuple": tuple,
     "float16": np.float16,
@@ -92,6 +105,7 @@ def test_empty_in_empty_out(make):
         [2**70 + 1, -1, 2**70, 2**70 + 1],
         [2**63 + 1, -1, 2**63, 2**63 + 1],
         np.uint64([2**64 - 1, 0, 2**63, 2**64 - 1]),
+        [np.uint64(2**60 + 1), np.int64(1), np.int64(2**60), np.uint64(2**60 + 1)],
         np.int8([127, -128, 0, 127]),
         [1e30, -1e30, 0.0, 1e30],
         np.float16([3, 1, 2, 3]),
@@ -131,7 +145,7 @@ def with_row(row):
         ({"boxes": None}, "boxes must be an array"),
         ({"scores": [1, np.nan, 1, 1]}, "scores: row 1 is not finite"),
         ({"scores": [1, 1, 1, -np.inf]}, "scores: row 3 is not finite"),
-        ({"scores": np.array([1, 2**60, 1, 1])}, "scores: row 1 is an integer too large"),
+        ({"scores": [1, 2**60, 1, 1]}, "scores: row 1 is an integer too large"),
         ({"scores": np.ones(4, complex)}, "scores must hold real numbers"),
         ({"scores": np.ones((4, 1))}, r"scores must have shape \(4,\), not \(4, 1\); flatten"),
         ({"labels": [0, 1]}, "labels has 2 entries for 4 boxes"),
@@ -139,6 +153,8 @@ def with_row(row):
         ({"labels": np.array([0, np.nan, 1, 1])}, "labels: row 1 is nan"),
         ({"labels": [0, None, 1, 1]}, "labels: row 1 is None"),
         ({"image_ids": [1, "1", 2, 2]}, "image_ids: row 1 is '1', but row 0 is 1"),
+        ({"labels": [b"a", "a", "a", "a"]}, "labels: row 1 is 'a', but row 0"),
+        ({"max_detections": torch.tensor(2.0)}, "max_detections must be an integer"),
         ({"iou_threshold": 50}, "iou_threshold must lie between 0 and 1.* pass 0.5"),
         ({"iou_threshold": np.nan}, "iou_threshold must"),
         ({"iou_threshold": "0.5"}, "iou_threshold must be a number"),

@@ -91,3 +91,24 @@ def test_a_huge_slide_keeps_sub_pixel_precision():
 def test_bad_origins(origins, message):
     with pytest.raises(ValueError, match=f"origins.*{message}"):
         boxcull.merge_tiles([Detections([[0, 0, 1, 1]], [1])], origins)
+
+
+def test_the_outermost_box_of_a_sparse_tile_is_not_taken_for_a_piece():
+    tiles = [Detections([[520, 100, 560, 140]], [0.9]), Detections([[3, 90, 188, 300]], [0.8])]
+    assert len(boxcull.merge_tiles(tiles, [[0, 0], [512, 0]])) == 2
+
+
+@pytest.mark.parametrize("unit", [1, 1 / 256])
+def test_small_objects_on_either_side_of_a_seam_stay_apart(unit):
+    boxes = np.array([[[240, 100, 252, 112]], [[4, 100, 16, 112]]]) * unit
+    windows = np.array([[0, 0, 256, 256], [256, 0, 512, 256]]) * unit
+    assert len(boxcull.merge_tiles([Detections(box, [1]) for box in boxes], windows)) == 2
+
+
+def test_a_batch_of_tiles_or_a_list_of_scenes():
+    boxes, origins = [[38, 80, 78, 120], [550, 80, 590, 120]], [[0, 0], [512, 0], [1024, 0]]
+    batch = Detections(boxes, [0.8, 0.9], image_ids=[1, 0])
+    assert boxcull.merge_tiles(batch, origins).boxes.tolist() == [boxes[1]]
+    assert boxcull.merge_tiles([batch[1], batch[0]], origins[:2]).image_ids.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="image_ids from 0 to 0"):
+        boxcull.merge_tiles(batch, origins[:1])

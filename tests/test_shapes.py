@@ -75,6 +75,16 @@ def test_3d_boxes_strung_along_any_axis(axis):
     assert boxcull.nms(boxes, scores, box_format="xyzxyz").tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("threshold", [0.1, 0.5])
+def test_3d_boxes_of_every_depth(strategy, threshold):
+    rng = np.random.default_rng(0)
+    sizes = np.column_stack([rng.uniform(8, 9, (1500, 2)), 2 ** rng.uniform(-9, 9, 1500)])
+    low = rng.uniform(-6, 6, (1500, 3)) * sizes * [1, 1, 0.2]
+    boxes, scores = np.float32(np.hstack([low, low + sizes])), np.float32(rng.random(1500))
+    keep = boxcull.nms(boxes, scores, threshold, box_format="xyzxyz").tolist()
+    assert keep == reference.nms(span_overlap(boxes, boxes).__getitem__, scores, threshold)
+
+
 @pytest.mark.parametrize("box_format", SCENES)
 def test_empty_in_empty_out(box_format):
     boxes, scores, _ = SCENES[box_format]

@@ -58,3 +58,8 @@ def test_soft_nms_counts_both_end_pixels_and_leaves_the_scores_alone():
     assert keep.tolist() == [1, 2, 0]
     assert soft_nms_pytorch(dets, scores, thresh=0.486).tolist() == [1, 2]
     assert torch.equal(scores, torch.tensor([0.8, 0.9, 0.5]))
+
+
+def test_a_box_that_is_not_finite_is_named():
+    with pytest.raises(ValueError, match="boxes_labels: row 1 is not finite"):
+        intersection_over_union([1, 1, 1, 1], [[1, 1, -1, 1], [np.inf] * 4])

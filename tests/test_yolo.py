@@ -145,6 +145,11 @@ def test_a_score_must_be_strictly_above_the_threshold(dtype):
     assert boxcull.from_yolo(raw, "v8", iou_threshold=None).scores.tolist() == [raw[0, 4, 1]]
 
 
+@pytest.mark.parametrize("anchors", [25200, 25500, 4200, 2535])
+def test_v5_heads_of_two_three_and_four_levels(anchors):
+    assert len(boxcull.from_yolo(with_value((1, anchors, 85), (0, 0), 0.9), "v5")) == 1
+
+
 def with_value(shape, index, value):
     raw = np.zeros(shape, np.float32)
     raw[index] = value
@@ -160,7 +165,7 @@ def with_value(shape, index, value):
         (np.zeros((1, 3549, 85)), "v5", {}, "looks like layout 'yolox'"),
         (np.zeros((1, 8400, 84)), "v8", {}, "'v8' transposed"),
         (np.zeros((1, 5040, 85)), "yolox", {}, "pass input_hw"),
-        (np.zeros((1, 1, 84, 8400)), "v8", {}, "pass its first"),
+        ((np.zeros((1, 84, 8400)), []), "v8", {}, "pass its first"),
         (np.zeros((1, 84, 8400)), "v8", {"image_hw": (5, 5)}, "both input_hw and image_hw"),
         (np.zeros((1, 84, 8400)), "v8", {"input_hw": (5, 5, 3)}, r"must be \(height, width\)"),
         (with_value((2, 6, 9), (1, 5, 7), -np.nan), "v8", {}, "anchor 7 of image 1 is not finite"),
@@ -169,5 +174,5 @@ def with_value(shape, index, value):
     ],
 )
 def test_a_head_that_does_not_fit_is_refused(raw, layout, options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         boxcull.from_yolo(raw, layout, **options)

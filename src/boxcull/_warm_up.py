@@ -9,13 +9,15 @@ import numpy as np
 from boxcull._calls.conversion import convert
 from boxcull._calls.overlap import iou
 from boxcull._calls.suppression import matrix_nms, nms, soft_nms
-from boxcull._formats import COLUMNS, MASK
-from boxcull._inputs.boxes import format_and_metric
+from boxcull._formats import COLUMNS, FORMATS, MASK
+from boxcull._inputs.boxes import OFFERED
+from boxcull._inputs.options import choose
 from boxcull._records.detections import Detections
 from boxcull._records.fusion import fuse
 from boxcull._records.merging import merge
 from boxcull._records.tiles import merge_tiles
 from boxcull._records.yolo import from_yolo
+from boxcull._rules import METRICS
 
 _PRECISIONS = np.float32, np.float64
 
@@ -29,13 +31,17 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
     Parameters
     ----------
     box_formats, metrics : names, as in `iou`
-        Those that the program will use. The five upright formats and "interval" share kernels.
+        Those that the program will use, in every pairing that exists.
+        The five upright formats and "interval" share kernels.
     """
     if isinstance(box_formats, str) or isinstance(metrics, str):
         raise TypeError("box_formats and metrics take lists of names; put a single one in a list")
-    jobs = [(job, format_and_metric(*job)[0]) for job in itertools.product(box_formats, metrics)]
-    _warm_up_records(sorted({metric for (_, metric), _ in jobs}))
-    for ((box_format, metric), layout), dtype in itertools.product(jobs, _PRECISIONS):
+    layouts = {name: choose("box_format", name, FORMATS) for name in box_formats}
+    metrics = list({name: choose("metric", name, METRICS) for name in metrics})
+    jobs = [job for job in itertools.product(layouts, metrics) if job in OFFERED]
+    _warm_up_records(metrics)
+    for (box_format, metric), dtype in itertools.product(jobs, _PRECISIONS):
+        layout = layouts[box_format]
         convert(np.ones((1, 4), dtype), "xywh", "xyxy")
         boxes = np.ones((1, 1, 1), bool) if layout == MASK else np.ones((1, COLUMNS[layout]), dtype)
         options: dict[str, Any] = {"box_format": box_format, "metric": metric}

@@ -13,7 +13,7 @@ from boxcull._cpu.lanes import bits, lane
 from boxcull._cpu.scratch import FIXED_BYTES
 from boxcull._cpu.shapes.boxes import Boxes
 from boxcull._cpu.shapes.protocol import overlap
-from boxcull._cpu.strategies import neighbours
+from boxcull._cpu.strategies import neighbours, nodes
 from boxcull._cpu.strategies.neighbours import Neighbours, block_at, blocks_of, lay_out, runs_near
 from boxcull._cpu.strategies.nodes import LEAF, clear, enclose
 
@@ -30,7 +30,7 @@ def cluster(
     """
     count = len(boxes)
     out = np.empty(count, np.int64), boxes.copy(), np.maximum(weights, _LIGHTEST)
-    scratch = np.empty(count * neighbours.bytes_per_box(8) + FIXED_BYTES, np.uint8)
+    scratch = np.empty(count * nodes.bytes_per_box(8) + FIXED_BYTES, np.uint8)
     rows = np.arange(count, dtype=np.uint32)
     _cluster(
         None, Boxes(boxes), rows, stops, threshold, moving, neighbours.TREE_FROM, scratch, *out

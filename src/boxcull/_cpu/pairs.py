@@ -8,7 +8,7 @@ from boxcull._cpu.compiler import Array, Kernel, inlined
 from boxcull._cpu.lanes import WIDTH, bits, lane
 from boxcull._cpu.scratch import FIXED_BYTES
 from boxcull._cpu.shapes.protocol import Shapes, overlap
-from boxcull._cpu.strategies import neighbours
+from boxcull._cpu.strategies import neighbours, nodes
 from boxcull._cpu.strategies.neighbours import Neighbours, block_at, blocks_of, lay_out, runs_near
 from boxcull._memory import check_pairs_fit
 
@@ -21,7 +21,7 @@ def close_pairs(shapes: Shapes, stops: Array, asking: Array, threshold: float) -
     Groups lie one after another and end at `stops`.
     """
     count, itemsize = len(asking), shapes.bounds.itemsize
-    scratch = np.empty(count * neighbours.bytes_per_box(itemsize) + FIXED_BYTES, np.uint8)
+    scratch = np.empty(count * nodes.bytes_per_box(itemsize) + FIXED_BYTES, np.uint8)
     rows = np.arange(count, dtype=np.uint32)
     limits = threshold, threshold if shapes.follows_bounds else 0.0, neighbours.TREE_FROM
     room = 4 * count

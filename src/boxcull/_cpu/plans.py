@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from boxcull._cpu.compiler import Array, implements
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.strategies import neighbours
+from boxcull._cpu.strategies import neighbours, nodes
 from boxcull._cpu.strategies.grid import LOWEST_THRESHOLD, grid
 from boxcull._cpu.strategies.matrix import matrix
 from boxcull._cpu.strategies.scan import scan
@@ -52,11 +52,11 @@ def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
     itemsize = shapes.bounds.itemsize
     least_iou = rule.threshold if shapes.follows_bounds else 0.0
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
-        return _USUAL, 13 + 4 * itemsize
+        return _USUAL, 13 + 4 * itemsize  # Three uint32, a share of a fourth, and the table.
     if type(rule) is Matrix:
-        return MatrixOrTree(), neighbours.bytes_per_box(itemsize) + 8
+        return MatrixOrTree(), nodes.bytes_per_box(itemsize) + 8  # And the excuses.
     plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
-    return plan, 16 + 8 * itemsize
+    return plan, nodes.bytes_per_box(itemsize)
 
 
 def settle(plan: Plan, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> int:

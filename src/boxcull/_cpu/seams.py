@@ -61,7 +61,8 @@ def _view(
 def _seen(low: float, high: float, start: float, stop: float, margin: float) -> tuple[float, float]:
     """A box's extent within the shared part, along one axis; empty if it does not get there."""
     if stop - start <= margin:  # The tiles only abut, so all that counts is to reach the seam.
-        reaches = low <= max(start, stop) + margin and high >= min(start, stop) - margin
+        near = min(margin, (high - low) / 4)
+        reaches = low <= max(start, stop) + near and high >= min(start, stop) - near
         return 0.0, 1.0 if reaches else 0.0
     low, high = max(low, start), min(high, stop)
     if low >= high:

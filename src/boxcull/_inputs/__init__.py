@@ -1,1 +1,1 @@
-"""Checks what callers pass in and turns it into plain arrays and numbers. All errors start here."""
+"""Checks what callers pass in and turns it into plain arrays and numbers."""

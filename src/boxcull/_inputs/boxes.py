@@ -11,7 +11,7 @@ from boxcull._rules import IOS, IOU, METRICS
 
 MOST_BOXES = 2_000_000_000  # Kernels number the rows in 31 bits.
 
-_OFFERED = {
+OFFERED = {
     (format_name, metric_name): (box_format, metric)
     for format_name, box_format in FORMATS.items()
     for metric_name, metric in METRICS.items()
@@ -21,7 +21,7 @@ _OFFERED = {
 
 def format_and_metric(box_format: str, metric: str) -> tuple[int, int]:
     try:
-        return _OFFERED[box_format, metric]
+        return OFFERED[box_format, metric]
     except (KeyError, TypeError):
         pass
     choose("box_format", box_format, FORMATS)

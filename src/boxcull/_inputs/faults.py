@@ -13,7 +13,7 @@ Faults = dict[str, Any]  # Each complaint, and a mask of the rows that earn it.
 
 
 def raise_for_boxes(
-    name: str, rows: Array, box_format: int, bounds: Array, among: Array | bool = True
+    name: str, rows: Array, box_format: int, bounds: Array, among: Any = True
 ) -> None:
     """Raise for the first bad row `among` those that matter. The kernels saw `bounds`."""
     if box_format == formats.MASK:
@@ -66,7 +66,7 @@ def raise_for_scores(scores: Array, *, name: str, negative_is_bad: bool) -> None
     raise_first_fault(name, scores, faults)
 
 
-def raise_first_fault(name: str, values: Array, faults: Faults, among: Array | bool = True) -> None:
+def raise_first_fault(name: str, values: Array, faults: Faults, among: Any = True) -> None:
     bad = np.logical_or.reduce(list(faults.values())) & among
     if bad.any():
         row = bad.argmax()

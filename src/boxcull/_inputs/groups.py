@@ -32,7 +32,8 @@ def as_id_array(name: str, value: ArrayLike) -> Array:
     kind = array.dtype.kind
     if isinstance(value, list | tuple) and array.ndim == 1 and kind in "fSU":
         types = set(map(type, value))
-        if len(types) > 1 if kind != "f" else int in types and (abs(array) >= 2**53).any():
+        has_integers = any(issubclass(given, numbers.Integral) for given in types)
+        if len(types) > 1 if kind != "f" else has_integers and (abs(array) >= 2**53).any():
             return np.array(value, object)
     return array
 
@@ -43,7 +44,7 @@ def _ranks(name: str, values: Any) -> Array:
     except TypeError as error:
         raise TypeError(f"{name} must hold integers or strings: {error}") from None
     for value in distinct:
-        if isinstance(value, str | bytes) != isinstance(values[0], str | bytes):
+        if any(isinstance(value, text) != isinstance(values[0], text) for text in (str, bytes)):
             complaint = f"but row 0 is {values[0]!r}; use strings or integers, not both"
         elif not (isinstance(value, str | bytes) or _is_whole(value)):
             complaint = "not an integer or a string; is this the right column?"

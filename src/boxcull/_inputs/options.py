@@ -51,9 +51,10 @@ def as_positive(name: str, value: Any) -> float:
 def as_limit(name: str, value: Any) -> int:
     if value is None:
         return NO_LIMIT
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer or None, not {value!r}")
-    limit = operator.index(value)
+    try:
+        limit = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer or None, not {value!r}") from None
     if limit < 0:
         raise ValueError(f"{name} must be 0 or more, not {limit}; pass None for no limit")
     return min(limit, NO_LIMIT)

@@ -26,9 +26,9 @@ def as_scores(value: ArrayLike, count: int) -> Array:
     scores = as_floats("scores", value)
     if scores.shape != (count,):
         check_one_per_box("scores", scores, count)
-    if scores is not value and scores.dtype is FLOAT64 and not isinstance(value, list):
+    if scores is not value and scores.dtype is FLOAT64 and (abs(scores) >= 2**53).any():
         given = as_numpy("scores", value)
-        if given.dtype.kind in "iu":
+        if given.dtype.kind != "f":
             complaint = "is an integer too large for float64 to rank; pass ranks instead"
             raise_first_fault("scores", given, {complaint: abs(scores) >= 2**53})
     return scores
@@ -37,9 +37,7 @@ def as_scores(value: ArrayLike, count: int) -> Array:
 def precision_of(value: ArrayLike, scores: Array) -> Any:
     """The NumPy or torch dtype that `value` keeps its scores in; `scores` may have been widened."""
     given = getattr(value, "dtype", None)
-    return (
-        given if scores.itemsize == 4 and given is not None and given.itemsize < 4 else scores.dtype
-    )
+    return given if scores.itemsize == 4 and getattr(given, "itemsize", 4) < 4 else scores.dtype
 
 
 @functools.lru_cache(maxsize=256)

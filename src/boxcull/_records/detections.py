@@ -71,6 +71,8 @@ class Detections:
         for name, values in fields.items():
             if values is not None and values.shape != (count,):
                 check_one_per_box(name, values, count)
+        if columns is not None and not isinstance(columns, Mapping):
+            raise TypeError(f"columns must map names to arrays, not be a {type(columns).__name__}")
         columns = {key: _column(key, values, count) for key, values in (columns or {}).items()}
         self.__dict__.update(fields, boxes=boxes, box_format=box_format, columns=columns)
 
@@ -97,7 +99,12 @@ def _held(name: str, value: ArrayLike, read: Callable[[str, ArrayLike], ArrayLik
 
 
 def _column(key: str, values: ArrayLike, count: int) -> ArrayLike:
-    values = _held(f"columns[{key!r}]", values, as_id_array)
+    try:
+        values = _held(f"columns[{key!r}]", values, as_id_array)
+    except ValueError:
+        if not isinstance(values, list | tuple):
+            raise
+        values = np.fromiter(values, object)  # Rows of different lengths, such as polygons.
     if np.shape(values)[:1] != (count,):
         raise ValueError(f"columns[{key!r}] must have {count} rows, not shape {np.shape(values)}")
     return values

@@ -129,7 +129,7 @@ def fuse(
     return table.result(
         order[is_founder],
         fused.compress(is_founder, axis=0).astype(table.corners.dtype, copy=False),
-        fused_scores.astype(table.scores.dtype),
+        fused_scores,
     )
 
 

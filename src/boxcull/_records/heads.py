@@ -21,9 +21,9 @@ def check_shape(shape: tuple[int, ...], layout: str) -> None:
     """Refuse a head that cannot have this layout, or is plainly of another."""
     _, anchors, channels = (shape[0], shape[2], shape[1]) if layout == "v8" else shape
     is_transposed = channels > max(anchors, 256) and (channels % 21 == 0 or channels % 85 == 0)
-    lacks_v5_anchors = (
-        layout == "v5" and anchors > 256 and anchors % 21 == 0 and not _is_v5(anchors)
-    )
+    # One anchor for each cell on three levels; 15 is what three anchors on two levels come in.
+    is_anchor_free = anchors % 21 == 0 and (anchors % 15 != 0 or _is_square_yolox(anchors))
+    lacks_v5_anchors = layout == "v5" and anchors > 256 and is_anchor_free and not _is_v5(anchors)
     if channels < (5 if layout == "v8" else 6) or is_transposed or lacks_v5_anchors:
         raise ValueError(misfit(shape, layout))
 
@@ -39,10 +39,14 @@ def _is_v5(anchors: int) -> bool:
     return anchors % 63 == 0 or anchors % 255 == 0
 
 
+def _is_square_yolox(anchors: int) -> bool:
+    return math.isqrt(anchors // 21) ** 2 * 21 == anchors
+
+
 def _likely_layout(shape: tuple[int, ...]) -> str:
     if shape[1] < shape[2]:
         return "'v8'"
-    if _is_v5(shape[1]) and math.isqrt(shape[1] // 21) ** 2 * 21 != shape[1]:
+    if _is_v5(shape[1]) and not _is_square_yolox(shape[1]):
         return "'v5'"
     return "'yolox', or 'v8' transposed"
 

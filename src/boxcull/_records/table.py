@@ -8,11 +8,11 @@ import numpy as np
 
 from boxcull import _cpu
 from boxcull._formats import FORMATS, UPRIGHT, XYXY
-from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, beside, first_tensor, is_tensor
+from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, beside, cast_to, is_tensor
 from boxcull._inputs.boxes import as_boxes
 from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._inputs.groups import as_group_ids
-from boxcull._inputs.scores import as_scores
+from boxcull._inputs.scores import as_scores, precision_of
 from boxcull._records.detections import Detections
 
 
@@ -40,12 +40,19 @@ class Table(NamedTuple):
         rows, boxes = rows[order], corners.take(order, axis=0)
         if self.box_format != "xyxy":
             boxes, _ = _cpu.convert(boxes, XYXY, FORMATS[self.box_format])
-        fields = {field: None if old is None else old[rows] for field, old in self.given.items()}
+        fields = {field: self._of_rows(old, rows) for field, old in self.given.items()}
         if scores is not None:
-            fields["scores"] = beside(self.tensor, scores[order])
+            precision = precision_of(self.given["scores"], self.scores)
+            fields["scores"] = cast_to(beside(self.tensor, scores[order]), precision)
         columns = {key: values[rows] for key, values in self.columns.items()}
         boxes = beside(self.tensor, boxes)
         return Detections(boxes, **fields, box_format=self.box_format, columns=columns)
+
+    def _of_rows(self, values: ArrayLike, rows: Array) -> ArrayLike:
+        if values is None or is_tensor(values):
+            return values if values is None else values[rows]
+        is_numeric = values.dtype.kind in "biuf" and values.dtype.isnative
+        return beside(self.tensor if is_numeric else None, values[rows])
 
 
 def in_groups(count: int, ids: list[Array], rank_by: Array | None = None) -> tuple[Array, Array]:
@@ -63,7 +70,7 @@ def in_groups(count: int, ids: list[Array], rank_by: Array | None = None) -> tup
 
 def as_list(name: str, records: Iterable[Detections]) -> dict[str, Detections]:
     """The records, each under the name that errors call it by."""
-    if isinstance(records, Detections):
+    if isinstance(records, Detections) or not isinstance(records, Iterable):
         raise TypeError(f"{name} must be a list of Detections; put a single one in a list")
     return {f"{name}[{place}]": record for place, record in enumerate(records)}
 
@@ -79,8 +86,8 @@ def as_table(records: dict[str, Detections], *, weighing: bool) -> Table:
             )
     # A record without rows has no say in which fields there are, or in their types.
     present = {name: record for name, record in records.items() if len(record)}
-    present = present or dict(list(records.items())[:1]) or {"": Detections([])}
-    first = next(iter(present.values()))
+    every = list(records.values()) or [Detections([])]
+    present = present or {"": max(every, key=lambda record: record.labels is not None)}
 
     checked = [_read(name, record) for name, record in present.items()]
     corners, scores = (np.concatenate(parts) for parts in zip(*checked, strict=True))
@@ -95,9 +102,11 @@ def as_table(records: dict[str, Detections], *, weighing: bool) -> Table:
     keys = dict.fromkeys(key for record in present.values() for key in record.columns)
     columns = {key: _joined_column(present.values(), key) for key in keys}
     sources = np.arange(len(records)).repeat([len(record) for record in records.values()])
-    tensor = first_tensor(first.boxes, first.scores)
+    tensor = next(
+        (v for record in every for v in (record.boxes, record.scores) if is_tensor(v)), None
+    )
     return Table(
-        corners, scores, labels, image_ids, sources, given, columns, first.box_format, tensor
+        corners, scores, labels, image_ids, sources, given, columns, every[0].box_format, tensor
     )
 
 
@@ -136,7 +145,7 @@ def _concatenated(name: str, parts: list[ArrayLike]) -> ArrayLike:
         return np.concatenate(parts)
     if len({tuple(part.shape[1:]) for part in parts}) > 1:
         raise ValueError(f"{name} must be in every record, with rows of one shape")
-    if all(is_tensor(part) for part in parts):
+    if all(is_tensor(part) and part.dtype == parts[0].dtype for part in parts):
         return sys.modules["torch"].cat([part.to(parts[0].device) for part in parts])
     arrays = [as_numpy(name, part) for part in parts]
     kinds = {array.dtype.kind for array in arrays}

@@ -1,12 +1,13 @@
 """`merge_tiles`."""
 
+import dataclasses
 from collections.abc import Iterable
 
 import numpy as np
 
 from boxcull import _cpu
 from boxcull._formats import XYXY
-from boxcull._inputs.arrays import Array, ArrayLike, as_floats
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy
 from boxcull._inputs.faults import raise_for_boxes
 from boxcull._inputs.options import as_fraction, as_number
 from boxcull._records.detections import Detections
@@ -15,7 +16,7 @@ from boxcull._rules import IOU
 
 
 def merge_tiles(
-    tiles: Iterable[Detections],
+    tiles: Iterable[Detections] | Detections,
     origins: ArrayLike,
     *,
     iou_threshold: float = 0.5,
@@ -23,21 +24,23 @@ def merge_tiles(
 ) -> Detections:
     """Join the detections from the tiles of a large scene into one set.
 
-    Two boxes of one label from different tiles are the same object if they agree on the part of
-    the scene that both tiles see. That removes duplicates and joins the pieces of an object cut by
-    a seam, and it spares a small object inside a large one. Boxes of one tile are never joined, so
-    suppress within each tile first.
+    Two boxes of one label and image, from different tiles, are the same object if they agree on the
+    part of the scene that both tiles see. That removes duplicates and joins the pieces of an object
+    cut by a seam, and it spares a small object inside a large one. Boxes of one tile are never
+    joined, so suppress within each tile first.
 
     Parameters
     ----------
     tiles : Detections of upright boxes, one for each tile, in that tile's own coordinates
+        Or one Detections for a batch of tiles, as `from_yolo` gives, whose image ids number the
+        rows of `origins`. In a list, image ids name scenes, and different ones never join.
     origins : (T, 2) or (T, 4)
         The x and y of each tile's top left corner in the scene, and if you have them, those of its
-        bottom right corner. Without those, a tile is taken to end where its boxes do.
+        bottom right corner. Without those, the tiles' size is judged by how far the boxes reach.
     iou_threshold : float from 0 to 1
         Boxes agree if their IoU within the shared part is strictly greater.
     margin : float
-        A side this close to its tile's edge counts as cut by it.
+        A side this many pixels from its tile's edge counts as cut by it. At most 2% of a tile.
 
     Returns
     -------
@@ -55,9 +58,10 @@ def merge_tiles(
     margin = as_number("margin", margin)
     if not 0 <= margin < 1e100:
         raise ValueError(f"margin must be a distance of 0 or more, not {margin:g}")
-    records = as_list("tiles", tiles)
+    records = as_list("tiles", _by_tile(tiles, origins) if isinstance(tiles, Detections) else tiles)
     table = as_table(records, weighing=False)
     windows = _windows(origins, len(records), table)
+    margin = min(margin, 0.02 * (windows[:, 2:] - windows[:, :2]).max(initial=0))
     boxes = table.corners + windows[:, [0, 1, 0, 1]].take(table.sources, axis=0)
     starts = np.searchsorted(table.sources, np.arange(len(records) + 1))
     seams = _seams(windows, starts, table.image_ids, margin)
@@ -71,6 +75,18 @@ def merge_tiles(
     matches = rows[a[best_first]], rows[b[best_first]]
     scores = table.scores.astype(np.float64)
     return table.result(*_cpu.join_objects(matches, boxes, scores, table.sources, windows, margin))
+
+
+def _by_tile(batch: Detections, origins: ArrayLike) -> list[Detections]:
+    count = len(np.atleast_2d(as_floats("origins", origins)))
+    ids = None if batch.image_ids is None else as_numpy("tiles.image_ids", batch.image_ids)
+    if ids is None or not np.isin(ids, np.arange(count)).all():
+        raise ValueError(
+            f"a batch of tiles needs image_ids from 0 to {count - 1}, to index origins"
+        )
+    order = ids.argsort(kind="stable")
+    scene = dataclasses.replace(batch, image_ids=None)
+    return [scene[rows] for rows in np.split(order, ids[order].searchsorted(np.arange(1, count)))]
 
 
 def _seams(windows: Array, starts: Array, image_ids: Array | None, margin: float) -> Array:
@@ -100,6 +116,9 @@ def _windows(origins: ArrayLike, count: int, table: Table) -> Array:
         reach = np.zeros((2, count))
         for side, values in zip(reach, table.corners.T[2:], strict=True):
             np.maximum.at(side, table.sources, values.astype(np.float64))
+        if len(table.sources):  # Most tiles are of one size, which the fuller ones reveal.
+            usual = np.quantile(reach[:, np.unique(table.sources)], 0.75, axis=1, method="higher")
+            reach = np.maximum(reach, usual[:, None])
         given = np.hstack([given, given + reach.T])
     windows, valid = _cpu.convert(given, XYXY, XYXY)
     if not valid:

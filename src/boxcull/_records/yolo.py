@@ -119,6 +119,8 @@ def from_yolo(
 
 def _as_head(raw: ArrayLike, layout: str, *, on_device: bool) -> Any:
     """Three-dimensional, and in half or single precision if it is on the host."""
+    if isinstance(raw, list | tuple) and raw and getattr(raw[0], "ndim", 0) == 3:
+        raise TypeError("raw is a model's list of outputs; pass its first, raw[0]")
     head = raw.detach() if on_device else as_numpy("raw", raw)
     if not on_device and head.dtype is not FLOAT32 and head.dtype != np.float16:
         with np.errstate(over="ignore"):
@@ -126,8 +128,7 @@ def _as_head(raw: ArrayLike, layout: str, *, on_device: bool) -> Any:
     if head.ndim == 2:
         head = head[None]
     if head.ndim != 3:
-        hint = "; a runtime returns a list of outputs, so pass its first" * (head.ndim == 4)
-        raise ValueError(f"raw must be {heads.LAYOUTS[layout]}, not {tuple(head.shape)}{hint}")
+        raise ValueError(f"raw must be {heads.LAYOUTS[layout]}, not {tuple(head.shape)}")
     heads.check_shape(tuple(head.shape), layout)
     return head
 

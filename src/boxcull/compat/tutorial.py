@@ -19,6 +19,7 @@ from boxcull._inputs.arrays import (
     first_tensor,
     refuse_gradient,
 )
+from boxcull._inputs.faults import raise_for_boxes
 from boxcull._inputs.options import as_number, choose
 
 __all__ = ["intersection_over_union", "non_max_suppression", "soft_nms_pytorch"]
@@ -98,5 +99,8 @@ def _corners(name: str, value: ArrayLike, box_format: str) -> Array:
     boxes = as_floats(name, value)
     if boxes.ndim == 0 or boxes.shape[-1] < 4:
         raise ValueError(f"{name} must have shape (..., 4), not {boxes.shape}")
+    if not np.isfinite(boxes[..., :4]).all():
+        rows = boxes[..., :4].reshape(-1, 4)
+        raise_for_boxes(name, rows, XYXY, rows, among=~np.isfinite(rows).all(axis=1))
     x1, y1, x2, y2 = recast(source, XYXY, *(boxes[..., column] for column in range(4)))
     return np.stack((x1, y1, np.maximum(x1, x2), np.maximum(y1, y2)), axis=-1)

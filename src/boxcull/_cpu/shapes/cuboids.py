@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.blocks import Block, speck_size
+from boxcull._cpu.blocks import Block
 from boxcull._cpu.compiler import Array, Kernel, implements, step
 from boxcull._cpu.lanes import Lanes, bits, gather_columns, maximum, minimum, where
 from boxcull._cpu.shapes.boxes import area_of, extents_shared
@@ -88,10 +88,8 @@ def _least_telling_axis(boxes: Array) -> int:
 
 @implements(layer_span, Cuboids)
 def _layer_span(shapes: Cuboids, row: int) -> tuple[float, float]:
-    low, high, volume = shapes.depths[row, 0] * 1.0, shapes.depths[row, 1], shapes.depths[row, 2]
-    # A volume near underflow is too coarsely rounded to say where its victims lie.
-    depth = (high - low) * shapes.layers_per_unit if volume > speck_size(shapes.bounds) else 1e12
-    return (low + high) * shapes.layers_per_unit, depth
+    low, high = shapes.depths[row, 0] * 1.0, shapes.depths[row, 1]
+    return (low + high) * shapes.layers_per_unit, (high - low) * shapes.layers_per_unit
 
 
 @implements(overlap, Cuboids)
@@ -100,7 +98,8 @@ def _overlap(
 ) -> Lanes:
     width, height = extents_shared(a, b)
     shadow = maximum(width, 0) * height
-    # Just below the floor, and just above what the indexes allow for, so all strategies agree.
+    # Each view of two boxes overlaps at least as much as they do. Holding both views to that, just
+    # above what the indexes allow for, makes all strategies agree even where volumes underflow.
     least = floor * 0.99995 if shapes.metric == IOU else 0.0
     near = shadow > (area_of(a) + area_of(b) - shadow) * least
     if bits(near) & wanted == 0:
@@ -109,6 +108,7 @@ def _overlap(
     a_low, a_high, a_volume, _ = gather_columns(shapes.depths, a.rows)
     b_low, b_high, b_volume, _ = gather_columns(others.depths, b.rows)
     depth = minimum(a_high, b_high) - maximum(a_low, b_low)
+    near = near & (depth > (maximum(a_high, b_high) - minimum(a_low, b_low)) * least)
     # Always x times y, then times z, so that rounding does not depend on the plane.
     shared = where(near, shadow * depth if shapes.unseen == 2 else width * depth * height, 0)
     if shapes.metric == IOU:

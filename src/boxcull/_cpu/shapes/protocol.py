@@ -1,4 +1,4 @@
-"""The two things that a kind of shape supplies."""
+"""What a kind of shape supplies: the members of `Shapes`, and bodies for the functions below."""
 
 from typing import Any, Protocol, Self
 
@@ -32,7 +32,9 @@ def overlap(shapes: Shapes, a: Block, others: Shapes, b: Block, wanted: int, flo
 
 
 def layer_span(shapes: Shapes, row: int) -> tuple[float, float]:
-    """Twice the centre, and the size, along a third axis that the grid may cut into unit layers.
+    """Twice the centre, and the size, along a third axis that the grid cuts into layers.
+
+    A layer for a shape of typical size is one unit thick.
 
     Needed only where `follows_bounds` can be true. Flat shapes give zeros.
     """

@@ -2,7 +2,7 @@
 
 - `scan`: hard NMS against every box kept so far. Quickest while those are few.
 - `grid`: hard NMS against the kept boxes of like size and place. Constant work per box.
-- `sweep`: any rule; each pick meets every box that is left.
-- `tree`: any rule; each pick sweeps only the leaves that it reaches.
+- `sweep`: Soft-NMS; each pick meets every box that is left.
+- `tree`: hard or Soft-NMS; each pick sweeps only the leaves that it reaches.
 - `matrix`: Matrix NMS, on `neighbours`, which fusing and merging use too.
 """

@@ -14,7 +14,6 @@ from boxcull._cpu.bitwise import bits_to_float, float_to_bits, unsigned
 from boxcull._cpu.compiler import Array, inlined, step
 
 STRIP = 256  # So many cells side by side get buckets side by side, and are swept as one run.
-LAYERS = 64  # Along a third axis, cells repeat after so many.
 
 # A float's leading bits are its logarithm, at most 0.087 octaves short.
 _OCTAVE_BITS = 20
@@ -22,6 +21,8 @@ _OCTAVE = 1 << _OCTAVE_BITS
 _LOG_ONE = 1023 * _OCTAVE
 _LOG_ERROR = 0.18  # In a sum or difference of two of them.
 _SAMPLE = 32
+
+Reach = tuple[int, int, float]
 
 
 class Cells(NamedTuple):
@@ -64,7 +65,7 @@ def cut(
 
 
 @inlined
-def reach(threshold: float) -> tuple[int, int, float]:
+def reach(threshold: float) -> Reach:
     """How far a victim can differ: in log area, in log aspect, and in doubled centre per side."""
     ratio = 1 / threshold
     # Aspects differ most when two boxes cross: one is wider, the other as much taller.
@@ -94,6 +95,17 @@ def size_class(cells: Cells, area_class: int, aspect_class: int) -> tuple[int, f
 
 
 @inlined
+def depth_class(depth: float) -> int:
+    """Along a third axis, classes span four octaves. Typical shapes, and flat ones, are in 0."""
+    return (float_to_bits(depth + 1e-250) >> 52) - 1018 >> 2 if depth else 0
+
+
+@inlined
+def layers_per_unit(depth_class: int) -> float:
+    return bits_to_float(1023 - 4 * depth_class << 52)
+
+
+@inlined
 def cell(position: float) -> int:
     """A whole number that rises by one per unit of `position`; the addition does the rounding."""
     return float_to_bits(max(position, -(2.0**51)) + 1.5 * 2.0**52)
@@ -101,8 +113,10 @@ def cell(position: float) -> int:
 
 @inlined
 def bucket_of(cells: Cells, kind: int, column: int, line: int, layer: int) -> int:
-    mixed = np.uint64(kind + (layer & LAYERS - 1) ^ column & -STRIP) * cells.salt + np.uint64(
-        line
-    ) * np.uint64(0x9E37_79B9_7F4A_7C15)
+    mixed = (
+        np.uint64(kind ^ column & -STRIP) * cells.salt
+        + np.uint64(line) * np.uint64(0x9E37_79B9_7F4A_7C15)
+        + np.uint64(layer) * np.uint64(0xC2B2_AE3D_27D4_EB4F)
+    )
     strip = (mixed ^ mixed >> np.uint64(32)) * cells.salt >> cells.hash_shift
     return unsigned(unsigned(strip) + (column & STRIP - 1))

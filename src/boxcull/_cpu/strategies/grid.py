@@ -19,13 +19,15 @@ from boxcull._cpu.lanes import WIDTH, bits, load, prefetch, store
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes, layer_span, overlap
 from boxcull._cpu.strategies.cells import (
-    LAYERS,
     STRIP,
     Cells,
+    Reach,
     bucket_of,
     cell,
     cut,
+    depth_class,
     describe,
+    layers_per_unit,
     reach,
     size_class,
 )
@@ -87,13 +89,15 @@ def _fill(buckets: _Buckets, cells: Cells, shapes: Shapes, rows: Array) -> None:
     for i in range(len(rows)):
         prefetch(bounds, 4 * rows[unsigned(min(i + _AHEAD, len(rows) - 1))])
         x, y, _, _, area, aspect = describe(bounds, rows[i])
-        z, _ = layer_span(shapes, rows[i])
+        z, depth = layer_span(shapes, rows[i])
+        thickness = depth_class(depth)
+        layer = cell(z * layers_per_unit(thickness)) + (thickness << 32)
         kind, per_x, per_y = size_class(
             cells,
             area - cells.area_origin >> cells.shift,
             aspect - cells.aspect_origin >> cells.shift + 1,
         )
-        places[i] = bucket_of(cells, kind, cell(x * per_x), cell(y * per_y), cell(z))
+        places[i] = bucket_of(cells, kind, cell(x * per_x), cell(y * per_y), layer)
     for i in range(len(rows)):
         starts[places[i]] += 1
     total = 0
@@ -152,40 +156,55 @@ def _visit(
 
 @inlined
 def _sweep_around(
+    shapes: Shapes, row: int, threshold: float, how_far: Reach, cells: Cells, buckets: _Buckets
+) -> int:
+    """Mark the victims of a kept box. Returns by how many blocks its runs were under budget."""
+    z, depth = layer_span(shapes, row)
+    ratio, gap = 1 + how_far[2], depth * how_far[2] + abs(z) * 1e-15 if depth else 0.0
+    thinnest, thickest = (
+        (depth_class(depth / ratio), depth_class(depth * ratio)) if depth else (0, 0)
+    )
+    saved = 0
+    for thickness in range(thinnest, thickest + 1):
+        per_z = layers_per_unit(thickness)
+        for layer in range(cell((z - gap) * per_z), cell((z + gap) * per_z) + 1):
+            saved += _sweep_layer(
+                shapes, row, threshold, how_far, cells, buckets, layer + (thickness << 32)
+            )
+    return saved
+
+
+@inlined
+def _sweep_layer(
     shapes: Shapes,
     row: int,
     threshold: float,
-    how_far: tuple[int, int, float],
+    how_far: Reach,
     cells: Cells,
     buckets: _Buckets,
+    layer: int,
 ) -> int:
-    """Mark the victims of a kept box. Returns by how many blocks its runs were under budget."""
     area_reach, aspect_reach, gap = how_far
     x, y, width, height, area, aspect = describe(shapes.bounds, row)
-    z, depth = layer_span(shapes, row)
     # The second terms cover the rounding of the centres.
     gap_x, gap_y = width * gap + abs(x) * 1e-15, height * gap + abs(y) * 1e-15
-    gap_z = depth * gap + abs(z) * 1e-15 if depth else 0.0
-    front = cell(z - gap_z)
-    layers = range(front, front + min(cell(z + gap_z) - front + 1, LAYERS))
     area, aspect, shift = area - cells.area_origin, aspect - cells.aspect_origin, cells.shift
     areas = range(area - area_reach >> shift, (area + area_reach >> shift) + 1)
     aspects = range(aspect - aspect_reach >> shift + 1, (aspect + aspect_reach >> shift + 1) + 1)
 
     box, saved = repeat_box(shapes.bounds, row), 0
-    for layer in layers:
-        for area_class in areas:
-            for aspect_class in aspects:
-                kind, per_x, per_y = size_class(cells, area_class, aspect_class)
-                left, right = cell((x - gap_x) * per_x), cell((x + gap_x) * per_x)
-                line, bottom = cell((y - gap_y) * per_y), cell((y + gap_y) * per_y)
-                column = left
-                while line <= bottom:
-                    last = min(right, column | STRIP - 1)
-                    first = bucket_of(cells, kind, column, line, layer)
-                    blocks = _sweep_run(shapes, box, threshold, buckets, first, last - column + 1)
-                    saved += _BLOCKS_PER_RUN - blocks
-                    column, line = (left, line + 1) if last == right else (last + 1, line)
+    for area_class in areas:
+        for aspect_class in aspects:
+            kind, per_x, per_y = size_class(cells, area_class, aspect_class)
+            left, right = cell((x - gap_x) * per_x), cell((x + gap_x) * per_x)
+            line, bottom = cell((y - gap_y) * per_y), cell((y + gap_y) * per_y)
+            column = left
+            while line <= bottom:
+                last = min(right, column | STRIP - 1)
+                first = bucket_of(cells, kind, column, line, layer)
+                blocks = _sweep_run(shapes, box, threshold, buckets, first, last - column + 1)
+                saved += _BLOCKS_PER_RUN - blocks
+                column, line = (left, line + 1) if last == right else (last + 1, line)
     return saved
 
 

@@ -26,10 +26,6 @@ class Neighbours(NamedTuple):
     nodes: Nodes
 
 
-def bytes_per_box(itemsize: int) -> int:
-    return 16 + 8 * itemsize
-
-
 @step
 def lay_out(bounds: Array, rows: Array, tree_from: int, scratch: Array) -> tuple[Neighbours, Array]:
     """Also returns the rest of `scratch`."""

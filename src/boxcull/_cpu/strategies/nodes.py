@@ -28,6 +28,15 @@ class Nodes(NamedTuple):
     queue: Array
 
 
+def bytes_per_box(itemsize: int) -> int:
+    """The scratch for a tree and what is laid out beside it, which is more than building it takes.
+
+    Just past a power of eight, the nodes take 3.5 coordinates and 2 bytes per box. The table takes
+    4 coordinates, and a pool or a `Neighbours` up to 14 bytes.
+    """
+    return 16 + 8 * itemsize
+
+
 @step
 def build(bounds: Array, rows: Array, scratch: Array) -> tuple[Nodes, Array]:
     """Deal `rows` into leaves of like boxes, keeping their order within each leaf.

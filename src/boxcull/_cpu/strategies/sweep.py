@@ -1,4 +1,4 @@
-"""Any rule by brute force: the best box is picked and meets all the others, eight at a time."""
+"""Soft-NMS by brute force: the best box is picked and meets all the others, eight at a time."""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Any rule, through a tree of bounds: a pick sweeps only the leaves that it can affect."""
+"""Hard or Soft-NMS through a tree of bounds: a pick sweeps only the leaves that it can affect."""
 
 import math
 from typing import NamedTuple
