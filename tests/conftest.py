@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks import scenes
+from boxcull._calls import everyday
 from boxcull._cpu import engine, plans
 from boxcull._rules import Hard
 
@@ -34,6 +35,7 @@ def strategy(request, monkeypatch):
 
     if request.param != "chosen":
         monkeypatch.setattr(engine, "choose_plan", forced)
+        monkeypatch.setattr(everyday, "_runner", everyday._runner.__wrapped__)
 
 
 @pytest.fixture(scope="session")

@@ -62,10 +62,22 @@ def test_labels_on_threads_equal_labels_on_one(monkeypatch, workers, call, optio
     for limit in "1", "3":
         monkeypatch.setenv("BOXCULL_NUM_THREADS", limit)
         results.append(getattr(boxcull, call)(boxes, scores.round(2), labels=labels, **options))
-    assert workers[0] is threading.main_thread()
-    assert threading.main_thread() not in workers[1:]
-    assert 1 <= len(set(workers[1:])) <= 3
+    assert len(workers) > 3  # One call on one thread, then several batches.
+    assert len(set(workers)) <= 3
     np.testing.assert_array_equal(*results)
+
+
+def test_batches_run_side_by_side(monkeypatch):
+    monkeypatch.setenv("BOXCULL_NUM_THREADS", "2")
+    both, original = threading.Barrier(2, timeout=30), batches.suppress_images
+
+    def meeting(*arguments):
+        both.wait()
+        return original(*arguments)
+
+    monkeypatch.setattr(batches, "suppress_images", meeting)
+    boxes, scores, _ = scenes.flood("identical boxes", 40_000)
+    assert len(boxcull.nms(boxes, scores, image_ids=np.arange(40_000) // 20_000)) == 2
 
 
 def test_small_calls_start_no_thread(monkeypatch, workers):
@@ -92,7 +104,7 @@ def test_ctrl_c_leaves_the_remaining_batches_undone(threads, monkeypatch, worker
 
     def interrupted(*arguments):
         if once.acquire(blocking=False):
-            time.sleep(0.1)  # Until the main thread has handed out the work and waits.
+            time.sleep(0.1)  # Until all the threads have started.
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.2)
         return watched(*arguments)

@@ -99,6 +99,13 @@ def test_the_furthest_victims_are_found(strategy, dtype, threshold):
     assert keep.tolist() == expected.tolist()
 
 
+def test_a_threshold_tensor_is_read_anew_on_each_call():
+    boxes, scores, _ = scenes.objects(100)
+    floor = torch.tensor(0.0)
+    assert len(boxcull.nms(boxes, scores, score_threshold=floor)) > 0
+    assert len(boxcull.nms(boxes, scores, score_threshold=floor.fill_(1))) == 0
+
+
 def test_scores_keep_their_own_precision_and_sign():
     boxes = np.float32([[0, 0, 1, 1]]) + np.arange(9, dtype=np.float32)[:, None] * 2
     scores = np.array([1, 1 + 1e-15, -0.0, 0.0, -1e300, 1e-310, -1e-310, 1e300, 1 + 3e-15])

@@ -3,6 +3,7 @@
 from typing import Any
 
 from boxcull import _cpu, _gpu
+from boxcull._calls import everyday
 from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor
 from boxcull._inputs.boxes import as_boxes, format_and_metric
 from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
@@ -173,7 +174,12 @@ def _suppress(
     score_threshold: float | None,
     max_detections: int | None,
 ) -> tuple[ArrayLike, ArrayLike]:
-    """The picks, and their final scores unless the rule is hard."""
+    """The picks and, unless the rule is hard, their final scores."""
+    if image_ids is None and box_format == "xyxy" and metric == "iou":
+        result = everyday.suppress(rule, boxes, scores, labels, score_threshold, max_detections)
+        if result is not None:
+            return result
+
     layout, measure = format_and_metric(box_format, metric)
     limit = as_limit("max_detections", max_detections)
     if score_threshold is not None:

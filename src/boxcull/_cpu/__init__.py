@@ -9,14 +9,19 @@ deals the images out to threads.
 from boxcull._cpu.batches import suppress
 from boxcull._cpu.clusters import cluster
 from boxcull._cpu.conversion import convert
+from boxcull._cpu.engine import Result, Runner, prepare
 from boxcull._cpu.pairs import close_pairs
 from boxcull._cpu.pairwise import overlaps
 from boxcull._cpu.seams import join_objects, views_of_seams
 from boxcull._cpu.shapes import as_shapes
+from boxcull._cpu.shapes.boxes import Boxes
 from boxcull._cpu.sort import falling_order
 from boxcull._cpu.yolo import decode, promising_anchors, to_photograph
 
 __all__ = [
+    "Boxes",
+    "Result",
+    "Runner",
     "as_shapes",
     "close_pairs",
     "cluster",
@@ -25,6 +30,7 @@ __all__ = [
     "falling_order",
     "join_objects",
     "overlaps",
+    "prepare",
     "promising_anchors",
     "suppress",
     "to_photograph",

@@ -4,9 +4,12 @@ Between batches Python is in charge, so Ctrl-C works. The threads last for one c
 running to trouble a `fork`.
 """
 
+import collections
 import itertools
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +34,11 @@ def suppress(
     lowest: float,
     limit: int,
 ) -> Result:
-    if image_ids is None and len(scores) <= _SMALL:
-        return suppress_images(rule, shapes, scores, labels, None, lowest, limit)
-    if image_ids is not None and len(image_ids) and (image_ids != image_ids[0]).any():
+    if (
+        image_ids is not None
+        and len(image_ids)
+        and (image_ids[-1] != image_ids[0] or (image_ids != image_ids[0]).any())
+    ):
         return _in_batches(rule, shapes, scores, labels, image_ids, lowest, limit)
     if len(scores) > max(32 * limit, _SMALL):
         for floor in _trial_floors(scores, lowest, limit):
@@ -69,12 +74,9 @@ def _one_image(
     if result is None:
         return None
     picks, final = result
-    by_row = np.empty_like(final, shape=len(scores)) if len(final) else scores
-    if len(final):
-        by_row[picks] = final
-    picks = np.sort(picks)
-    picks = picks[falling_order(by_row[picks])[:limit]]
-    return picks, final if type(rule) is Hard else by_row[picks]
+    is_hard, order = type(rule) is Hard, falling_order(~picks)
+    order = order[falling_order((scores[picks] if is_hard else final)[order])[:limit]]
+    return picks[order], final if is_hard else final[order]
 
 
 def _splits_well(scores: Array, labels: Array, lowest: float) -> bool:
@@ -97,11 +99,10 @@ def _in_batches(
     limit: int,
 ) -> Result:
     """Treat the rows of each id as an image."""
-    order = None
-    if (ids[1:] < ids[:-1]).any():
+    order, edges = None, _edges(ids)
+    if (ids[edges[1:-1]] < ids[edges[:-2]]).any():
         order = falling_order(~ids)
-        ids = ids.take(order)
-    edges = np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
+        edges = _edges(ids.take(order))
 
     def run(images: tuple[int, int]) -> Result:
         start, stops = edges[images[0]], edges[images[0] + 1 : images[1] + 1]
@@ -122,16 +123,44 @@ def _in_batches(
     batch_size = min(max(len(ids) // (8 * threads), _SMALLEST_BATCH), _LARGEST_BATCH)
     cuts = {*np.searchsorted(edges, range(0, len(ids), batch_size)).tolist(), len(edges) - 1}
     batches = list(itertools.pairwise(sorted(cuts)))
-    if threads == 1:
-        results = list(map(run, batches))
-    else:
-        with ThreadPoolExecutor(threads, "boxcull") as pool:
-            results = list(pool.map(run, batches))
+    results = _map_on_threads(run, batches, threads)
     good = [result for result in results if result is not None]
     if len(good) < len(results):
         return None
     picks, final = zip(*good, strict=True)
     return np.concatenate(picks), np.concatenate(final)
+
+
+def _map_on_threads(
+    function: Callable[[Any], Result], items: list[Any], threads: int
+) -> list[Result]:
+    """This thread works too. If it is interrupted, the others stop after their current item."""
+    results: list[Result] = [None] * len(items)
+    waiting = collections.deque(enumerate(items))
+
+    def work() -> None:
+        while True:
+            try:
+                place, item = waiting.popleft()
+            except IndexError:
+                return
+            results[place] = function(item)
+
+    helpers = min(threads, len(items)) - 1
+    with ThreadPoolExecutor(max(helpers, 1), "boxcull") as pool:
+        try:
+            futures = [pool.submit(work) for _ in range(helpers)]
+            work()
+        finally:
+            waiting.clear()
+    for future in futures:
+        future.result()
+    return results
+
+
+def _edges(ids: Array) -> Array:
+    """Where each run of one id starts, and where the last stops."""
+    return np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
 
 
 def _thread_limit() -> int:

@@ -47,6 +47,24 @@ class _LinkOnlyCompiler(Compiler):
         return super().define_pipelines()
 
 
+class _KernelLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager(opt=2)
+        passes.run(self._final_module, builder)
+
+
+class _KernelCompiler(Compiler):
+    """Optimises once, at the level that is as quick to run and quicker to compile.
+
+    Numba's first of two rounds is for reference counts, and kernels have none.
+    """
+
+    def define_pipelines(self) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), "kernel")
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
 # NumPy's error model divides as IEEE does, with no test for zero. Kernels allocate nothing, so they
 # need no reference counts (`_nrt`), and only Python's entry points need wrappers.
 _OPTIONS: dict[str, Any] = {
@@ -55,6 +73,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
+_KERNEL = _OPTIONS | {"nogil": True, "pipeline_class": _KernelCompiler}
 _STEP = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _LinkOnlyCompiler}
 _INLINED = _STEP | {"forceinline": True}
 
@@ -108,9 +127,7 @@ class Kernel:
     def _compile(self, signature: tuple[types.Type, ...]) -> Any:
         with global_compiler_lock:
             if signature not in self._compiled:
-                self._compiled[signature] = cached_jit(
-                    self._function, signature, nogil=True, **_OPTIONS
-                )
+                self._compiled[signature] = cached_jit(self._function, signature, **_KERNEL)
             return self._compiled[signature].compile(signature)
 
 

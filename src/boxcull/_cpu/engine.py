@@ -1,7 +1,10 @@
 """The suppression kernel: select and check, group by label, settle each group, order the picks."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-from numpy import ascontiguousarray, empty
+from numpy import empty
 
 from boxcull._cpu.bitwise import list_set_bits, unsigned
 from boxcull._cpu.blocks import bad_lanes, block_from
@@ -17,14 +20,14 @@ from boxcull._rules import Hard, Rule
 
 # The picks, and their final scores (none under the hard rule). None if the input is bad.
 Result = tuple[Array, Array] | None
+Runner = Callable[[Shapes, Array, Array | None, Array | None], Result]
 
 _BAD_INPUT = -1
 _OWN_BYTES = 25  # Per box, for the arrays that `_suppress` carves.
 
 # Made once: a small call is mostly Python, where each of these would show.
-_BYTE, _INT64, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.float64)
+_BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 _NONE = np.empty(0, _INT64)
-_NONE_OF: dict[int, Array] = {4: np.empty(0, np.float32), 8: np.empty(0, np.float64)}
 
 
 def suppress_images(
@@ -37,23 +40,36 @@ def suppress_images(
     limit: int,
 ) -> Result:
     """Suppress images that lie one after another, or one image, on this thread."""
-    size, itemsize = len(scores), shapes.bounds.itemsize
     # float64 boxes take float64 scores, which spares a variant of every kernel.
-    scores = ascontiguousarray(scores, _FLOAT64 if itemsize == 8 else None)
-    labels = _NONE if labels is None else ascontiguousarray(labels, _INT64)
-    stops = _NONE if image_stops is None else image_stops
-    plan, bytes_per_box = choose_plan(rule, shapes)
-    scratch = empty(size * (_OWN_BYTES + bytes_per_box) + FIXED_BYTES, _BYTE)
-    picks = empty(size, _INT64)
-    final = _NONE_OF[scores.itemsize] if type(rule) is Hard else empty(size, scores.dtype)
+    scores = np.ascontiguousarray(scores, np.float64 if shapes.bounds.itemsize == 8 else None)
+    if labels is not None:
+        labels = np.ascontiguousarray(labels, np.int64)
+    return prepare(rule, shapes, scores.dtype, lowest, limit)(shapes, scores, labels, image_stops)
 
-    variant = (type(plan), type(rule), type(shapes), itemsize, scores.itemsize)
-    count = _suppress(
-        variant, plan, rule, shapes, scores, labels, stops, lowest, limit, scratch, picks, final
-    )
-    if count == _BAD_INPUT:
-        return None
-    return picks[:count].copy(), final[:count].copy() if len(final) else final
+
+def prepare(rule: Rule, like: Shapes, precision: Any, lowest: float, limit: int) -> Runner:
+    """Do all that does not depend on the rows, so that a caller can keep the result.
+
+    It takes shapes `like` these, and contiguous scores in `precision` and int64 labels.
+    """
+    plan, strategy_bytes = choose_plan(rule, like)
+    per_box, soft = _OWN_BYTES + strategy_bytes, type(rule) is not Hard
+    variant = type(plan), type(rule), type(like), like.bounds.itemsize, precision.itemsize
+    no_scores = empty(0, precision)
+
+    def run(shapes: Shapes, scores: Array, labels: Array | None, stops: Array | None) -> Result:
+        size = len(scores)
+        scratch, picks = empty(size * per_box + FIXED_BYTES, _BYTE), empty(size, _INT64)
+        final = empty(size, precision) if soft else no_scores
+        labels, stops = _NONE if labels is None else labels, _NONE if stops is None else stops
+        count = _suppress(
+            variant, plan, rule, shapes, scores, labels, stops, lowest, limit, scratch, picks, final
+        )
+        if count == _BAD_INPUT:
+            return None
+        return picks[:count].copy(), final[:count].copy() if soft else final
+
+    return run
 
 
 @Kernel

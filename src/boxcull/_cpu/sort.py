@@ -39,7 +39,8 @@ def sort_rows(rows: Array, values: Array, scratch: Array) -> None:
     start, stop, low_bits = 0, size, 0
     while start < size:
         run = rows[start:stop]
-        first, varying = _key(values[run[0]]), 0
+        first = _key(values[run[0]])
+        varying = first ^ first  # A literal 0 would have the radix sort compiled twice.
         for i in range(len(run)):
             key = items[i] = _key(values[run[i]])
             varying |= key ^ first

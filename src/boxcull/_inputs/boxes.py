@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from numpy import ndarray
-
 from boxcull._formats import COLUMNS, FORMATS, MASK, NAMES, QUAD, UPRIGHT, XYXY
-from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, as_numpy
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy
 from boxcull._inputs.options import choose
 from boxcull._rules import IOS, IOU, METRICS
 
@@ -31,10 +29,6 @@ def format_and_metric(box_format: str, metric: str) -> tuple[int, int]:
 
 def as_boxes(name: str, value: ArrayLike, box_format: int) -> Array:
     """(N, columns) floats, or (N, H, W) for masks."""
-    if type(value) is ndarray and (value.dtype is FLOAT32 or value.dtype is FLOAT64):
-        shape = value.shape
-        if len(shape) == 2 and shape[1] == COLUMNS.get(box_format) and shape[0] <= MOST_BOXES:
-            return value
     if box_format == MASK:
         return _as_masks(name, as_numpy(name, value))
     boxes: Array = as_rows(name, as_floats(name, value), box_format)

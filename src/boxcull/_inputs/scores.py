@@ -6,10 +6,8 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from boxcull._inputs.arrays import (
-    FLOAT32,
     FLOAT64,
     Array,
     ArrayLike,
@@ -21,8 +19,6 @@ from boxcull._inputs.faults import raise_first_fault
 
 
 def as_scores(value: ArrayLike, count: int) -> Array:
-    if type(value) is ndarray and value.dtype is FLOAT32 and value.shape == (count,):
-        return value
     scores = as_floats("scores", value)
     if scores.shape != (count,):
         check_one_per_box("scores", scores, count)

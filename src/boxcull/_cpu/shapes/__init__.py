@@ -12,8 +12,6 @@ from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._formats import INTERVAL, MASK, UPRIGHT, XYXY, XYZXYZ
 from boxcull._rules import IOU
 
-_new = tuple.__new__  # Makes a named tuple at half the usual cost.
-
 
 def as_shapes(rows: Array, box_format: int, metric: int, alone: bool = False) -> Shapes:
     """A bad row gets bad bounds, which the kernels notice if that row matters.
@@ -31,7 +29,7 @@ def as_shapes(rows: Array, box_format: int, metric: int, alone: bool = False) ->
         return masks(rows, metric)
     else:
         return polygons(rows, box_format, metric)
-    return _new(Boxes, (rows,)) if metric == IOU else measured(rows, metric)
+    return Boxes(rows) if metric == IOU else measured(rows, metric)
 
 
 def _as_boxes_of_height_one(intervals: Array) -> Array:

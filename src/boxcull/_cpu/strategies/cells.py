@@ -96,13 +96,13 @@ def size_class(cells: Cells, area_class: int, aspect_class: int) -> tuple[int, f
 
 @inlined
 def depth_class(depth: float) -> int:
-    """Along a third axis, classes span four octaves. Typical shapes, and flat ones, are in 0."""
-    return (float_to_bits(depth + 1e-250) >> 52) - 1018 >> 2 if depth else 0
+    """Along a third axis, classes span eight octaves. Typical shapes, and flat ones, are in 0."""
+    return (float_to_bits(depth + 1e-250) >> 52) - 1017 >> 3 if depth else 0
 
 
 @inlined
 def layers_per_unit(depth_class: int) -> float:
-    return bits_to_float(1023 - 4 * depth_class << 52)
+    return bits_to_float(1023 - 8 * depth_class << 52)
 
 
 @inlined
