@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from boxcull import _cpu
 from boxcull._calls.conversion import convert
 from boxcull._calls.overlap import iou
 from boxcull._calls.suppression import matrix_nms, nms, soft_nms
@@ -41,15 +42,16 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
     jobs = [job for job in itertools.product(layouts, metrics) if job in OFFERED]
     _warm_up_records(metrics)
     for (box_format, metric), dtype in itertools.product(jobs, _PRECISIONS):
-        layout = layouts[box_format]
+        layout, n = layouts[box_format], _cpu.FEW
         convert(np.ones((1, 4), dtype), "xywh", "xyxy")
-        boxes = np.ones((1, 1, 1), bool) if layout == MASK else np.ones((1, COLUMNS[layout]), dtype)
+        boxes = np.ones((n, 1, 1), bool) if layout == MASK else np.ones((n, COLUMNS[layout]), dtype)
         options: dict[str, Any] = {"box_format": box_format, "metric": metric}
         iou(boxes, boxes, **options)
         iou(boxes, boxes, paired=True, **options)
-        for scores in (np.ones(1, precision) for precision in _PRECISIONS):
+        for scores in (np.ones(n, precision) for precision in _PRECISIONS):
             for threshold in 0.0, 0.5:  # These take different strategies.
                 nms(boxes, scores, threshold, **options)
+            nms(boxes[:1], scores[:1], **options)
             for decay in "gaussian", "linear":
                 soft_nms(boxes, scores, decay=decay, **options)
             matrix_nms(boxes, scores, **options)

@@ -36,6 +36,7 @@ def interpreter(monkeypatch):
     from boxcull._gpu import rounds, sweep
 
     monkeypatch.setattr(_gpu, "serves", lambda tensor, box_format: box_format in UPRIGHT)
+    monkeypatch.setattr("boxcull._calls.everyday.is_tensor", lambda value: False)
     # Small scenes must still go round every loop more than once.
     monkeypatch.setattr(rounds, "_TILES_AT_ONCE", tl.constexpr(2))
     monkeypatch.setattr(sweep, "_BOXES_AT_ONCE", tl.constexpr(64))

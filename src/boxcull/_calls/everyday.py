@@ -10,10 +10,10 @@ import numpy as np
 from numpy import ndarray
 
 from boxcull import _cpu
-from boxcull._inputs.arrays import FLOAT32, ArrayLike
+from boxcull._inputs.arrays import FLOAT32, ArrayLike, as_numpy, beside, is_tensor
 from boxcull._inputs.options import as_limit, as_number
 from boxcull._inputs.scores import lowest_passing
-from boxcull._rules import Rule
+from boxcull._rules import Hard, Rule
 
 _INT64 = np.dtype(np.int64)
 _MOST_BOXES = 8192  # Beyond it, batches and early stopping start to matter more.
@@ -37,6 +37,19 @@ def suppress(
     score_threshold: float | None,
     max_detections: int | None,
 ) -> _cpu.Result:
+    if type(boxes) is not ndarray:
+        on_host = is_tensor(boxes) and is_tensor(scores) and boxes.is_cpu
+        if not (on_host and scores.itemsize == 4 and boxes.is_contiguous()):
+            return None
+        labels = as_numpy("labels", labels) if is_tensor(labels) else labels
+        arrays = as_numpy("boxes", boxes), as_numpy("scores", scores), labels
+        result = suppress(rule, *arrays, score_threshold, max_detections)
+        if result is None:
+            return None
+        return beside(boxes, result[0]), result[1] if type(rule) is Hard else beside(
+            boxes, result[1]
+        )
+
     shapes = plain_boxes(boxes)
     if shapes is None or type(scores) is not ndarray or scores.dtype is not FLOAT32:
         return None
@@ -53,13 +66,18 @@ def suppress(
     # Only values that cannot change may be remembered; a tensor could.
     if type(score_threshold) not in _PLAIN or type(max_detections) not in _PLAIN:
         return None
-    return _runner(rule, score_threshold, max_detections)(shapes, scores, labels, None)
+    run = _runner(rule, score_threshold, max_detections, shape[0] < _cpu.FEW)
+    return run(shapes, scores, labels, None)
 
 
 @functools.lru_cache(maxsize=64, typed=True)
-def _runner(rule: Rule, score_threshold: float | None, max_detections: int | None) -> _cpu.Runner:
+def _runner(
+    rule: Rule, score_threshold: float | None, max_detections: int | None, few: bool
+) -> _cpu.Runner:
     limit = as_limit("max_detections", max_detections)
     if score_threshold is not None:
         score_threshold = as_number("score_threshold", score_threshold)
     like = _cpu.Boxes(np.empty((0, 4), FLOAT32))
-    return _cpu.prepare(rule, like, FLOAT32, lowest_passing(score_threshold, FLOAT32), limit)
+    return _cpu.prepare(
+        rule, like, FLOAT32, lowest_passing(score_threshold, FLOAT32), limit, few=few
+    )

@@ -12,6 +12,7 @@ from boxcull._cpu.conversion import convert
 from boxcull._cpu.engine import Result, Runner, prepare
 from boxcull._cpu.pairs import close_pairs
 from boxcull._cpu.pairwise import overlaps
+from boxcull._cpu.plans import FEW
 from boxcull._cpu.seams import join_objects, views_of_seams
 from boxcull._cpu.shapes import as_shapes
 from boxcull._cpu.shapes.boxes import Boxes
@@ -19,6 +20,7 @@ from boxcull._cpu.sort import falling_order
 from boxcull._cpu.yolo import decode, promising_anchors, to_photograph
 
 __all__ = [
+    "FEW",
     "Boxes",
     "Result",
     "Runner",

@@ -21,6 +21,7 @@ from boxcull._rules import Hard, Rule
 
 _SMALLEST_BATCH = 16_384  # Half a millisecond: several times the cost of starting a thread.
 _LARGEST_BATCH = 262_144
+_PILES = 16
 _SMALL = 2048
 _SAMPLE = 1024
 
@@ -39,7 +40,7 @@ def suppress(
         and len(image_ids)
         and (image_ids[-1] != image_ids[0] or (image_ids != image_ids[0]).any())
     ):
-        return _in_batches(rule, shapes, scores, labels, image_ids, lowest, limit)
+        return _by_image(rule, shapes, scores, labels, image_ids, lowest, limit)
     if len(scores) > max(32 * limit, _SMALL):
         for floor in _trial_floors(scores, lowest, limit):
             # Lower scores cannot change the fate of higher ones, so a full result is the result.
@@ -70,7 +71,17 @@ def _one_image(
         or not _splits_well(scores, labels, lowest)
     ):
         return suppress_images(rule, shapes, scores, labels, None, lowest, limit)
-    result = _in_batches(rule, shapes, scores, None, labels, lowest, limit)
+    # Labels are dealt into piles by a hash, which takes no sort.
+    piles = (labels * np.uint32(0x9E37_79B1) >> 16).astype(np.uint8) & _PILES - 1
+
+    def run(pile: int) -> Result:
+        rows = np.flatnonzero(piles == pile)
+        some = suppress_images(
+            rule, shapes.take(rows), scores[rows], labels[rows], None, lowest, limit
+        )
+        return some and (rows[some[0]], some[1])
+
+    result = _joined(_map_on_threads(run, list(range(_PILES)), _thread_limit()))
     if result is None:
         return None
     picks, final = result
@@ -89,7 +100,7 @@ def _splits_well(scores: Array, labels: Array, lowest: float) -> bool:
     return bool(others > 0.4 * len(labels)) and _thread_limit() > 1
 
 
-def _in_batches(
+def _by_image(
     rule: Rule,
     shapes: Shapes,
     scores: Array,
@@ -98,7 +109,6 @@ def _in_batches(
     lowest: float,
     limit: int,
 ) -> Result:
-    """Treat the rows of each id as an image."""
     order, edges = None, _edges(ids)
     if (ids[edges[1:-1]] < ids[edges[:-2]]).any():
         order = falling_order(~ids)
@@ -123,7 +133,10 @@ def _in_batches(
     batch_size = min(max(len(ids) // (8 * threads), _SMALLEST_BATCH), _LARGEST_BATCH)
     cuts = {*np.searchsorted(edges, range(0, len(ids), batch_size)).tolist(), len(edges) - 1}
     batches = list(itertools.pairwise(sorted(cuts)))
-    results = _map_on_threads(run, batches, threads)
+    return _joined(_map_on_threads(run, batches, threads))
+
+
+def _joined(results: list[Result]) -> Result:
     good = [result for result in results if result is not None]
     if len(good) < len(results):
         return None

@@ -11,7 +11,7 @@ from boxcull._cpu.blocks import bad_lanes, block_from
 from boxcull._cpu.compiler import Array, Kernel, step
 from boxcull._cpu.decay import to_score
 from boxcull._cpu.lanes import WIDTH, bits, load, load_or_zero, prefetch, store
-from boxcull._cpu.plans import Plan, choose_plan, settle
+from boxcull._cpu.plans import FEW, Plan, choose_plan, settle
 from boxcull._cpu.scratch import FIXED_BYTES, carve
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._cpu.sort import sort_rows
@@ -44,15 +44,19 @@ def suppress_images(
     scores = np.ascontiguousarray(scores, np.float64 if shapes.bounds.itemsize == 8 else None)
     if labels is not None:
         labels = np.ascontiguousarray(labels, np.int64)
-    return prepare(rule, shapes, scores.dtype, lowest, limit)(shapes, scores, labels, image_stops)
+    run = prepare(rule, shapes, scores.dtype, lowest, limit, few=len(scores) < FEW)
+    return run(shapes, scores, labels, image_stops)
 
 
-def prepare(rule: Rule, like: Shapes, precision: Any, lowest: float, limit: int) -> Runner:
+def prepare(
+    rule: Rule, like: Shapes, precision: Any, lowest: float, limit: int, *, few: bool
+) -> Runner:
     """Do all that does not depend on the rows, so that a caller can keep the result.
 
-    It takes shapes `like` these, and contiguous scores in `precision` and int64 labels.
+    It takes shapes `like` these, and contiguous scores in `precision` and int64 labels. `few`
+    promises fewer than `FEW` of them.
     """
-    plan, strategy_bytes = choose_plan(rule, like)
+    plan, strategy_bytes = choose_plan(rule, like, few)
     per_box, soft = _OWN_BYTES + strategy_bytes, type(rule) is not Hard
     variant = type(plan), type(rule), type(like), like.bounds.itemsize, precision.itemsize
     no_scores = empty(0, precision)
