@@ -5,6 +5,7 @@ once and remembered. Whatever is unusual, or bad, goes the general way.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -38,18 +39,7 @@ def suppress(
     max_detections: int | None,
 ) -> _cpu.Result:
     if type(boxes) is not ndarray:
-        on_host = is_tensor(boxes) and is_tensor(scores) and boxes.is_cpu
-        if not (on_host and scores.itemsize == 4 and boxes.is_contiguous()):
-            return None
-        labels = as_numpy("labels", labels) if is_tensor(labels) else labels
-        arrays = as_numpy("boxes", boxes), as_numpy("scores", scores), labels
-        result = suppress(rule, *arrays, score_threshold, max_detections)
-        if result is None:
-            return None
-        return beside(boxes, result[0]), result[1] if type(rule) is Hard else beside(
-            boxes, result[1]
-        )
-
+        return _on_tensors(rule, boxes, scores, labels, score_threshold, max_detections)
     shapes = plain_boxes(boxes)
     if shapes is None or type(scores) is not ndarray or scores.dtype is not FLOAT32:
         return None
@@ -68,6 +58,20 @@ def suppress(
         return None
     run = _runner(rule, score_threshold, max_detections, shape[0] < _cpu.FEW)
     return run(shapes, scores, labels, None)
+
+
+def _on_tensors(
+    rule: Rule, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike | None, *options: Any
+) -> _cpu.Result:
+    on_host = is_tensor(boxes) and is_tensor(scores) and boxes.is_cpu
+    if not (on_host and scores.itemsize == 4 and boxes.is_contiguous()):
+        return None
+    labels = as_numpy("labels", labels) if is_tensor(labels) else labels
+    result = suppress(rule, as_numpy("boxes", boxes), as_numpy("scores", scores), labels, *options)
+    if result is None:
+        return None
+    picks, final = result
+    return beside(boxes, picks), final if type(rule) is Hard else beside(boxes, final)
 
 
 @functools.lru_cache(maxsize=64, typed=True)
