@@ -3,8 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from boxcull import _extras
+
 __all__ = [
     "Detections",
+    "Truth",
     "convert",
     "from_yolo",
     "fuse",
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from boxcull._records.fusion import fuse
     from boxcull._records.merging import merge
     from boxcull._records.tiles import merge_tiles
+    from boxcull._records.truth import Truth
     from boxcull._records.yolo import from_yolo
     from boxcull._warm_up import warm_up
 else:
@@ -38,6 +42,7 @@ else:
         "soft_nms": "_calls.suppression",
         "warm_up": "_warm_up",
         "Detections": "_records.detections",
+        "Truth": "_records.truth",
         "from_yolo": "_records.yolo",
         "fuse": "_records.fusion",
         "merge": "_records.merging",
@@ -47,8 +52,20 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'boxcull' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"boxcull.{_HOMES[name]}"), name)
+        try:
+            home = import_module(f"boxcull.{_HOMES[name]}")
+        except ModuleNotFoundError as error:
+            return _unavailable(_extras.advice(f"boxcull.{name}", error))
+        value = globals()[name] = getattr(home, name)
         return value
+
+    def _unavailable(message):
+        """Raises only when called, so that `help` and `import *` work without the extras."""
+
+        def refuse(*args, **kwargs):
+            raise ImportError(message)
+
+        return refuse
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -2,12 +2,14 @@
 
 import sys
 
+from boxcull._extras import advice
+
 
 def main() -> None:
     try:
         from boxcull._cli.app import app
     except ModuleNotFoundError as error:
-        sys.exit(f"boxcull: the command needs {error.name}; install boxcull's 'cli' extra")
+        sys.exit(advice("boxcull: the command", error))
     app(prog_name="boxcull")
 
 

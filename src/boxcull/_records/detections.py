@@ -81,7 +81,7 @@ class Detections:
 
     def __getitem__(self, index: Any) -> "Detections":
         """The rows that indices, a boolean mask or a slice select. An integer selects one row."""
-        rows = _as_positions(index, len(self))
+        rows = as_positions(index, len(self))
 
         def pick(values: ArrayLike) -> ArrayLike:
             return None if values is None else values[rows]
@@ -110,7 +110,7 @@ def _column(key: str, values: ArrayLike, count: int) -> ArrayLike:
     return values
 
 
-def _as_positions(index: Any, count: int) -> Any:
+def as_positions(index: Any, count: int) -> Any:
     if isinstance(index, slice):
         return np.arange(*index.indices(count))
     rows = as_numpy("index", index)

@@ -1,0 +1,13 @@
+"""The one line that says which extra to install."""
+
+# Each package that a base install lacks, and the extra that brings it.
+_EXTRAS = dict.fromkeys(("hotcoco", "matplotlib", "PIL", "polars", "rich", "typer"), "cli")
+_EXTRAS |= dict.fromkeys(("dask", "distributed", "pandas", "pyarrow"), "dask")
+
+
+def advice(user: str, error: ModuleNotFoundError) -> str:
+    """What to tell the caller of `user`. Raises `error` if no extra would cure it."""
+    package = (error.name or "").partition(".")[0]
+    if package not in _EXTRAS:
+        raise error
+    return f"{user} needs {package}; install boxcull's {_EXTRAS[package]!r} extra"
