@@ -1,0 +1,191 @@
+"""Which columns hold the box, the score, the label and the image, going by their names."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from boxcull._files.reading import Reading, as_names
+from boxcull._formats import COLUMNS, FORMATS
+from boxcull._inputs.options import choose
+
+
+class Roles(NamedTuple):
+    box: tuple[str, ...]  # One name alone is a column of lists.
+    box_format: str
+    score: str | None = None
+    label: str | None = None
+    image: str | None = None
+
+
+# Headings are compared in lower case, without punctuation.
+_SPELLINGS = {
+    "x1": "x1 xmin minx left xtl xleft",
+    "y1": "y1 ymin miny top ytl ytop",
+    "z1": "z1 zmin minz",
+    "x2": "x2 xmax maxx right xbr xright",
+    "y2": "y2 ymax maxy bottom ybr ybottom",
+    "z2": "z2 zmax maxz",
+    "cx": "cx xc xcenter xcentre centerx centrex",
+    "cy": "cy yc ycenter ycentre centery centrey",
+    "w": "w width",
+    "h": "h height",
+    "angle": "angle theta rotation r angledeg anglerad",
+    "start": "start begin onset starttime tstart",
+    "end": "end stop offset endtime tend",
+    "box": "bbox box boxes",
+}
+_PREFIXES = "bbox", "box", "bb", ""
+
+# The headings that we write for each format. They are read back without an option.
+HEADINGS = {
+    "quad": "x1 y1 x2 y2 x3 y3 x4 y4",
+    "xyzxyz": "x1 y1 z1 x2 y2 z2",
+    "xyxy": "x1 y1 x2 y2",
+    "rotated_deg": "cx cy w h angle_deg_cw",
+    "rotated_rad": "cx cy w h angle_rad_cw",
+    "cxcywhr": "cx cy w h angle_deg_ccw",
+    "cxcywh": "cx cy w h",
+    "xywh": "x1 y1 w h",
+    "interval": "start end",
+}
+_ROTATED = ["rotated_deg", "rotated_rad", "cxcywhr"]
+_CORNERS = ["xyxy", "xyxy_inclusive"]
+
+# Each set of headings, most telling first; the format that it means, if it settles that; and the
+# formats that a user may say it holds.
+_LAYOUTS: list[tuple[str, str | None, list[str]]] = [
+    (HEADINGS["quad"], "quad", ["quad"]),
+    (HEADINGS["xyzxyz"], "xyzxyz", ["xyzxyz"]),
+    (HEADINGS["xyxy"], "xyxy", _CORNERS),
+    ("x0 y0 x1 y1", "xyxy", _CORNERS),
+    *((HEADINGS[name], name, [name]) for name in _ROTATED),
+    ("cx cy w h angle", None, _ROTATED),
+    ("x y w h angle", None, _ROTATED),
+    (HEADINGS["cxcywh"], "cxcywh", ["cxcywh"]),
+    (HEADINGS["xywh"], "xywh", ["xywh"]),
+    ("x y w h", None, ["xywh", "cxcywh"]),
+    ("box", None, list(FORMATS)),
+    (HEADINGS["interval"], "interval", ["interval"]),
+]
+_DOUBTS = {
+    4: "x and y may be the corner or the centre; pass box_format='xywh' or box_format='cxcywh'",
+    5: "the angle's unit and direction are unknown; pass box_format='rotated_deg' or "
+    "box_format='rotated_rad' if it is clockwise, or box_format='cxcywhr' if not",
+    1: "its numbers may be corners or sizes; pass box_format='xywh', box_format='xyxy' or another",
+}
+
+# For each other role: the usual spellings, and those that count only without the first of them.
+_OTHERS = {
+    "score": ("score conf confidence scores", "prob probability confidencescore detectionscore"),
+    "label": (
+        "label categoryid class classid cls labelid labels classes",
+        "classname labelname categoryname name category",
+    ),
+    "image": (
+        "imageid image imgid img imageids",
+        "imagename imgname filename file imagepath imgpath filepath path imagefile imagefilename "
+        "frame frameid frameidx frameindex framenumber photo picture slide slideid",
+    ),
+}
+
+
+def find_roles(cells: pl.DataFrame, reading: Reading) -> Roles:
+    """Raises where the names leave a doubt that neither the rows nor `reading` settle."""
+    box, box_format = _box(cells.columns, reading)
+    named = reading.score_column, reading.label_column, reading.image_column
+    free = [name for name in cells.columns if name not in (*box, *named)]
+    others = (
+        _other(cells, role, free) if given is None else given and _existing(cells.columns, given)
+        for role, given in zip(_OTHERS, named, strict=True)
+    )
+    return Roles(box, box_format, *(name or None for name in others))
+
+
+def names_a_box(names: Sequence[str], reading: Reading) -> bool:
+    """Whether a row of text could be the header."""
+    if reading.box_columns is not None:
+        return set(map(_key, as_names(reading.box_columns))) <= set(map(_key, names))
+    return any(_spelt(names, parts) for parts, _, _ in _LAYOUTS)
+
+
+def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
+    wanted = reading.box_format
+    if wanted is not None and choose("box_format", wanted, FORMATS) not in COLUMNS:
+        raise ValueError("a file cannot hold masks")
+    if reading.box_columns is not None:
+        box = tuple(_existing(names, name) for name in as_names(reading.box_columns))
+        if wanted is None:
+            raise ValueError("say what the box's columns mean too, as in box_format='xyxy'")
+        if len(box) not in (1, COLUMNS[FORMATS[wanted]]):
+            raise ValueError(f"{wanted!r} takes {COLUMNS[FORMATS[wanted]]} columns, not {len(box)}")
+        return box, wanted
+
+    found = [(_spelt(names, parts), meant, allowed) for parts, meant, allowed in _LAYOUTS]
+    found = [layout for layout in found if layout[0]]
+    if not found:
+        raise ValueError(
+            f"no columns hold a box among {_listed(names)}; call them x1, y1, x2, y2, "
+            "or pass box_columns='a,b,c,d' and box_format='xyxy'"
+        )
+    for box, meant, allowed in found:
+        if wanted is None and meant is None:
+            raise ValueError(f"with {_listed(box)}, {_DOUBTS[len(box)]}")
+        if wanted is None or wanted in allowed:
+            for name in box:
+                if twins := [other for other in names if _key(other) == _key(name)][1:]:
+                    raise ValueError(f"both {name!r} and {twins[0]!r} name one side; rename one")
+            return box, wanted or str(meant)
+    box = found[0][0]
+    raise ValueError(
+        f"{_listed(box)} do not name a box in {wanted!r}; if that is what they hold, "
+        f"pass box_columns='{','.join(box)}' too"
+    )
+
+
+def _spelt(names: Sequence[str], parts: str) -> tuple[str, ...]:
+    """The columns that spell all the parts, under one prefix; or none."""
+    by_key = {_key(name): name for name in reversed(names)}
+    for prefix in _PREFIXES:
+        choices = (_SPELLINGS.get(part, _key(part)).split() for part in parts.split())
+        box = [[by_key[prefix + key] for key in keys if prefix + key in by_key] for keys in choices]
+        if all(box):
+            return tuple(columns[0] for columns in box)
+    return ()
+
+
+def _other(cells: pl.DataFrame, role: str, names: Sequence[str]) -> str | None:
+    usual, looser = (keys.split() for keys in _OTHERS[role])
+    keys = usual if usual[0] in map(_key, names) else usual + looser
+    rivals = [name for key, name in itertools.product(keys, names) if _key(name) == key]
+    for rival in rivals[1:]:
+        one, other = cells[rivals[0]], cells[rival]
+        if not (one.equals(other) if role == "score" else _group_alike(one, other)):
+            raise ValueError(
+                f"both {one.name!r} and {rival!r} could be the {role}, and they differ; "
+                f"pass {role}_column={one.name!r} or {role}_column={rival!r}"
+            )
+    return rivals[0] if rivals else None
+
+
+def _group_alike(one: pl.Series, other: pl.Series) -> bool:
+    return one.n_unique() == other.n_unique() == pl.DataFrame([one, other]).n_unique()
+
+
+def _existing(names: Sequence[str], wanted: str) -> str:
+    if wanted in names:
+        return wanted
+    for name in names:
+        if _key(name) == _key(wanted):
+            return name
+    raise ValueError(f"there is no column {wanted!r} among {_listed(names)}")
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:12]) + ", ..." * (len(names) > 12)
