@@ -9,6 +9,7 @@ __all__ = [
     "Detections",
     "Truth",
     "convert",
+    "explain",
     "from_yolo",
     "fuse",
     "iou",
@@ -16,15 +17,19 @@ __all__ = [
     "merge",
     "merge_tiles",
     "nms",
+    "read",
     "soft_nms",
     "warm_up",
+    "write",
 ]
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from boxcull._calls.conversion import convert
+    from boxcull._calls.explanation import explain
     from boxcull._calls.overlap import iou
     from boxcull._calls.suppression import matrix_nms, nms, soft_nms
+    from boxcull._files.paths import read, write
     from boxcull._records.detections import Detections
     from boxcull._records.fusion import fuse
     from boxcull._records.merging import merge
@@ -36,6 +41,9 @@ else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
         "convert": "_calls.conversion",
+        "explain": "_calls.explanation",
+        "read": "_files.paths",
+        "write": "_files.paths",
         "iou": "_calls.overlap",
         "matrix_nms": "_calls.suppression",
         "nms": "_calls.suppression",

@@ -1,19 +1,25 @@
 """The commands and their options. Each loads what it needs when it runs, so `--help` is quick."""
 
-import contextlib
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 import boxcull
-from boxcull._cli import demo as sample
+from boxcull._cli import combining, explaining, suppressing
+from boxcull._cli.options import command
+from boxcull._cli.terminal import errors_in_one_line, messages, results, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+for function in (
+    suppressing.nms,
+    suppressing.soft_nms,
+    combining.merge,
+    combining.fuse,
+    explaining.explain,
+):
+    app.command()(command(function))
 
 
 @app.callback()
@@ -30,9 +36,11 @@ def demo(
     score_threshold: Annotated[float, typer.Option(help="Keep only higher scores.")] = 0.25,
 ) -> None:
     """Suppress a real detector's boxes on a sample photograph."""
+    from boxcull._cli import demo as sample
+
     found = sample.load()
-    with _errors_in_one_line():
-        with messages.status("Suppressing; the first run compiles, which takes a few seconds"):
+    with errors_in_one_line():
+        with messages.status(suppressing.WORKING):
             keep = boxcull.nms(
                 found.boxes,
                 found.scores,
@@ -40,9 +48,9 @@ def demo(
                 labels=found.labels,
                 score_threshold=score_threshold,
             )
-        Console().print(sample.table(found, keep))
+        results.print(sample.table(found, keep))
         sample.before_and_after(found, keep).save(output)
-    messages.print(f"Saved {output}")
+    say(f"Saved {output}")
 
 
 @app.command()
@@ -58,15 +66,6 @@ def warm_up(
 ) -> None:
     """Compile the kernels into the disk cache, as a step in building an image."""
     start = time.perf_counter()
-    with _errors_in_one_line(), messages.status("Compiling"):
+    with errors_in_one_line(), messages.status("Compiling"):
         boxcull.warm_up(box_formats=box_format or ["xyxy"], metrics=metric or ["iou"])
-    messages.print(f"Ready in {time.perf_counter() - start:.1f} s")
-
-
-@contextlib.contextmanager
-def _errors_in_one_line() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OSError) as error:
-        messages.print(f"boxcull: {error}")
-        raise typer.Exit(1) from None
+    say(f"Ready in {time.perf_counter() - start:.1f} s")

@@ -1,5 +1,6 @@
 """The words for a bad row, once a kernel has noticed that there is one."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from boxcull._inputs.arrays import Array
 _NOT_FINITE = "is not finite; drop such rows first"
 
 Faults = dict[str, Any]  # Each complaint, and a mask of the rows that earn it.
+Name = str | Callable[[int], str]  # An argument's name, or what a file calls each row.
 
 
 def raise_for_boxes(
-    name: str, rows: Array, box_format: int, bounds: Array, among: Any = True
+    name: Name, rows: Array, box_format: int, bounds: Array, among: Any = True
 ) -> None:
     """Raise for the first bad row `among` those that matter. The kernels saw `bounds`."""
     if box_format == formats.MASK:
@@ -57,7 +59,7 @@ def _flips(columns: Array, box_format: int) -> Faults:
     }
 
 
-def raise_for_scores(scores: Array, *, name: str, negative_is_bad: bool) -> None:
+def raise_for_scores(scores: Array, *, name: Name, negative_is_bad: bool) -> None:
     faults = {_NOT_FINITE: ~np.isfinite(scores)}
     if negative_is_bad:
         faults["is negative, which cannot be decayed or used as a weight; are these logits?"] = (
@@ -66,9 +68,10 @@ def raise_for_scores(scores: Array, *, name: str, negative_is_bad: bool) -> None
     raise_first_fault(name, scores, faults)
 
 
-def raise_first_fault(name: str, values: Array, faults: Faults, among: Any = True) -> None:
+def raise_first_fault(name: Name, values: Array, faults: Faults, among: Any = True) -> None:
     bad = np.logical_or.reduce(list(faults.values())) & among
     if bad.any():
         row = bad.argmax()
         complaint = next(text for text, rows in faults.items() if rows[row])
-        raise ValueError(f"{name}: row {row} {complaint} ({', '.join(map(str, values[row].flat))})")
+        place = f"{name}: row {row}" if isinstance(name, str) else name(int(row))
+        raise ValueError(f"{place} {complaint} ({', '.join(map(str, values[row].flat))})")

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from boxcull import _cpu
+from boxcull._calls.grouping import in_groups
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats
 from boxcull._inputs.options import as_fraction, choose
 from boxcull._records.detections import Detections
-from boxcull._records.table import as_list, as_table, in_groups
+from boxcull._records.table import as_list, as_table
 
 
 class _Clusters(NamedTuple):

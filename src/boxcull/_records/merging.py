@@ -3,6 +3,7 @@
 import numpy as np
 
 from boxcull import _cpu
+from boxcull._calls.grouping import in_groups
 from boxcull._calls.suppression import nms
 from boxcull._formats import XYXY
 from boxcull._inputs.arrays import Array, as_numpy
@@ -10,7 +11,7 @@ from boxcull._inputs.boxes import format_and_metric
 from boxcull._inputs.options import as_fraction, as_number, choose
 from boxcull._inputs.scores import lowest_passing, precision_of
 from boxcull._records.detections import Detections
-from boxcull._records.table import as_table, in_groups
+from boxcull._records.table import as_table
 
 
 def merge(
@@ -69,8 +70,7 @@ def merge(
         max_detections=max_detections,
     )
 
-    order, stops = in_groups(len(passes), table.ids, table.scores)
-    order, stops = order[passes[order]], np.cumsum(passes[order])[stops - 1]
+    order, stops = in_groups(len(passes), table.ids, table.scores, among=passes)
     is_kept = np.zeros(len(passes), bool)
     is_kept[as_numpy("keep", keep)] = True
     boxes, is_kept = table.corners.take(order, axis=0), is_kept[order]

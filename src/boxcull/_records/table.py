@@ -55,19 +55,6 @@ class Table(NamedTuple):
         return beside(self.tensor if is_numeric else None, values[rows])
 
 
-def in_groups(count: int, ids: list[Array], rank_by: Array | None = None) -> tuple[Array, Array]:
-    """An order that brings rows of equal ids together, highest rank first; and where each stops."""
-    order = np.arange(count) if rank_by is None else _cpu.falling_order(rank_by)
-    for column in ids:
-        order = order[_cpu.falling_order(column[order])]
-    is_stop = np.zeros(count + 1, bool)
-    for column in ids:
-        ordered = column[order]
-        is_stop[1:-1] |= ordered[1:] != ordered[:-1]
-    is_stop[-1] = count > 0
-    return order, is_stop.nonzero()[0]
-
-
 def as_list(name: str, records: Iterable[Detections]) -> dict[str, Detections]:
     """The records, each under the name that errors call it by."""
     if isinstance(records, Detections) or not isinstance(records, Iterable):

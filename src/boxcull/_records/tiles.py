@@ -6,12 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from boxcull import _cpu
+from boxcull._calls.grouping import in_groups
 from boxcull._formats import XYXY
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy
 from boxcull._inputs.faults import raise_for_boxes
 from boxcull._inputs.options import as_fraction, as_number
 from boxcull._records.detections import Detections
-from boxcull._records.table import Table, as_list, as_table, in_groups
+from boxcull._records.table import Table, as_list, as_table
 from boxcull._rules import IOU
 
 

@@ -18,7 +18,7 @@ class Truth(Detections):
 
     Parameters
     ----------
-    boxes, labels, image_ids, box_format, columns
+    boxes, scores, labels, image_ids, box_format, columns
         As in `Detections`.
     iscrowd : N booleans, optional
         Regions in which a detection is neither true nor false.
@@ -46,9 +46,10 @@ class Truth(Detections):
     def __init__(
         self,
         boxes: ArrayLike,
-        *,
+        scores: ArrayLike | None = None,
         labels: ArrayLike | None = None,
         image_ids: ArrayLike | None = None,
+        *,
         box_format: str = "xyxy",
         columns: Mapping[str, ArrayLike] | None = None,
         iscrowd: ArrayLike | None = None,
@@ -57,7 +58,7 @@ class Truth(Detections):
         categories: Listing | None = None,
         about: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(boxes, None, labels, image_ids, box_format=box_format, columns=columns)
+        super().__init__(boxes, scores, labels, image_ids, box_format=box_format, columns=columns)
         count = len(self)
         iscrowd = np.zeros(count, bool) if iscrowd is None else as_numpy("iscrowd", iscrowd) != 0
         area = np.full(count, np.nan) if area is None else as_floats("area", area)
@@ -77,8 +78,9 @@ class Truth(Detections):
         some = super().__getitem__(rows)
         return Truth(
             some.boxes,
-            labels=some.labels,
-            image_ids=some.image_ids,
+            some.scores,
+            some.labels,
+            some.image_ids,
             box_format=some.box_format,
             columns=some.columns,
             iscrowd=self.iscrowd[rows],

@@ -1,0 +1,96 @@
+"""Reading and writing for a command. This loads Polars and Numba: import it inside the command."""
+
+import dataclasses
+import io
+import sys
+from pathlib import Path
+
+from rich.text import Text
+
+from boxcull._cli.terminal import as_flags, messages, say, shown
+from boxcull._files import paths
+from boxcull._files.formats import delimited
+from boxcull._files.formats.yolo import are_fractions
+from boxcull._files.reading import Reading
+from boxcull._files.records import as_record
+from boxcull._files.sheet import Sheet, naming
+from boxcull._records.detections import Detections
+from boxcull._records.truth import Truth
+
+
+def load(path: Path, reading: Reading, prefix: str = "") -> Sheet:
+    """`prefix` starts the names of this file's options, as "truth-" does."""
+    with messages.status(Text(shown(f"Reading {path}"))):
+        try:
+            return paths.load(path, reading)
+        except ValueError as error:
+            raise ValueError(as_flags(str(error), prefix)) from None
+
+
+def load_scored(path: Path, reading: Reading, *, weighing: bool = False) -> Sheet:
+    """`weighing` says that the scores will be decayed or serve as weights."""
+    sheet = load(path, reading)
+    with naming(path):
+        return sheet.scored(weighing=weighing)
+
+
+def load_record(path: Path, reading: Reading, prefix: str = "") -> Detections:
+    """What `boxcull.read` gives."""
+    sheet = load(path, reading, prefix)
+    with naming(path):
+        return as_record(sheet)
+
+
+def load_with_truth(
+    path: Path, reading: Reading, truth_path: Path, truth_reading: Reading
+) -> tuple[Detections, Detections]:
+    """Detections and their truth in the same units: one's image sizes serve the other too."""
+    images = truth_reading.images or reading.images
+    truth = load_record(truth_path, dataclasses.replace(truth_reading, images=images), "truth-")
+    images = reading.images or images
+    if images is None and isinstance(truth, Truth) and not are_fractions(truth.boxes):
+        images = truth
+    sheet = load_scored(path, dataclasses.replace(reading, images=images))
+    if len(sheet) and len(truth) and are_fractions(sheet.boxes) != are_fractions(truth.boxes):
+        fractions, pixels = (path, truth_path) if are_fractions(sheet.boxes) else (truth_path, path)
+        raise ValueError(
+            f"{fractions}: its boxes are fractions, but those of {pixels} are in pixels; "
+            "for YOLO text, pass images='FOLDER' of the photographs"
+        )
+    with naming(path):
+        return as_record(sheet), truth
+
+
+def check_output(output: Path | None) -> None:
+    """So that a slip shows before the work is done."""
+    if output is not None:
+        with naming(output):
+            paths.output_suffix(output)
+
+
+def save(sheet: Sheet, output: Path | None, reading: Reading) -> None:
+    if output is None:
+        _print(sheet)
+        return
+    with messages.status(Text(shown(f"Writing {output}"))):
+        left_out = paths.save(sheet, output, reading)
+    if left_out:
+        say(f"YOLO text has no place for {', '.join(map(repr, left_out))}")
+
+
+def summarise(given: int, result: Sheet) -> None:
+    """Names the columns that set the groups, since one that was not recognised would not."""
+    groups = [repr(name) for name in (result.roles.image, result.roles.label) if name]
+    within = f"each {' and '.join(groups)}" if groups else "one image and label"
+    say(f"{len(result):,} of {given:,} boxes remain, within {within}")
+
+
+def _print(sheet: Sheet) -> None:
+    text = io.BytesIO()
+    delimited.write_to(sheet, text, getattr(sheet.style, "suffix", ".csv"))
+    if sys.stdout.isatty():
+        for line in text.getvalue().decode("utf-8-sig").splitlines():
+            sys.stdout.write("\t".join(map(shown, line.split("\t"))) + "\n")
+    else:
+        sys.stdout.buffer.write(text.getbuffer())
+    sys.stdout.flush()

@@ -1,0 +1,83 @@
+"""The options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boxcull._cli.terminal import errors_in_one_line
+from boxcull._files.reading import Reading
+
+Source = Annotated[
+    Path,
+    typer.Argument(
+        metavar="INPUT",
+        help="A .csv, .tsv, .parquet or COCO .json file, or a folder of YOLO text or VOC XML.",
+        show_default=False,
+    ),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        help="A .csv, .tsv, .parquet or .json file, or a folder for YOLO text.",
+        show_default="CSV on stdout",
+    ),
+]
+IouThreshold = Annotated[float, typer.Option(help="Drop boxes that overlap a better one by more.")]
+Metric = Annotated[str, typer.Option(help="iou, ios, giou, diou or ciou.")]
+ScoreThreshold = Annotated[float | None, typer.Option(help="Keep only higher scores.")]
+MaxDetections = Annotated[int | None, typer.Option(help="The most boxes to keep for each image.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+
+_READING: dict[str, tuple[type, str]] = {
+    "box_format": (str, "What the box's numbers mean: xyxy, xywh, cxcywh, rotated_deg, quad..."),
+    "box_columns": (str, "The box's columns, with commas between them."),
+    "score_column": (str, "The score's column. In YOLO text: second or last."),
+    "label_column": (str, "The label's column, or '' to ignore labels."),
+    "image_column": (str, "The image's column, or '' for one image."),
+    "header": (str, "The columns of a file with no header row, with commas between them."),
+    "skip_rows": (int, "How many lines stand above the header."),
+    "decimal": (str, "The decimal mark."),
+    "encoding": (str, "The text's encoding, if not UTF-8."),
+    "names": (Path, "A file of class names, one a line, for integer labels."),
+    "images": (Path, "The photographs' folder, whose sizes relate YOLO's fractions to pixels."),
+}
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Gives errors in one line, and spreads each `Reading` parameter into its options.
+
+    `reading` gives `--box-format` and the rest; `truth_reading` gives `--truth-box-format`.
+    """
+    given = inspect.signature(function).parameters.values()
+    prefixes = [p.name.removesuffix("reading") for p in given if p.annotation is Reading]
+
+    @functools.wraps(function)
+    def run(**arguments: Any) -> None:
+        for prefix in prefixes:
+            values = {name: arguments.pop(prefix + name) for name in _READING}
+            chosen = {name: value for name, value in values.items() if value is not None}
+            arguments[f"{prefix}reading"] = dataclasses.replace(Reading(), **chosen)
+        with errors_in_one_line():
+            function(**arguments)
+
+    parameters = [p for p in given if p.annotation is not Reading]
+    parameters += [_option(prefix, name) for prefix in prefixes for name in _READING]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in parameters}
+    return run
+
+
+def _option(prefix: str, name: str) -> inspect.Parameter:
+    kind, text = _READING[name]
+    panel = f"Reading the {prefix.rstrip('_') or 'input'}"
+    annotation = Annotated[kind | None, typer.Option(help=text, rich_help_panel=panel)]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        prefix + name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

@@ -1,0 +1,82 @@
+"""The commands `nms` and `soft-nms`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import boxcull
+from boxcull._cli.options import IouThreshold, MaxDetections, Metric, Output, ScoreThreshold, Source
+from boxcull._cli.terminal import messages
+from boxcull._files.reading import Reading
+
+WORKING = "Suppressing; the first run compiles, which takes a few seconds"
+
+
+def nms(
+    source: Source,
+    output: Output = None,
+    iou_threshold: IouThreshold = 0.5,
+    metric: Metric = "iou",
+    score_threshold: ScoreThreshold = None,
+    max_detections: MaxDetections = None,
+    *,
+    reading: Reading,
+) -> None:
+    """Drop each box that overlaps a better one of its image and label.
+
+    \b
+    boxcull nms candidates.csv -o final.csv
+    boxcull nms results.json -o final.parquet --iou-threshold 0.7 --max-detections 100
+    boxcull nms labels/ -o final/ --score-column last
+    """
+    options = {
+        "iou_threshold": iou_threshold,
+        "metric": metric,
+        "score_threshold": score_threshold,
+        "max_detections": max_detections,
+    }
+    _suppress("nms", source, output, reading, options)
+
+
+def soft_nms(
+    source: Source,
+    output: Output = None,
+    decay: Annotated[str, typer.Option(help="gaussian or linear.")] = "gaussian",
+    sigma: Annotated[float, typer.Option(help="For Gaussian decay: smaller is harder.")] = 0.5,
+    iou_threshold: Annotated[float, typer.Option(help="For linear decay: where it starts.")] = 0.3,
+    metric: Metric = "iou",
+    score_threshold: ScoreThreshold = 0.001,
+    max_detections: MaxDetections = None,
+    *,
+    reading: Reading,
+) -> None:
+    """Lower the score of each box that overlaps a better one of its image and label.
+
+    \b
+    boxcull soft-nms candidates.csv -o final.csv
+    boxcull soft-nms results.json -o final.json --decay linear --iou-threshold 0.5
+    """
+    options = {
+        "decay": decay,
+        "sigma": sigma,
+        "iou_threshold": iou_threshold,
+        "metric": metric,
+        "score_threshold": score_threshold,
+        "max_detections": max_detections,
+    }
+    _suppress("soft_nms", source, output, reading, options)
+
+
+def _suppress(
+    call: str, source: Path, output: Path | None, reading: Reading, options: dict[str, Any]
+) -> None:
+    from boxcull._cli import files
+
+    files.check_output(output)
+    sheet = files.load_scored(source, reading, weighing=call == "soft_nms")
+    with messages.status(WORKING):
+        found = getattr(boxcull, call)(sheet.boxes, sheet.scores, **sheet.groups(), **options)
+        result = sheet.take(found) if call == "nms" else sheet.take(found[0]).with_scores(found[1])
+    files.save(result, output, reading)
+    files.summarise(len(sheet), result)

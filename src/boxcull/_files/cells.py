@@ -1,0 +1,147 @@
+"""Between a column of cells and an array. An Object column holds values as JSON has them."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from boxcull._inputs.arrays import Array
+
+Place = Callable[[int], str]  # What a file calls the row at an index.
+
+_SPACES = " \N{NO-BREAK SPACE}"
+_WHOLE = r"^(0|-?[1-9]\d{0,14})([.,]0+)?$|^-?\d\.\d+e\+\d\d$"  # The second is NumPy's savetxt.
+_DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
+
+
+class Missing(enum.Enum):
+    ABSENT = "a field that this row lacks, as opposed to one that is null"
+
+
+class Ids(NamedTuple):
+    """Labels or image ids. Unless they are integers, `codes` are ranks among the `distinct`."""
+
+    codes: Array
+    distinct: Array | None = None
+
+    def values(self) -> Array:
+        return self.codes if self.distinct is None else self.distinct[self.codes]
+
+    def take(self, rows: Array) -> "Ids":
+        return Ids(self.codes[rows], self.distinct)
+
+
+def as_numbers(column: pl.Series, place: Place, decimal: str | None = None) -> pl.Series:
+    """float32 or float64. With a `decimal` mark, the other mark may group thousands."""
+    if column.dtype in (pl.Float16, pl.Float32):
+        numbers = column.cast(pl.Float32)
+    elif column.dtype.is_numeric():
+        numbers = column.cast(pl.Float64)
+    else:
+        text = column if column.dtype == pl.String else as_series("", map(str, column.to_list()))
+        text = text.cast(pl.String).alias(column.name)
+        numbers = text.clear(len(text)) if decimal == "," else text.cast(pl.Float64, strict=False)
+        if numbers.has_nulls() or decimal == ",":
+            numbers = _plain_numbers(text, decimal).cast(pl.Float64, strict=False)
+    refuse_first(numbers.is_null(), column, place, "a number")
+    return numbers
+
+
+def _plain_numbers(text: pl.Series, decimal: str | None) -> pl.Series:
+    text = text.str.strip_chars()
+    if decimal is None:
+        return text
+    other = "." if decimal == "," else ","
+    if (has_other := text.str.contains(other, literal=True)).any():
+        is_grouped = text.str.contains(rf"^[+-]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{decimal}\d*)?$")
+        text = text.set(has_other & ~is_grouped, None).str.replace_all(other, "", literal=True)
+    return text.str.replace(decimal, ".", literal=True)
+
+
+def as_ids(column: pl.Series, place: Place, *, from_text: bool) -> Ids:
+    """Text becomes integers only if all of it is written as integers are: "007" is not."""
+    wanted = "an integer or a name"
+    if column.dtype == pl.Object or column.dtype.is_nested() or column.dtype == pl.Binary:
+        values = column.to_list()
+        kind = type(values[0]) if values and type(values[0]) in (str, bytes) else int
+        is_odd = [type(v) is not kind and not (kind is int and _is_whole(v)) for v in values]
+        refuse_first(
+            pl.Series(is_odd, dtype=pl.Boolean), column, place, f"{wanted} like the others"
+        )
+        distinct, codes = np.unique(np.array(list(map(kind, values)), object), return_inverse=True)
+        return Ids(codes, distinct)
+    refuse_first(column.is_null(), column, place, wanted)
+    if column.dtype.is_float():
+        refuse_first(~(column.abs() < 2**53) | (column != column.floor()), column, place, wanted)
+    if column.dtype.is_float() or column.dtype == pl.Boolean:
+        column = column.cast(pl.Int64)
+    if column.dtype.is_integer():
+        return Ids(column.to_numpy())
+
+    column = column.cast(pl.String)
+    written = column.unique()
+    meant = written.str.strip_chars(_SPACES) if from_text else written
+    places = column.cast(pl.Enum(written)).to_physical().to_numpy()
+    if from_text:
+        refuse_first((meant == "")[places] if (meant == "").any() else None, column, place, wanted)
+        if (integers := _integers(meant)) is not None:
+            return Ids(integers.to_numpy()[places])
+    ranks = meant.rank("dense").to_numpy().astype(np.int64) - 1
+    return Ids(ranks[places], meant.unique().sort().to_numpy())
+
+
+def _is_whole(value: object) -> bool:
+    return type(value) is float and value.is_integer()
+
+
+def _integers(text: pl.Series) -> pl.Series | None:
+    integers = text.cast(pl.Int64, strict=False)
+    if integers.cast(pl.String).equals(text):
+        return integers
+    if text.str.contains(_WHOLE).all():
+        numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if (numbers.cast(pl.Int64, strict=False) == numbers).all(ignore_nulls=False):
+            return numbers.cast(pl.Int64)
+    return None
+
+
+def refuse_first(is_bad: pl.Series | None, column: pl.Series, place: Place, wanted: str) -> None:
+    if is_bad is not None and is_bad.any():
+        row = is_bad.arg_true()[0]
+        cell = column[row]
+        if cell is None or cell is Missing.ABSENT or (isinstance(cell, str) and not cell.strip()):
+            raise ValueError(f"{place(row)} has no {column.name.strip()}")
+        raise ValueError(f"{place(row)} has {cell!r:.60} for {column.name.strip()}, not {wanted}")
+
+
+def typed(text: pl.Series) -> pl.Series:
+    """A column of text as numbers, if writing those would give the same text again."""
+    if text.dtype == pl.String and text.count():
+        for dtype in pl.Int64, pl.Float64:
+            numbers = text.cast(dtype, strict=False)
+            if numbers.cast(pl.String).equals(text) and numbers.is_finite().all():
+                return numbers
+    return text
+
+
+def as_series(name: str, values: Any) -> pl.Series:
+    """A column that gives back exactly these values."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biufMm" and values.dtype.isnative:
+        return pl.Series(name, values)
+    items: Sequence[Any] = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    kinds = set(map(type, items)) - {type(None)}
+    dtype = _DTYPES.get(kinds.pop(), pl.Object) if len(kinds) == 1 else pl.Object
+    try:
+        return pl.Series(name, items, dtype if any(v is not None for v in items) else pl.String)
+    except (TypeError, OverflowError):  # An integer past 64 bits.
+        return pl.Series(name, items, pl.Object)
+
+
+def as_array(column: pl.Series) -> Array:
+    """As objects, where NumPy would write a gap as NaN."""
+    if column.dtype != pl.Object and not column.has_nulls() and column.dtype != pl.Struct:
+        return column.to_numpy(writable=True)
+    values = (None if value is Missing.ABSENT else value for value in column.to_list())
+    return np.fromiter(values, object, len(column))

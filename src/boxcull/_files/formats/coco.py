@@ -1,0 +1,146 @@
+"""COCO JSON: a list of results, or a document of annotations."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from boxcull._files import limits
+from boxcull._files.cells import Missing, as_series
+from boxcull._files.reading import Reading
+from boxcull._files.roles import Roles, find_roles
+from boxcull._files.sheet import Catalogue, Sheet, to_json
+from boxcull._records.truth import Listing
+
+_SIDES = "bbox_left", "bbox_top", "bbox_width", "bbox_height"
+_OWN = "score", "category_id", "image_id"
+_SECTIONS = "images", "categories", "annotations"
+
+
+def read(path: Path, reading: Reading) -> Sheet:
+    limits.check_files(path)
+    text = path.read_text(reading.encoding)
+    limits.check_depth(limits.json_depth(text))
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}"
+        ) from None
+    if reading.box_format not in (None, "xywh"):
+        raise ValueError(f"COCO's boxes are 'xywh', not {reading.box_format!r}")
+
+    if isinstance(document, list):
+        entries, noun, catalogue = document, "result", Catalogue()
+    elif isinstance(document, dict) and isinstance(document.get("annotations"), list):
+        entries, noun = document["annotations"], "annotation"
+        about = {key: value for key, value in document.items() if key not in _SECTIONS}
+        catalogue = Catalogue(_listing(document, "images"), _listing(document, "categories"), about)
+    else:
+        raise ValueError("it is neither a list of COCO results nor an object with 'annotations'")
+
+    def place(row: int) -> str:
+        return f"{noun} {row + 1}"
+
+    for row, entry in enumerate(entries):
+        box = entry.get("bbox") if isinstance(entry, dict) else None
+        if not (isinstance(box, list) and len(box) == 4):
+            raise ValueError(f"{place(row)} has no 'bbox' of four numbers")
+    cells = _cells(entries, noun)
+    return Sheet.parse(cells, _roles(cells, reading), place, catalogue=catalogue)
+
+
+def _listing(document: dict[str, Any], section: str) -> Listing | None:
+    if section not in document:
+        return None
+    if not isinstance(document[section], list):
+        raise ValueError(f"its {section!r} must be a list")
+    listing: dict[Any, Any] = {}
+    for number, entry in enumerate(document[section], 1):
+        key = entry.get("id") if isinstance(entry, dict) else None
+        if not isinstance(key, int | float | str):
+            raise ValueError(f"entry {number} of its {section!r} has no 'id'")
+        if listing.setdefault(key, entry) != entry:
+            raise ValueError(f"entry {number} of its {section!r} repeats the id {key!r}")
+    return listing
+
+
+def _cells(entries: list[dict[str, Any]], noun: str) -> pl.DataFrame:
+    usual = ["image_id", "category_id", "bbox", *["score"] * (noun == "result")]
+    keys = list(dict.fromkeys(key for entry in entries for key in entry)) or usual
+    limits.check_width(len(keys))
+    limits.check_size(len(keys) * len(entries) * 8)
+    if taken := set(keys) & set(_SIDES):
+        raise ValueError(
+            f"the field {taken.pop()!r} would be taken for a side of 'bbox'; rename it"
+        )
+    columns = []
+    for key in keys:
+        values = [entry.get(key, Missing.ABSENT) for entry in entries]
+        if key == "bbox":
+            columns += [_numbers(side, [box[i] for box in values]) for i, side in enumerate(_SIDES)]
+        else:
+            columns.append(as_series(key, values))
+    return pl.DataFrame(columns)
+
+
+def _numbers(name: str, values: list[Any]) -> pl.Series:
+    if set(map(type, values)) == {int, float}:
+        return pl.Series(name, values, pl.Float64, strict=False)
+    return as_series(name, values)
+
+
+def _roles(cells: pl.DataFrame, reading: Reading) -> Roles:
+    """COCO's own names win; others are looked for only in their absence."""
+    given = reading.score_column, reading.label_column, reading.image_column
+    score, label, image = (
+        own if name is None and own in cells else name
+        for name, own in zip(given, _OWN, strict=True)
+    )
+    return find_roles(cells, Reading("xywh", _SIDES, score, label, image))
+
+
+def write(sheet: Sheet, path: Path, reading: Reading) -> None:
+    cells, roles = sheet.typed_cells(), sheet.roles
+    boxes = sheet.upright_boxes("xywh", "COCO JSON")
+    if "bbox" in cells and "bbox" not in roles.box:
+        raise ValueError("COCO JSON needs the name 'bbox', which another column has; rename that")
+    ours = zip((roles.score, roles.label, roles.image), _OWN, strict=True)
+    renamed = {old: new for old, new in ours if new not in cells}
+
+    fields: dict[str, list[Any]] = {}
+    for column in cells.iter_columns():
+        if column.name == roles.box[0]:
+            fields["bbox"] = boxes.tolist()
+        elif column.name not in roles.box:
+            fields[renamed.get(column.name, column.name)] = column.to_list()
+    is_document = sheet.catalogue.about is not None or sheet.scores is None
+    if is_document:
+        _complete(fields, (boxes[:, 2] * boxes[:, 3]).tolist())
+    entries = [
+        {key: value for key, value in zip(fields, row, strict=True) if value is not Missing.ABSENT}
+        for row in zip(*fields.values(), strict=True)
+    ]
+    document = _document(sheet.catalogue, entries) if is_document else entries
+    path.write_text(to_json(document) + "\n", "utf-8")
+
+
+def _complete(fields: dict[str, list[Any]], areas: list[float]) -> None:
+    """Adds what pycocotools needs of an annotation."""
+    fields.setdefault("id", list(range(1, len(areas) + 1)))
+    fields.setdefault("iscrowd", [0] * len(areas))
+    given = fields.get("area", areas)
+    fields["area"] = [own if area is None else area for area, own in zip(given, areas, strict=True)]
+
+
+def _document(catalogue: Catalogue, entries: list[dict[str, Any]]) -> dict[str, Any]:
+    document = dict(catalogue.about or {})
+    for section, listing, key in (
+        ("images", catalogue.images, "image_id"),
+        ("categories", catalogue.categories, "category_id"),
+    ):
+        if listing is None:
+            listing = {entry[key]: {} for entry in entries if key in entry}
+        document[section] = [{"id": number, **fields} for number, fields in listing.items()]
+    return document | {"annotations": entries}

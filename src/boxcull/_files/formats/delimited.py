@@ -1,0 +1,141 @@
+"""CSV and TSV. Cells are held as text, so that those we do not change go back as they came."""
+
+import csv
+import itertools
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from boxcull._files import limits
+from boxcull._files.formats import formulas
+from boxcull._files.formats.dialects import Dialect, decimal_mark, find_dialect, is_utf8
+from boxcull._files.reading import Reading
+from boxcull._files.roles import find_roles
+from boxcull._files.sheet import Sheet, as_json_text
+
+
+def read(path: Path, reading: Reading) -> Sheet:
+    limits.check_files(path)
+    dialect = find_dialect(path, reading)
+    headings = formulas.unguarded(pl.Series(dialect.headings, dtype=pl.String)).to_list()
+    schema = dict.fromkeys(_distinct(headings), pl.String)
+    cells = _by_polars(path, dialect, schema, reading.encoding)
+    if cells is None:
+        cells = _row_by_row(path, dialect, schema, reading.encoding)
+
+    box = find_roles(cells.clear(), reading).box
+    kept = _filled_rows(cells, box[0])
+    cells = cells if kept is None else cells[kept]
+
+    def place(row: int) -> str:
+        return f"row {dialect.lines_above_rows + 1 + (row if kept is None else kept[row])}"
+
+    cells = cells.with_columns(formulas.unguarded(c) for c in cells.iter_columns())
+    roles = find_roles(cells, reading)
+    numeric = [name for name in (*(box if len(box) > 1 else ()), roles.score) if name]
+    decimal = reading.decimal or (decimal_mark(cells[numeric], place) if numeric else None)
+    style = dialect._replace(headings=tuple(headings), decimal=decimal or ".")
+    return Sheet.parse(cells, roles, place, decimal=decimal, from_text=True, style=style)
+
+
+def _distinct(headings: list[str]) -> list[str]:
+    """Names for Polars, which wants each once and reads ^...$ and * as patterns."""
+    names: dict[str, None] = {}
+    for heading in headings:
+        name = heading
+        while name in names or name == "*" or (name.startswith("^") and name.endswith("$")):
+            name += "_"
+        names[name] = None
+    return list(names)
+
+
+def _by_polars(
+    path: Path, dialect: Dialect, schema: dict[str, type[pl.String]], encoding: str
+) -> pl.DataFrame | None:
+    try:
+        cells = pl.read_csv(
+            path,
+            glob=False,
+            has_header=False,
+            schema=schema,
+            separator=dialect.separator,
+            eol_char=dialect.newline[-1],
+            skip_lines=dialect.lines_above_rows,
+            encoding="utf8" if is_utf8(encoding) else encoding,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    # To Polars, a quote that follows a space is part of the text.
+    is_padded = cells.select(pl.all().str.starts_with(' "').any()).row(0)
+    return None if any(is_padded) else cells
+
+
+def _row_by_row(
+    path: Path, dialect: Dialect, schema: dict[str, type[pl.String]], encoding: str
+) -> pl.DataFrame:
+    """Slower, but it takes quotes as people type them, and knows which row it cannot take."""
+    rows: list[list[str | None]] = []
+    width = len(schema)
+    with path.open(encoding=encoding, newline="") as file:
+        lines = itertools.islice(file, dialect.lines_above_rows, None)
+        try:
+            for row in csv.reader(
+                lines, delimiter=dialect.separator, skipinitialspace=True, strict=True
+            ):
+                if any(cell.strip() for cell in row[width:]):
+                    raise csv.Error(
+                        f"it has {len(row)} cells under {width} headings; quote any cell that "
+                        f"holds {dialect.separator!r}"
+                    )
+                rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
+        except csv.Error as error:
+            complaint = str(error).replace("unexpected end of data", "a quote is never closed")
+            number = dialect.lines_above_rows + len(rows) + 1
+            raise ValueError(f"row {number} is not CSV: {complaint}") from None
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def _filled_rows(cells: pl.DataFrame, witness: str) -> pl.Series | None:
+    """The rows that are not blank, or None if `witness` shows that none is."""
+
+    def is_blank(column: pl.Expr) -> pl.Expr:
+        return column.str.strip_chars().fill_null("") == ""
+
+    if not cells.select(is_blank(pl.col(witness)).any()).item():
+        return None
+    return cells.select(~pl.all_horizontal(is_blank(pl.all()))).to_series().arg_true()
+
+
+def write(sheet: Sheet, path: Path, reading: Reading) -> None:
+    with path.open("wb") as file:
+        write_to(sheet, file, path.suffix.lower())
+
+
+def write_to(sheet: Sheet, file: IO[bytes], suffix: str) -> None:
+    cells, dialect = sheet.cells, sheet.style
+    if not (isinstance(dialect, Dialect) and dialect.suffix == suffix):
+        if isinstance(dialect, Dialect) and dialect.decimal == ",":
+            cells = sheet.typed_cells()
+        dialect = Dialect(suffix, "\t" if suffix == ".tsv" else ",")
+    headings = [*dialect.headings, *cells.columns[len(dialect.headings) :]]
+    body = pl.DataFrame(map(_text, cells.iter_columns()))
+    header = pl.DataFrame([formulas.guarded(pl.Series(headings)).replace("", None)]).transpose()
+    for part, bom in (header, dialect.bom), (body, False):
+        part.write_csv(
+            file,
+            include_header=False,
+            include_bom=bom,
+            separator=dialect.separator,
+            line_terminator=dialect.newline,
+            decimal_comma=dialect.decimal == ",",
+        )
+
+
+def _text(column: pl.Series) -> pl.Series:
+    """Numbers and dates are left for Polars to write."""
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        column = as_json_text(column)
+    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return formulas.guarded(column.cast(pl.String))
+    return column

@@ -1,0 +1,54 @@
+"""Parquet."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from boxcull._files import limits
+from boxcull._files.cells import Missing, as_series
+from boxcull._files.reading import Reading
+from boxcull._files.roles import find_roles
+from boxcull._files.sheet import Sheet, as_json_text
+
+
+class _Metadata(NamedTuple):
+    pairs: dict[str, str]
+
+
+def read(path: Path, reading: Reading) -> Sheet:
+    limits.check_files(path)
+    try:
+        scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        width = len(scan.collect_schema())
+        limits.check_width(width)
+        limits.check_size(scan.select(pl.len()).collect().item() * width * 8, share=3)
+        cells, style = scan.collect(), _metadata(path)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise ValueError(f"it is not a whole Parquet file: {str(error).splitlines()[0]}") from None
+    roles = find_roles(cells, reading)
+    return Sheet.parse(cells, roles, lambda row: f"row {row + 1}", style=style)
+
+
+def _metadata(path: Path) -> _Metadata:
+    with path.open("rb") as file:
+        pairs = pl.read_parquet_metadata(file)
+    # These two describe the columns and rows as they were.
+    return _Metadata({k: v for k, v in pairs.items() if k not in ("ARROW:schema", "pandas")})
+
+
+def write(sheet: Sheet, path: Path, reading: Reading) -> None:
+    columns = (
+        _native(c) if c.dtype == pl.Object else c for c in sheet.typed_cells().iter_columns()
+    )
+    metadata = sheet.style.pairs if isinstance(sheet.style, _Metadata) else None
+    pl.DataFrame(columns).write_parquet(path, metadata=metadata)
+
+
+def _native(column: pl.Series) -> pl.Series:
+    """Values of one plain type stay so; any others become JSON."""
+    values = [None if value is Missing.ABSENT else value for value in column.to_list()]
+    if {type(value) for value in values} >= {int, float}:
+        values = [float(v) if type(v) is int and abs(v) < 2**53 else v for v in values]
+    native = as_series(column.name, values)
+    return as_json_text(column) if native.dtype == pl.Object else native

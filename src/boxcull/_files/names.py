@@ -1,0 +1,63 @@
+"""Between class numbers and a list of class names."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from boxcull._files import limits
+from boxcull._files.cells import as_ids, refuse_first
+from boxcull._files.sheet import Sheet, naming
+from boxcull._inputs.arrays import Array
+
+
+def with_names(sheet: Sheet, names: Any) -> Sheet:
+    """The labels as names, all of which become the categories."""
+    by_number = _by_number(names)
+    categories = {name: {"name": name} for name in by_number.values()}
+    sheet = dataclasses.replace(sheet, catalogue=sheet.catalogue._replace(categories=categories))
+    if sheet.labels is None or sheet.labels.distinct is not None:
+        return sheet
+    numbers = pl.Series(sheet.roles.label, sheet.labels.codes)
+    column = numbers.cast(pl.Int64).replace_strict(by_number, default=None, return_dtype=pl.String)
+    refuse_first(column.is_null(), numbers, sheet.place, f"one of the {len(by_number)} names")
+    labels = as_ids(column, sheet.place, from_text=False)
+    return dataclasses.replace(sheet, cells=sheet.cells.with_columns(column), labels=labels)
+
+
+def class_numbers(sheet: Sheet, names: Any) -> Array:
+    if sheet.labels is None:
+        return np.zeros(len(sheet), np.int64)
+    if sheet.labels.distinct is None or len(sheet) == 0:
+        return sheet.labels.codes
+    if names is None:
+        raise ValueError("YOLO text has class numbers, not names; list the names with names='FILE'")
+    by_name = {name: number for number, name in _by_number(names).items()}
+    labels = sheet.labels.values().tolist()
+    if unknown := [label for label in dict.fromkeys(labels) if label not in by_name]:
+        raise ValueError(f"the label {unknown[0]!r} is not among the {len(by_name)} names")
+    return np.array([by_name[label] for label in labels])
+
+
+def _by_number(names: Any) -> dict[int, str]:
+    if isinstance(names, str | os.PathLike):
+        with naming(names):
+            names = _listed_in(Path(names))
+    pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
+    return {int(number): str(name) for number, name in pairs}
+
+
+def _listed_in(path: Path) -> list[str]:
+    limits.check_files(path)
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        raise ValueError("the names must be in a plain list, one a line")
+    names = [line.strip() for line in path.read_text("utf-8-sig").strip().splitlines()]
+    if "" in names:
+        raise ValueError(
+            f"the blank line after {names[names.index('') - 1]!r} may be a class; remove or name it"
+        )
+    return names

@@ -1,0 +1,77 @@
+"""Between a `Sheet` and `Detections`."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from boxcull._calls.conversion import convert
+from boxcull._files.cells import as_array, as_numbers, as_series, typed
+from boxcull._files.roles import HEADINGS, Roles
+from boxcull._files.sheet import Catalogue, Sheet
+from boxcull._inputs.arrays import Array, as_floats, as_numpy
+from boxcull._records.detections import Detections
+from boxcull._records.truth import Truth
+
+
+def as_record(sheet: Sheet) -> Detections:
+    """`Truth` if the file lists annotations, or has no scores."""
+    roles = sheet.roles
+    fields = (
+        sheet.boxes,
+        None if sheet.scores is None else sheet.scores.copy(),
+        sheet.labels and sheet.labels.values().copy(),
+        sheet.image_ids and sheet.image_ids.values().copy(),
+    )
+    columns = {c.name: as_array(typed(c) if sheet.from_text else c) for c in sheet.other_columns()}
+    if sheet.scores is not None and sheet.catalogue.about is None:
+        return Detections(*fields, box_format=roles.box_format, columns=columns)
+    return Truth(
+        *fields,
+        box_format=roles.box_format,
+        columns=columns,
+        iscrowd=_optional_numbers(sheet, "iscrowd", 0),
+        area=_optional_numbers(sheet, "area", np.nan),
+        **sheet.catalogue._asdict(),
+    )
+
+
+def _optional_numbers(sheet: Sheet, name: str, default: float) -> Array | None:
+    if name not in sheet.cells.columns:
+        return None
+    words = {None: default, "": default, "false": 0, "true": 1, False: 0, True: 1}
+    values = [
+        words.get(str(value).strip().lower(), value) if value is not None else default
+        for value in as_array(sheet.cells[name]).tolist()
+    ]
+    decimal = getattr(sheet.style, "decimal", None)
+    return as_numbers(as_series(name, values), sheet.place, decimal).to_numpy(writable=True)
+
+
+def as_sheet(record: Detections) -> Sheet:
+    if not isinstance(record, Detections):
+        raise TypeError(f"detections must be a Detections, not {type(record).__name__}")
+    if record.box_format == "mask":
+        raise ValueError("a file cannot hold masks; convert them to boxes")
+    boxes, box_format = as_floats("boxes", record.boxes), record.box_format
+    if box_format not in HEADINGS:  # No heading could tell these from "xyxy".
+        boxes, box_format = convert(boxes, box_format, "xyxy"), "xyxy"
+
+    box = HEADINGS[box_format].split()
+    optional = {"score": record.scores, "label": record.labels, "image_id": record.image_ids}
+    roles = Roles(tuple(box), box_format, *(None if v is None else k for k, v in optional.items()))
+    columns: dict[str, Any] = {"image_id": None, **dict(zip(box, boxes.T, strict=True)), **optional}
+    columns = {name: values for name, values in columns.items() if values is not None}
+    if taken := columns.keys() & record.columns.keys():
+        raise ValueError(f"columns[{taken.pop()!r}] has the name of a field; rename it")
+    columns |= record.columns
+
+    catalogue = Catalogue()
+    if isinstance(record, Truth):
+        catalogue = Catalogue(record.images, record.categories, record.about)
+        if record.iscrowd.any() or "iscrowd" in columns:
+            columns["iscrowd"] = record.iscrowd.astype(np.int64)
+        if not np.isnan(record.area).all():
+            columns["area"] = np.where(np.isnan(record.area), None, record.area)  # type: ignore[call-overload]
+    cells = pl.DataFrame(as_series(str(k), as_numpy(str(k), v)) for k, v in columns.items())
+    return Sheet.parse(cells, roles, "row {} of the detections".format, catalogue=catalogue)
