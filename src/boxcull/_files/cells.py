@@ -1,6 +1,5 @@
 """Between a column of cells and an array. An Object column holds values as JSON has them."""
 
-import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +11,11 @@ from boxcull._inputs.arrays import Array
 Place = Callable[[int], str]  # What a file calls the row at an index.
 
 _SPACES = " \N{NO-BREAK SPACE}"
+_SPACE_IN_THOUSANDS = r"(\d)[ \xa0\u202f](\d{3})\b"
 _WHOLE = r"^(0|-?[1-9]\d{0,14})([.,]0+)?$|^-?\d\.\d+e\+\d\d$"  # The second is NumPy's savetxt.
 _DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
 
-
-class Missing(enum.Enum):
-    ABSENT = "a field that this row lacks, as opposed to one that is null"
+ABSENT = object()  # A field that this row lacks, as opposed to one that is null.
 
 
 class Ids(NamedTuple):
@@ -50,7 +48,7 @@ def as_numbers(column: pl.Series, place: Place, decimal: str | None = None) -> p
 
 
 def _plain_numbers(text: pl.Series, decimal: str | None) -> pl.Series:
-    text = text.str.strip_chars()
+    text = text.str.strip_chars().str.replace_all(_SPACE_IN_THOUSANDS, "$1$2")
     if decimal is None:
         return text
     other = "." if decimal == "," else ","
@@ -111,7 +109,7 @@ def refuse_first(is_bad: pl.Series | None, column: pl.Series, place: Place, want
     if is_bad is not None and is_bad.any():
         row = is_bad.arg_true()[0]
         cell = column[row]
-        if cell is None or cell is Missing.ABSENT or (isinstance(cell, str) and not cell.strip()):
+        if cell is None or cell is ABSENT or (isinstance(cell, str) and not cell.strip()):
             raise ValueError(f"{place(row)} has no {column.name.strip()}")
         raise ValueError(f"{place(row)} has {cell!r:.60} for {column.name.strip()}, not {wanted}")
 
@@ -143,5 +141,5 @@ def as_array(column: pl.Series) -> Array:
     """As objects, where NumPy would write a gap as NaN."""
     if column.dtype != pl.Object and not column.has_nulls() and column.dtype != pl.Struct:
         return column.to_numpy(writable=True)
-    values = (None if value is Missing.ABSENT else value for value in column.to_list())
+    values = (None if value is ABSENT else value for value in column.to_list())
     return np.fromiter(values, object, len(column))

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from boxcull._calls.conversion import convert
-from boxcull._files.cells import Ids, Missing, as_ids, as_series
+from boxcull._files.cells import ABSENT, Ids, as_ids, as_series
 from boxcull._files.formats.yolo import are_fractions
 from boxcull._files.sheet import Catalogue, Sheet, naming
 from boxcull._records.detections import Detections
@@ -96,5 +96,5 @@ def _stacked(name: str, frames: list[pl.DataFrame]) -> pl.Series:
         return pl.Series(pl.concat(present))
     values: list[Any] = []
     for frame, part in zip(frames, parts, strict=True):
-        values += [Missing.ABSENT] * len(frame) if part is None else part.to_list()
+        values += [ABSENT] * len(frame) if part is None else part.to_list()
     return as_series(name, values)

@@ -1,6 +1,5 @@
 """`read` and `write`, and the format that a path stands for."""
 
-import codecs
 import os
 from pathlib import Path
 from typing import Any
@@ -159,6 +158,6 @@ def _check(reading: Reading) -> None:
     if reading.decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {reading.decimal!r}")
     try:
-        codecs.lookup(reading.encoding)
+        "".encode(reading.encoding)
     except LookupError:
-        raise ValueError(f"encoding {reading.encoding!r} is not known") from None
+        raise ValueError(f"encoding must name a text encoding, not {reading.encoding!r}") from None

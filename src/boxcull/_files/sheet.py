@@ -11,7 +11,7 @@ import polars as pl
 
 from boxcull import _cpu
 from boxcull._calls.conversion import convert
-from boxcull._files.cells import Ids, Missing, Place, as_ids, as_numbers, as_series, typed
+from boxcull._files.cells import ABSENT, Ids, Place, as_ids, as_numbers, as_series, typed
 from boxcull._files.roles import Roles
 from boxcull._formats import COLUMNS, FORMATS, UPRIGHT
 from boxcull._inputs.arrays import Array
@@ -157,7 +157,7 @@ def naming(path: object) -> Iterator[None]:
 def as_json_text(column: pl.Series) -> pl.Series:
     """For a format that cannot hold the column's values as they are."""
     texts = (
-        None if v is None or v is Missing.ABSENT else v if isinstance(v, str) else to_json(v)
+        None if v is None or v is ABSENT else v if isinstance(v, str) else to_json(v)
         for v in column.to_list()
     )
     return pl.Series(column.name, texts, pl.String)

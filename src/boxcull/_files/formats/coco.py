@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from boxcull._files import limits
-from boxcull._files.cells import Missing, as_series
+from boxcull._files.cells import ABSENT, as_series
 from boxcull._files.reading import Reading
 from boxcull._files.roles import Roles, find_roles
 from boxcull._files.sheet import Catalogue, Sheet, to_json
@@ -15,6 +15,7 @@ from boxcull._records.truth import Listing
 
 _SIDES = "bbox_left", "bbox_top", "bbox_width", "bbox_height"
 _OWN = "score", "category_id", "image_id"
+_AS_READ = object()  # The style of a sheet that came from JSON, to which we add nothing.
 _SECTIONS = "images", "categories", "annotations"
 
 
@@ -48,7 +49,7 @@ def read(path: Path, reading: Reading) -> Sheet:
         if not (isinstance(box, list) and len(box) == 4):
             raise ValueError(f"{place(row)} has no 'bbox' of four numbers")
     cells = _cells(entries, noun)
-    return Sheet.parse(cells, _roles(cells, reading), place, catalogue=catalogue)
+    return Sheet.parse(cells, _roles(cells, reading), place, catalogue=catalogue, style=_AS_READ)
 
 
 def _listing(document: dict[str, Any], section: str) -> Listing | None:
@@ -77,7 +78,7 @@ def _cells(entries: list[dict[str, Any]], noun: str) -> pl.DataFrame:
         )
     columns = []
     for key in keys:
-        values = [entry.get(key, Missing.ABSENT) for entry in entries]
+        values = [entry.get(key, ABSENT) for entry in entries]
         if key == "bbox":
             columns += [_numbers(side, [box[i] for box in values]) for i, side in enumerate(_SIDES)]
         else:
@@ -115,32 +116,33 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
             fields["bbox"] = boxes.tolist()
         elif column.name not in roles.box:
             fields[renamed.get(column.name, column.name)] = column.to_list()
-    is_document = sheet.catalogue.about is not None or sheet.scores is None
-    if is_document:
-        _complete(fields, (boxes[:, 2] * boxes[:, 3]).tolist())
+    is_document = sheet.catalogue.about is not None or (sheet.scores is None and len(sheet) > 0)
+    catalogue = sheet.catalogue
+    if is_document and sheet.style is not _AS_READ:
+        catalogue = _complete(catalogue, fields, (boxes[:, 2] * boxes[:, 3]).tolist())
     entries = [
-        {key: value for key, value in zip(fields, row, strict=True) if value is not Missing.ABSENT}
+        {key: value for key, value in zip(fields, row, strict=True) if value is not ABSENT}
         for row in zip(*fields.values(), strict=True)
     ]
-    document = _document(sheet.catalogue, entries) if is_document else entries
+    document = _document(catalogue, entries) if is_document else entries
     path.write_text(to_json(document) + "\n", "utf-8")
 
 
-def _complete(fields: dict[str, list[Any]], areas: list[float]) -> None:
-    """Adds what pycocotools needs of an annotation."""
+def _complete(catalogue: Catalogue, fields: dict[str, list[Any]], areas: list[float]) -> Catalogue:
+    """Adds what pycocotools needs of annotations to `fields`, and to the lists that it returns."""
     fields.setdefault("id", list(range(1, len(areas) + 1)))
     fields.setdefault("iscrowd", [0] * len(areas))
     given = fields.get("area", areas)
     fields["area"] = [own if area is None else area for area, own in zip(given, areas, strict=True)]
+    return catalogue._replace(
+        images=catalogue.images or {key: {} for key in fields.get("image_id", ())},
+        categories=catalogue.categories or {key: {} for key in fields.get("category_id", ())},
+    )
 
 
 def _document(catalogue: Catalogue, entries: list[dict[str, Any]]) -> dict[str, Any]:
     document = dict(catalogue.about or {})
-    for section, listing, key in (
-        ("images", catalogue.images, "image_id"),
-        ("categories", catalogue.categories, "category_id"),
-    ):
-        if listing is None:
-            listing = {entry[key]: {} for entry in entries if key in entry}
-        document[section] = [{"id": number, **fields} for number, fields in listing.items()]
+    for section, listing in ("images", catalogue.images), ("categories", catalogue.categories):
+        if listing is not None:
+            document[section] = [{"id": key, **fields} for key, fields in listing.items()]
     return document | {"annotations": entries}

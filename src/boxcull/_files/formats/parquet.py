@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from boxcull._files import limits
-from boxcull._files.cells import Missing, as_series
+from boxcull._files.cells import ABSENT, as_series
 from boxcull._files.reading import Reading
 from boxcull._files.roles import find_roles
 from boxcull._files.sheet import Sheet, as_json_text
@@ -47,7 +47,7 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
 
 def _native(column: pl.Series) -> pl.Series:
     """Values of one plain type stay so; any others become JSON."""
-    values = [None if value is Missing.ABSENT else value for value in column.to_list()]
+    values = [None if value is ABSENT else value for value in column.to_list()]
     if {type(value) for value in values} >= {int, float}:
         values = [float(v) if type(v) is int and abs(v) < 2**53 else v for v in values]
     native = as_series(column.name, values)
