@@ -1,7 +1,7 @@
 import os
 import sys
 
-from benchmarks import commands, everyday, records, scale, shapes, start
+from benchmarks import commands, everyday, records, scale, shapes, start, wide
 
 SUITES = {
     suite.__name__: suite
@@ -21,6 +21,7 @@ SUITES = {
         records.yolo,
         records.fuse,
         records.tiles,
+        wide.wide,
         commands.commands,
         start.start,
     )
