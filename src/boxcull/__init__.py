@@ -9,6 +9,7 @@ __all__ = [
     "Detections",
     "Truth",
     "convert",
+    "evaluate",
     "explain",
     "from_yolo",
     "fuse",
@@ -19,6 +20,7 @@ __all__ = [
     "nms",
     "read",
     "soft_nms",
+    "tune",
     "warm_up",
     "write",
 ]
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from boxcull._records.tiles import merge_tiles
     from boxcull._records.truth import Truth
     from boxcull._records.yolo import from_yolo
+    from boxcull._reports.evaluation import evaluate
+    from boxcull._reports.tuning import tune
     from boxcull._warm_up import warm_up
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
@@ -55,6 +59,8 @@ else:
         "fuse": "_records.fusion",
         "merge": "_records.merging",
         "merge_tiles": "_records.tiles",
+        "evaluate": "_reports.evaluation",
+        "tune": "_reports.tuning",
     }
 
     def __getattr__(name):

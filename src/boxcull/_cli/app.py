@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxcull
-from boxcull._cli import combining, explaining, suppressing
+from boxcull._cli import combining, explaining, judging, suppressing
 from boxcull._cli.options import command
 from boxcull._cli.terminal import errors_in_one_line, messages, results, say
 
@@ -18,6 +18,8 @@ for function in (
     combining.merge,
     combining.fuse,
     explaining.explain,
+    judging.evaluate,
+    judging.tune,
 ):
     app.command()(command(function))
 
