@@ -1,7 +1,7 @@
 import os
 import sys
 
-from benchmarks import commands, everyday, records, scale, shapes, start, tuning, wide
+from benchmarks import commands, dropins, everyday, records, scale, shapes, start, tuning, wide
 
 SUITES = {
     suite.__name__: suite
@@ -22,6 +22,7 @@ SUITES = {
         records.fuse,
         records.tiles,
         wide.wide,
+        dropins.dropins,
         tuning.tune,
         commands.commands,
         start.start,

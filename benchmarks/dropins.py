@@ -1,0 +1,95 @@
+"""Each drop-in beside its peer, on the very same arguments."""
+
+from functools import partial
+
+import cv2
+import ensemble_boxes
+import numpy as np
+import torch
+import torchvision
+
+import boxcull
+from benchmarks import scenes
+from benchmarks.timing import duration, heading, race, row
+from boxcull.compat import ensemble_boxes as our_ensemble_boxes
+from boxcull.compat import opencv as our_opencv
+from boxcull.compat import torchvision as our_torchvision
+
+SIZES = (5, 30, 300, 3000)
+
+
+def _scene(count):
+    return scenes.objects(count, per_object=5, classes=3)
+
+
+def _torchvision_calls(count):
+    boxes, scores, labels = map(torch.from_numpy, _scene(count))
+    turned = torch.from_numpy(scenes.rotated(count).boxes)
+    batch, tracked = boxes.expand(8, -1, -1), boxes.clone().requires_grad_()
+    return {
+        "`nms`": (boxes, scores, 0.5),
+        "`nms`, float64": (boxes.double(), scores.double(), 0.5),
+        "`batched_nms`": (boxes, scores, labels, 0.5),
+        "`box_iou`, against up to 100": (boxes, boxes[:100]),
+        "`box_iou`, a batch of 8": (batch, batch[:, :100]),
+        "`box_iou`, with a gradient": (tracked, boxes[:100]),
+        "`box_iou`, rotated": (turned, turned[:100], "cxcywhr"),
+        "`box_convert`": (boxes, "xyxy", "cxcywh"),
+        "`box_convert`, with a gradient": (tracked, "xyxy", "cxcywh"),
+        "`box_convert`, rotated": (turned, "cxcywhr", "xyxyxyxy"),
+    }
+
+
+def _opencv_calls(count):
+    corners, scores, labels = _scene(count)
+    boxes = boxcull.convert(corners, "xyxy", "xywh")
+    whole, listed = boxes.astype(np.int32), scores.tolist()
+    turned = [((x, y), (w, h), angle) for x, y, w, h, angle in scenes.rotated(count).boxes.tolist()]
+    return {
+        "`NMSBoxes`, lists": (boxes.tolist(), listed, 0.0, 0.5),
+        "`NMSBoxes`, lists, 1 in 10 scoring enough": (boxes.tolist(), listed, 0.73, 0.5),
+        "`NMSBoxes`, lists of NumPy's numbers": ([[*box] for box in boxes], [*scores], 0.0, 0.5),
+        "`NMSBoxes`, arrays": (boxes, scores, 0.0, 0.5),
+        "`NMSBoxes`, arrays, `top_k` 200": (boxes, scores, 0.0, 0.5, 1.0, 200),
+        "`NMSBoxes`, arrays, `eta` 0.9 from 0.7": (boxes, scores, 0.0, 0.7, 0.9),
+        "`NMSBoxesBatched`, lists": (boxes.tolist(), listed, labels.tolist(), 0.0, 0.5),
+        "`NMSBoxesBatched`, arrays": (boxes, scores, labels, 0.0, 0.5),
+        "`NMSBoxesRotated`, lists": (turned, listed, 0.0, 0.5),
+        "`softNMSBoxes`, lists": (whole.tolist(), listed, 0.001, 0.3),
+        "`softNMSBoxes`, arrays": (whole, scores, 0.001, 0.3),
+    }
+
+
+def _ensemble_calls(count):
+    boxes, scores, labels = _scene(count)
+    boxes = (boxes - boxes.min()) / np.ptp(boxes)
+    arrays = [np.array_split(column, 3) for column in (boxes, scores, labels)]
+    lists = [[part.tolist() for part in column] for column in arrays]
+    return {
+        f"`{name}`, {kind}": given
+        for name in our_ensemble_boxes.__all__
+        for kind, given in (("lists", lists), ("arrays", arrays))
+    }
+
+
+def _table(title, ours, peer, calls_of):
+    heading(
+        f"{title}: the drop-in, the peer, and the speed-up", "Boxes", *map("{:,}".format, SIZES)
+    )
+    calls = [calls_of(count) for count in SIZES]
+    for work in calls[0]:
+        name, cells = work.split("`")[1], []
+        for arguments in calls:
+            pair = {side: partial(getattr(side, name), *arguments[work]) for side in (ours, peer)}
+            for warm_up in pair.values():
+                warm_up()
+            own, other = race(pair).values()
+            cells.append(f"{duration(own)}, {duration(other)}, **{other / own:.1f}x**")
+        row(work, *cells)
+
+
+def dropins():
+    torch.set_num_threads(1)
+    _table("torchvision", our_torchvision, torchvision.ops, _torchvision_calls)
+    _table("OpenCV", our_opencv, cv2.dnn, _opencv_calls)
+    _table("ensemble-boxes, three models", our_ensemble_boxes, ensemble_boxes, _ensemble_calls)

@@ -1,0 +1,56 @@
+"""What other tools take and `boxcull.nms` refuses: flipped boxes, and thresholds outside [0, 1]."""
+
+from typing import Any
+
+import numpy as np
+
+import boxcull
+from boxcull._formats import FORMATS, XYXY
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats, beside, first_tensor
+from boxcull._inputs.boxes import as_boxes
+
+
+def nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    labels: ArrayLike | None = None,
+    box_format: str = "xyxy",
+    score_threshold: float | None = None,
+) -> Any:
+    """Tries the input as it is, so that only the rare call pays for mending it."""
+    try:
+        return boxcull.nms(
+            boxes,
+            scores,
+            iou_threshold,
+            labels=labels,
+            box_format=box_format,
+            score_threshold=score_threshold,
+        )
+    except ValueError:
+        pass
+    rows = unflipped("boxes", boxes, box_format)
+    if iou_threshold < 0:  # Every pair overlaps by more, so any one box can stand for all.
+        rows[:], iou_threshold = (0, 0, 1, 1), 0.0
+    values = as_floats("scores", scores)
+    largest = np.finfo(values.dtype).max
+    keep = boxcull.nms(
+        rows,
+        values.clip(-largest, largest),
+        min(iou_threshold, 1.0),
+        labels=labels,
+        box_format=box_format,
+        score_threshold=score_threshold,
+    )
+    return beside(first_tensor(boxes, scores), keep)
+
+
+def unflipped(name: str, boxes: ArrayLike, box_format: str) -> Array:
+    """A copy in which flipped boxes have no area, and so overlap nothing."""
+    layout = FORMATS[box_format]
+    rows = as_boxes(name, boxes, layout).copy()
+    ends = rows[:, 2:4]
+    # Not an end at minus infinity, which is still to be refused.
+    np.maximum(ends, rows[:, :2] if layout == XYXY else 0, out=ends, where=np.isfinite(ends))
+    return rows

@@ -1,0 +1,261 @@
+"""`weighted_boxes_fusion`, `non_maximum_weighted`, `nms` and `soft_nms`, as in ensemble-boxes.
+
+Each takes one list of xyxy boxes in [0, 1], one of scores and one of labels for each model, and
+returns boxes, scores and labels. As there, corners are put in order and clipped to [0, 1], and
+boxes without area are dropped.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import boxcull
+from boxcull import _cpu
+from boxcull._formats import XYXY
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_one_per_box
+from boxcull._inputs.boxes import as_rows
+from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
+from boxcull._inputs.options import as_number, choose
+from boxcull._records.fusion import _SCORE_RULES, _as_weights, _Clusters
+from boxcull._records.table import in_groups
+from boxcull.compat import _lenient
+
+__all__ = ["nms", "non_maximum_weighted", "soft_nms", "weighted_boxes_fusion"]
+
+ByModel = Sequence[ArrayLike]
+Result = tuple[Array, Array, Array]
+
+_DECAYS: dict[Any, str | None] = {1: "linear", 2: "gaussian", 3: None}
+
+
+class _Pool(NamedTuple):
+    """Every model's rows together."""
+
+    boxes: Array
+    scores: Array
+    labels: Array
+    models: Array
+
+    def take(self, rows: Array | slice) -> "_Pool":
+        return _Pool(self.boxes[rows], self.scores[rows], self.labels[rows], self.models[rows])
+
+
+def weighted_boxes_fusion(
+    boxes_list: ByModel,
+    scores_list: ByModel,
+    labels_list: ByModel,
+    weights: ArrayLike | None = None,
+    iou_thr: float = 0.55,
+    skip_box_thr: float = 0.0,
+    conf_type: str = "avg",
+    allows_overflow: bool = False,
+) -> Result:
+    """Weighted box fusion, in float64 and by falling score. See `boxcull.fuse`.
+
+    Boxes that score less than `skip_box_thr` take no part. With `allows_overflow`, an "avg" score
+    goes on rising with the number of its members; without it, fusion lifts no score above 1.
+
+    >>> weighted_boxes_fusion([[[0, 0, 0.5, 1]], [[0, 0, 0.6, 1]]], [[0.9], [0.6]], [[7], [7]])
+    (array([[0.  , 0.  , 0.54, 1.  ]]), array([0.75]), array([7.]))
+    """
+    rule = choose("conf_type", conf_type, _SCORE_RULES)
+
+    def score(clusters: _Clusters) -> Array:
+        if allows_overflow and conf_type == "avg":
+            return clusters.total(clusters.scores)
+        best = clusters.highest(clusters.scores / clusters.weights[clusters.sources])
+        return np.asarray(np.minimum(rule(clusters), np.maximum(best, 1)))
+
+    pool = _pooled("_list", boxes_list, scores_list, labels_list, skip_box_thr)
+    return _fused(pool, _as_weights(weights, len(boxes_list)), iou_thr, score, moving=True)
+
+
+def non_maximum_weighted(
+    boxes_list: ByModel,
+    scores_list: ByModel,
+    labels_list: ByModel,
+    weights: ArrayLike | None = None,
+    iou_thr: float = 0.55,
+    skip_box_thr: float = 0.0,
+) -> Result:
+    """Non-maximum weighted, in float32 and by falling score. See `boxcull.fuse`.
+
+    >>> non_maximum_weighted([[[0, 0, 0.5, 1]], [[0, 0, 0.6, 1]]], [[0.9], [0.6]], [[7], [7]])[1]
+    array([0.9], dtype=float32)
+    """
+    pool = _pooled("_list", boxes_list, scores_list, labels_list, skip_box_thr)
+    shares = _as_weights(weights, len(boxes_list))
+    boxes, scores, labels = _fused(pool, shares, iou_thr, _SCORE_RULES["max"], moving=False)
+    dtype = np.float32 if len(scores) else np.float64
+    return boxes.astype(dtype), scores.astype(dtype), labels.astype(dtype)
+
+
+def nms(
+    boxes: ByModel,
+    scores: ByModel,
+    labels: ByModel,
+    iou_thr: float = 0.5,
+    weights: ArrayLike | None = None,
+) -> Result:
+    """The rows that survive, by label and then by falling score.
+
+    `weights` multiplies each model's scores by its share of their sum.
+
+    >>> nms([[[0, 0, 0.5, 1]], [[0, 0, 0.6, 1]]], [[0.9], [0.6]], [[7], [7]], weights=[1, 3])
+    (array([[0. , 0. , 0.6, 1. ]]), array([0.45]), array([7]))
+    """
+    return _suppressed(_pooled("", boxes, scores, labels), weights, len(boxes), iou_thr)
+
+
+def soft_nms(
+    boxes: ByModel,
+    scores: ByModel,
+    labels: ByModel,
+    method: int = 2,
+    iou_thr: float = 0.5,
+    sigma: float = 0.5,
+    thresh: float = 0.001,
+    weights: ArrayLike | None = None,
+) -> Result:
+    """As `nms`, with linear (`method` 1), Gaussian (2) or hard (3) suppression.
+
+    The scores come back decayed, where ensemble-boxes returns them as they went in.
+
+    >>> soft_nms([[[0, 0, 1, 1]], [[0, 0, 1, 0.75]]], [[0.9], [0.8]], [[7], [7]], method=1)[1]
+    array([0.9, 0.2])
+    """
+    decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
+    pool = _pooled("", boxes, scores, labels)
+    if decay is None:
+        return _suppressed(pool, weights, len(boxes), iou_thr)
+    keep, final = boxcull.soft_nms(
+        pool.boxes,
+        _weighted(pool, weights, len(boxes)),
+        decay=decay,
+        sigma=sigma if decay == "gaussian" else 1.0,
+        iou_threshold=min(max(as_number("iou_thr", iou_thr), 0.0), 1.0),
+        labels=pool.labels,
+        score_threshold=as_number("thresh", thresh),
+    )
+    return _by_label(pool, keep, final)
+
+
+def _suppressed(pool: _Pool, weights: ArrayLike | None, count: int, iou_thr: float) -> Result:
+    pool = pool.take(slice(None, None, -1))  # The later box wins a tie.
+    scores = _weighted(pool, weights, count)
+    keep = _lenient.nms(pool.boxes, scores, as_number("iou_thr", iou_thr), pool.labels)
+    return _by_label(pool, keep, scores[keep])
+
+
+def _weighted(pool: _Pool, weights: ArrayLike | None, count: int) -> Array:
+    if weights is None:
+        return pool.scores
+    shares = _as_weights(weights, count)
+    return np.asarray(pool.scores * shares[pool.models] / shares.sum())
+
+
+def _by_label(pool: _Pool, keep: Array, scores: Array) -> Result:
+    labels = pool.labels[keep]
+    order = labels.argsort(kind="stable")
+    return pool.boxes[keep[order]], scores[order], labels[order]
+
+
+def _fused(
+    pool: _Pool, shares: Array, iou_thr: float, score: Callable[[_Clusters], Array], *, moving: bool
+) -> Result:
+    threshold = as_number("iou_thr", iou_thr)
+    pool = pool.take(shares[pool.models].nonzero()[0][::-1])  # The later box wins a tie.
+    if len(pool.scores) == 0:
+        return np.zeros((0, 4)), np.zeros(0), np.zeros(0)
+    if pool.scores.min() < 0:
+        raise ValueError("scores_list has negative scores, which cannot weigh; set skip_box_thr=0")
+    labels, weighted = pool.labels.astype(np.int64), pool.scores * shares[pool.models]
+    order, stops = in_groups(len(labels), [labels], weighted)
+    boxes, weighted = (
+        pool.boxes[order].astype(np.float64, copy=False),
+        weighted[order] / shares.sum(),
+    )
+    if threshold < 0:
+        founders, fused = _one_cluster_each(boxes, weighted, stops, moving=moving)
+    else:
+        founders, fused = _cpu.cluster(boxes, weighted, stops, min(threshold, 1.0), moving=moving)
+
+    heads = (founders == np.arange(len(founders))).nonzero()[0]
+    owners, models = heads.searchsorted(founders), pool.models[order]
+    scores = score(_Clusters(len(heads), owners, models, weighted, shares / shares.sum()))
+    best = _cpu.falling_order(scores)
+    return fused[heads[best]], scores[best], labels[order[heads[best]]].astype(np.float64)
+
+
+def _one_cluster_each(
+    boxes: Array, weights: Array, stops: Array, *, moving: bool
+) -> tuple[Array, Array]:
+    """Under a negative threshold, even boxes that lie apart join their label's first."""
+    sizes = np.diff(stops, prepend=0)
+    starts, fused = stops - sizes, boxes.copy()
+    founders = starts.repeat(sizes)
+    masses = np.maximum(weights, 1e-200)[:, None]
+    if not moving:
+        masses *= boxcull.iou(boxes, boxes[founders], paired=True)[:, None]
+    fused[starts] = np.add.reduceat(boxes * masses, starts) / np.add.reduceat(masses, starts)
+    return founders, fused
+
+
+def _pooled(
+    suffix: str, boxes: ByModel, scores: ByModel, labels: ByModel, least: float | None = None
+) -> _Pool:
+    """The rows that score at least `least`, mended. Errors add `suffix` to the arguments' names."""
+    if not len(boxes) == len(scores) == len(labels):
+        raise ValueError(
+            f"boxes{suffix}, scores{suffix} and labels{suffix} must each have one entry for each "
+            f"model, not {len(boxes)}, {len(scores)} and {len(labels)}"
+        )
+    models = [
+        _one_model(f"{suffix}[{place}]", *given)
+        for place, given in enumerate(zip(boxes, scores, labels, strict=True))
+    ]
+    # A model without rows has no say in the types.
+    present = [model for model in models if len(model[0])] or [_one_model("", [], [], [])]
+    corners, values, names = map(np.concatenate, zip(*present, strict=True))
+    sources = np.arange(len(models)).repeat([len(model[0]) for model in models])
+    pool = _Pool(as_floats("boxes", corners), as_floats("scores", values), names, sources)
+    if not (np.isfinite(pool.boxes).all() and np.isfinite(pool.scores).all()):
+        for place, (rows, some, _) in enumerate(models):
+            rows, some = as_floats("boxes", rows), as_floats("scores", some)
+            raise_for_scores(some, name=f"scores{suffix}[{place}]", negative_is_bad=False)
+            bad = ~np.isfinite(rows).all(axis=1)
+            raise_for_boxes(f"boxes{suffix}[{place}]", rows, XYXY, rows, among=bad)
+    if least is not None and (is_low := pool.scores < as_number("skip_box_thr", least)).any():
+        pool = pool.take(~is_low)
+    return _in_unit_square(f"boxes{suffix}", pool) if len(pool.boxes) else pool
+
+
+def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike) -> Result:
+    rows = as_rows(f"boxes{suffix}", as_numpy(f"boxes{suffix}", boxes))
+    values, names = as_numpy(f"scores{suffix}", scores), as_numpy(f"labels{suffix}", labels)
+    if not values.shape == names.shape == (len(rows),):
+        check_one_per_box(f"scores{suffix}", values, len(rows))
+        check_one_per_box(f"labels{suffix}", names, len(rows))
+    return rows, values, names
+
+
+def _in_unit_square(name: str, pool: _Pool) -> _Pool:
+    boxes = pool.boxes
+    if boxes.min() >= 0 and boxes.max() <= 1 and (boxes[:, :2] < boxes[:, 2:]).all():
+        return pool
+    if np.median(boxes.max(axis=1)) > 2:  # Clipping would leave nothing of them.
+        raise ValueError(
+            f"{name} must lie in [0, 1], but most reach past 2; divide them by the image's width "
+            "and height, or call boxcull.fuse or boxcull.nms, which take pixels"
+        )
+    one, other = boxes[:, :2].clip(0, 1), boxes[:, 2:].clip(0, 1)
+    mended = np.hstack([np.minimum(one, other), np.maximum(one, other)])
+    has_area = (one != other).all(axis=1)
+    changed, dropped = ((mended != boxes).any(axis=1) & has_area).sum(), (~has_area).sum()
+    warnings.warn(
+        f"{name}: clipped to [0, 1] or reordered {changed}, and dropped {dropped} without area",
+        stacklevel=4,
+    )
+    return pool._replace(boxes=mended).take(has_area)

@@ -1,0 +1,238 @@
+"""`NMSBoxes`, `NMSBoxesBatched`, `NMSBoxesRotated` and `softNMSBoxes`, as in `cv2.dnn`.
+
+As there, upright boxes are x, y, width and height in float64, scores and thresholds are float32,
+indices are int32, and an empty result is `()`.
+"""
+
+import bisect
+import functools
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import boxcull
+from boxcull._formats import XYWH
+from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, check_one_per_box
+from boxcull._inputs.boxes import as_boxes
+from boxcull._inputs.faults import raise_first_fault
+from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.options import as_limit, as_number, as_positive, choose
+from boxcull.compat import _lenient, _nesting
+
+__all__ = [
+    "SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN",
+    "SOFT_NMSMETHOD_SOFTNMS_LINEAR",
+    "NMSBoxes",
+    "NMSBoxesBatched",
+    "NMSBoxesRotated",
+    "SoftNMSMethod_SOFTNMS_GAUSSIAN",
+    "SoftNMSMethod_SOFTNMS_LINEAR",
+    "softNMSBoxes",
+]
+
+SOFT_NMSMETHOD_SOFTNMS_LINEAR = SoftNMSMethod_SOFTNMS_LINEAR = 1
+SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN = SoftNMSMethod_SOFTNMS_GAUSSIAN = 2
+
+ArrayOrEmpty: TypeAlias = Array | tuple[()]
+
+_DECAYS: dict[Any, str] = {1: "linear", 2: "gaussian"}
+_INT32 = np.dtype(np.int32)
+_LONG_LIST = 64
+
+
+def NMSBoxes(
+    bboxes: ArrayLike,
+    scores: ArrayLike,
+    score_threshold: float,
+    nms_threshold: float,
+    eta: float = 1.0,
+    top_k: int = 0,
+) -> ArrayOrEmpty:
+    """The indices of the boxes that score above `score_threshold` and survive, best first.
+
+    A positive `top_k` lets only that many of the best boxes take part. An `eta` below 1 multiplies
+    `nms_threshold` after each kept box, while that is above 0.5.
+
+    >>> NMSBoxes([[0, 0, 4, 3], [0, 0, 4, 4], [9, 9, 1, 1]], [0.8, 0.9, 0.6], 0.25, 0.5)
+    array([1, 2], dtype=int32)
+    """
+    return NMSBoxesBatched(bboxes, scores, None, score_threshold, nms_threshold, eta, top_k)
+
+
+def NMSBoxesBatched(
+    bboxes: ArrayLike,
+    scores: ArrayLike,
+    class_ids: ArrayLike,
+    score_threshold: float,
+    nms_threshold: float,
+    eta: float = 1.0,
+    top_k: int = 0,
+) -> ArrayOrEmpty:
+    """`NMSBoxes` within each class. `top_k` and `eta` act on all the classes together.
+
+    >>> NMSBoxesBatched([[0, 0, 4, 3], [0, 0, 4, 4]], [0.8, 0.9], [0, 1], 0.25, 0.5)
+    array([1, 0], dtype=int32)
+    """
+    values, floor = _as_scores(scores, score_threshold, top_k)
+    boxes, first = _as_upright(bboxes, values, floor), None
+    if eta != 1 and as_positive("eta", eta) < 1 and nms_threshold > 0.5:
+        boxes = _lenient.unflipped("bboxes", boxes, "xywh")
+        first, values, nms_threshold = _tighten(boxes, values, class_ids, floor, nms_threshold, eta)
+    keep = _lenient.nms(boxes, values, _largest_spared(nms_threshold), class_ids, "xywh", floor)
+    return _as_indices(first, keep)
+
+
+def NMSBoxesRotated(
+    bboxes: ArrayLike,
+    scores: ArrayLike,
+    score_threshold: float,
+    nms_threshold: float,
+    eta: float = 1.0,
+    top_k: int = 0,
+) -> ArrayOrEmpty:
+    """`NMSBoxes` for `((cx, cy), (w, h), degrees)`, `cv2.RotatedRect`s, or rows of five numbers.
+
+    As in OpenCV, a box that lies inside another overlaps it by 1.
+
+    >>> NMSBoxesRotated([((5, 5), (8, 2), 90), ((5, 5), (2, 7), 0)], [0.9, 0.8], 0.25, 0.5)
+    array([0], dtype=int32)
+    """
+    values, floor = _as_scores(scores, score_threshold, top_k)
+    boxes, first = _as_rotated(bboxes), None
+    if eta != 1 and as_positive("eta", eta) < 1 and nms_threshold > 0.5:
+        first, values, nms_threshold = _tighten(boxes, values, None, floor, nms_threshold, eta)
+    return _as_indices(first, _nesting.nms(boxes, values, _at_most_1(nms_threshold), floor))
+
+
+def softNMSBoxes(
+    bboxes: ArrayLike,
+    scores: ArrayLike,
+    score_threshold: float,
+    nms_threshold: float,
+    top_k: int = 0,
+    sigma: float = 0.5,
+    method: int = SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN,
+) -> tuple[ArrayOrEmpty, ArrayOrEmpty]:
+    """The decayed scores that reach `score_threshold`, best first, and their boxes' indices.
+
+    A positive `top_k` caps the result. Only linear decay reads `nms_threshold`.
+
+    >>> softNMSBoxes([[0, 0, 4, 4], [0, 0, 4, 2]], [0.9, 0.8], 0.4, 0.3, method=1)
+    (array([0.9, 0.4], dtype=float32), array([0, 1], dtype=int32))
+    """
+    values, floor = _as_scores(scores, _just_below(score_threshold), 0)
+    boxes = _as_upright(bboxes, values, floor)
+    decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
+    decayed = functools.partial(
+        boxcull.soft_nms,
+        decay=decay,
+        sigma=sigma if decay == "gaussian" else 1.0,
+        iou_threshold=_largest_spared(nms_threshold),
+        box_format="xywh",
+        score_threshold=floor,
+        max_detections=as_limit("top_k", top_k) if top_k else None,
+    )
+    try:
+        keep, final = decayed(boxes, values)
+    except ValueError:
+        keep, final = decayed(_lenient.unflipped("bboxes", boxes, "xywh"), values)
+    return (final, keep.astype(_INT32)) if len(keep) else ((), ())
+
+
+def _as_scores(scores: ArrayLike, score_threshold: float, top_k: int) -> tuple[Array, float]:
+    """The scores, with those beyond the `top_k` best sunk to the floor; and that floor."""
+    values, floor = np.asarray(scores, FLOAT32), as_number("score_threshold", score_threshold)
+    if top_k > 0 and values.ndim == 1 and top_k < len(values):
+        least = np.partition(values, -top_k)[-top_k]
+        if least > floor:
+            is_out, ties = values < least, (values == least).nonzero()[0]
+            is_out[ties[top_k - np.count_nonzero(values > least) :]] = True
+            values = np.where(is_out, np.float32(floor), values)
+    return values, floor
+
+
+def _as_upright(bboxes: ArrayLike, scores: Array, floor: float) -> ArrayLike:
+    """Something that boxcull reads as float64."""
+    if type(bboxes) is not list:
+        return np.asarray(as_floats("bboxes", bboxes), FLOAT64)
+    if len(bboxes) > _LONG_LIST and scores.shape == (len(bboxes),):
+        rows = (scores > floor).nonzero()[0]
+        if 2 * len(rows) < len(bboxes):  # Reading a list takes longer than suppressing it.
+            boxes = np.zeros((len(bboxes), 4))
+            boxes[rows] = as_boxes("bboxes", [bboxes[row] for row in rows.tolist()], XYWH)
+            return boxes
+    return bboxes
+
+
+def _as_rotated(bboxes: ArrayLike) -> Array:
+    if not hasattr(bboxes, "shape") or bboxes.dtype == object:
+        bboxes = list(map(_five_numbers, bboxes))
+    return _lenient.unflipped("bboxes", bboxes, "rotated_deg").astype(FLOAT32, copy=False)
+
+
+def _five_numbers(box: Any) -> Any:
+    if hasattr(box, "center"):
+        return (*box.center, *box.size, box.angle)
+    return (*box[0], *box[1], box[2]) if len(box) == 3 else box
+
+
+def _as_indices(first: list[int] | None, keep: Array) -> ArrayOrEmpty:
+    if first:
+        keep = np.concatenate([first, keep])
+    return keep.astype(_INT32) if len(keep) else ()
+
+
+def _tighten(
+    boxes: Array, scores: Array, labels: ArrayLike | None, floor: float, start: float, eta: float
+) -> tuple[list[int], Array, float]:
+    """Pick boxes one by one for as long as the threshold falls.
+
+    Returns them, the scores with every box that is settled sunk to the floor, and the threshold.
+    """
+    check_one_per_box("scores", scores, len(boxes))
+    ids = None if labels is None else as_group_ids("class_ids", labels, len(boxes))
+    is_rotated = boxes.shape[1] == 5
+    raise_first_fault("scores", scores, {"is NaN; drop such rows first": np.isnan(scores)})
+    live = (scores > floor).nonzero()[0]
+    live = live[np.argsort(-scores[live], kind="stable")]
+    first, most, threshold = [], np.zeros(len(live), boxes.dtype), np.float32(start)
+    while threshold > 0.5 and len(live):
+        pick, live, most = live[:1], live[1:], most[1:]
+        first.append(int(pick[0]))
+        threshold *= np.float32(eta)
+        if is_rotated:
+            found, spared = _nesting.overlaps(boxes[pick], boxes[live]), float(threshold)
+        else:
+            found = boxcull.iou(boxes[pick], boxes[live], box_format="xywh")[0]
+            spared = _largest_spared(float(threshold))
+        most = np.maximum(most, found if ids is None else found * (ids[live] == ids[pick]))
+        live, most = live[most <= spared], most[most <= spared]
+    left = np.full(len(scores), floor, FLOAT32)
+    left[live] = scores[live]
+    return first, left, float(threshold)
+
+
+def _at_most_1(nms_threshold: float) -> float:
+    threshold = as_number("nms_threshold", nms_threshold)
+    if threshold < 0:
+        raise ValueError(f"nms_threshold must be 0 or more, not {threshold:g}")
+    return min(threshold, 1.0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _largest_spared(nms_threshold: float) -> float:
+    """The largest IoU that does not suppress, once OpenCV has rounded `1 - IoU` to float32."""
+
+    def rounded(bits: int) -> np.float32:
+        return np.float32(1) - np.float32(1 - np.int64(bits).view(FLOAT64))
+
+    floats_to_1 = range(np.float64(1).view(np.int64) + 1)  # Positive floats sort as their bits do.
+    spared = bisect.bisect_right(floats_to_1, np.float32(_at_most_1(nms_threshold)), key=rounded)
+    return float(np.int64(spared - 1).view(FLOAT64))
+
+
+@functools.lru_cache(maxsize=256)
+def _just_below(score_threshold: float) -> float:
+    floor = np.float32(as_number("score_threshold", score_threshold))
+    return float(np.nextafter(floor, np.float32(-math.inf)))

@@ -1,0 +1,197 @@
+"""`nms`, `batched_nms`, `box_iou` and `box_convert`, as in `torchvision.ops`.
+
+Eager calls go straight to boxcull. A graph, from `torch.compile` or a trace, gets a custom operator
+or plain tensor arithmetic instead, and so does a call that autograd records.
+"""
+
+import contextlib
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.jit import is_tracing  # type: ignore[attr-defined]
+
+import boxcull
+from boxcull._formats import FORMATS, XYXY, recast
+from boxcull._inputs.arrays import records_gradient
+from boxcull._inputs.options import as_number, choose
+from boxcull.compat import _lenient
+
+__all__ = ["batched_nms", "box_convert", "box_iou", "nms"]
+
+_COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
+_FULL_PRECISION = (torch.float32, torch.float64)
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """The int64 indices of the xyxy boxes that survive, by falling score.
+
+    >>> nms(torch.tensor([[0.0, 0, 4, 3], [0, 0, 4, 4]]), torch.tensor([0.8, 0.9]), 0.5)
+    tensor([1])
+    """
+    suppress = _nms_operator if is_compiling() or is_tracing() else _nms
+    return suppress(boxes, scores, None, iou_threshold)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`nms` within each of the classes `idxs`.
+
+    >>> batched_nms(torch.ones(2, 4).cumsum(1), torch.tensor([0.8, 0.9]), torch.arange(2), 0.5)
+    tensor([1, 0])
+    """
+    suppress = _nms_operator if is_compiling() or is_tracing() else _nms
+    return suppress(boxes, scores, idxs, iou_threshold)
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The (..., N, M) IoU of (..., N, K) and (..., M, K) boxes in a format of `box_convert`.
+
+    Only upright boxes may have leading dimensions, and only their IoU has a gradient.
+
+    >>> box_iou(torch.tensor([[0, 0, 4, 4]]), torch.tensor([[0, 0, 4, 2], [8, 8, 9, 9]]))
+    tensor([[0.5000, 0.0000]])
+    """
+    is_plain = not (_in_graph(boxes1) or records_gradient(boxes2))
+    if choose("fmt", fmt, _COLUMNS) > 4:
+        return (_rotated_iou if is_plain else _rotated_iou_operator)(boxes1, boxes2, fmt)
+    dtype = boxes1.dtype
+    if dtype is not boxes2.dtype or dtype not in _FULL_PRECISION:
+        dtype = torch.promote_types(torch.promote_types(dtype, boxes2.dtype), torch.float32)
+    if is_plain and boxes1.ndim == boxes2.ndim == 2:
+        return _iou(boxes1, boxes2, fmt, dtype)
+    return _iou_by_torch(boxes1.to(dtype), boxes2.to(dtype), fmt)
+
+
+def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
+    """Rewrite (..., K) boxes within one of two families of formats.
+
+    Upright boxes are "xyxy", "xywh" or "cxcywh". Rotated ones are "xywhr" (from the top left
+    corner), "cxcywhr" or "xyxyxyxy", and turn counter-clockwise in degrees.
+
+    >>> box_convert(torch.tensor([[10, 20, 30, 60]]), "xyxy", "xywh")
+    tensor([[10, 20, 20, 40]])
+    """
+    columns = choose("in_fmt", in_fmt, _COLUMNS)
+    if (columns == 4) != (choose("out_fmt", out_fmt, _COLUMNS) == 4):
+        raise NotImplementedError(
+            f"in_fmt {in_fmt!r} and out_fmt {out_fmt!r} must be both upright or both rotated; "
+            "boxcull.convert goes between the two"
+        )
+    if in_fmt == out_fmt:
+        return boxes.clone()
+    _check_columns("boxes", boxes, in_fmt)
+    is_plain = boxes.is_cpu and boxes.dtype in _FULL_PRECISION and not _in_graph(boxes)
+    if columns > 4:
+        if is_plain:
+            return torch.from_numpy(_turned(np, boxes.numpy(force=True), in_fmt, out_fmt))
+        turned: Tensor = _turned(torch, boxes, in_fmt, out_fmt)
+        return turned if boxes.is_floating_point() else turned.round().to(boxes.dtype)
+    if is_plain:
+        rows = boxes.numpy(force=True)
+        with contextlib.suppress(ValueError):  # Flipped rows, or differences of boxes.
+            converted = boxcull.convert(rows.reshape(-1, 4), in_fmt, out_fmt)
+            return torch.from_numpy(converted.reshape(rows.shape))
+    return torch.stack(recast(FORMATS[in_fmt], FORMATS[out_fmt], *boxes.unbind(-1)), -1)
+
+
+def _in_graph(boxes: Tensor) -> bool:
+    return is_compiling() or is_tracing() or (boxes.requires_grad and torch.is_grad_enabled())
+
+
+def _check_columns(name: str, boxes: Tensor, fmt: str) -> None:
+    if boxes.ndim == 0 or (not is_tracing() and boxes.shape[-1] != _COLUMNS[fmt]):
+        wanted = f"(..., {_COLUMNS[fmt]})"
+        raise ValueError(f"{name} must have shape {wanted} for {fmt!r}, not {tuple(boxes.shape)}")
+
+
+def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
+    threshold = as_number("iou_threshold", iou_threshold)
+    if boxes.dtype is torch.float32 and boxes.is_cpu:
+        threshold = _float32_at_or_below(threshold)
+    keep: Tensor = _lenient.nms(boxes, scores, threshold, idxs)
+    return keep
+
+
+@functools.lru_cache(maxsize=256)
+def _float32_at_or_below(threshold: float) -> float:
+    """torchvision's CPU kernel compares a float32 IoU with the threshold unrounded."""
+    nearest = np.float32(min(max(threshold, -1), 1))
+    return float(np.nextafter(nearest, np.float32(-1)) if float(nearest) > threshold else nearest)
+
+
+_nms_operator = torch.library.custom_op("boxcull::nms", _nms, mutates_args=())
+
+
+@_nms_operator.register_fake
+def _(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+def _iou(boxes1: Tensor, boxes2: Tensor, fmt: str, dtype: torch.dtype) -> Tensor:
+    try:
+        overlaps: Tensor = boxcull.iou(boxes1, boxes2, box_format=fmt)
+    except ValueError:
+        if fmt == "quad":
+            raise
+        a, b = _lenient.unflipped("boxes1", boxes1, fmt), _lenient.unflipped("boxes2", boxes2, fmt)
+        overlaps = torch.from_numpy(boxcull.iou(a, b, box_format=fmt)).to(boxes1.device)
+    return overlaps if overlaps.dtype is dtype else overlaps.to(dtype)
+
+
+def _iou_by_torch(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
+    _check_columns("boxes1", boxes1, fmt)
+    _check_columns("boxes2", boxes2, fmt)
+    ax1, ay1, ax2, ay2 = recast(FORMATS[fmt], XYXY, *boxes1[..., None, :].unbind(-1))
+    bx1, by1, bx2, by2 = recast(FORMATS[fmt], XYXY, *boxes2[..., None, :, :].unbind(-1))
+    width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).clamp(min=0)
+    height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).clamp(min=0)
+    shared = width * height
+    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
+    overlaps: Tensor = shared / union.masked_fill_(union == 0, 1)
+    return overlaps
+
+
+def _rotated_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
+    a, b = boxes1.detach(), boxes2.detach()  # The operator's backward pass raises.
+    if fmt == "xywhr":
+        a, b = (box_convert(boxes.double(), fmt, "cxcywhr") for boxes in (a, b))
+    return _iou(a, b, "quad" if fmt == "xyxyxyxy" else "cxcywhr", torch.float32)
+
+
+_rotated_iou_operator = torch.library.custom_op(
+    "boxcull::rotated_iou", _rotated_iou, mutates_args=()
+)
+
+
+@_rotated_iou_operator.register_fake
+def _(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
+    return boxes1.new_empty((boxes1.shape[0], boxes2.shape[0]), dtype=torch.float32)
+
+
+def _turned(xp: Any, boxes: Any, in_fmt: str, out_fmt: str) -> Any:
+    """Between the rotated formats, by way of the top left corner. `xp` is NumPy or torch."""
+    x, y, *rest = (boxes[..., column] for column in range(_COLUMNS[in_fmt]))
+    if in_fmt == "xyxyxyxy":
+        x2, y2, x3, y3 = rest[:4]
+        run, rise, down_x, down_y = x2 - x, y - y2, x3 - x2, y3 - y2
+        width, height = xp.hypot(run * 1.0, rise * 1.0), xp.hypot(down_x * 1.0, down_y * 1.0)
+        angle = xp.rad2deg(xp.arctan2(rise, run))
+        if out_fmt == "xywhr":
+            return xp.stack((x, y, width, height, angle), -1)
+    else:
+        width, height, angle = rest
+
+    radians = xp.deg2rad(angle)
+    cos, sin = xp.cos(radians), xp.sin(radians)
+    run, rise, down_x, down_y = width * cos, width * sin, height * sin, height * cos
+    across, down = run + down_x, down_y - rise  # From the top left corner to the opposite one.
+    if in_fmt == "cxcywhr":
+        x, y = x - across / 2, y - down / 2
+    if out_fmt == "xyxyxyxy":
+        return xp.stack((x, y, x + run, y - rise, x + across, y + down, x + down_x, y + down_y), -1)
+    if out_fmt == "cxcywhr":
+        x, y = x + across / 2, y + down / 2
+    return xp.stack((x, y, width, height, angle), -1)
