@@ -123,6 +123,12 @@ def test_upright_iou(fmt, dtype):
         assert_close(ours.box_iou(a, b, fmt), peer.box_iou(a, b, fmt))
 
 
+def test_batches_of_large_matrices():
+    batch = boxes_in("xyxy", 420).view(2, 3, 70, 4)
+    for others in batch.flip(0), batch[:, :1], batch[:1]:
+        same(ours.box_iou(batch, others), peer.box_iou(batch, others))
+
+
 def test_boxes_without_area_overlap_by_0_and_give_a_finite_gradient():
     points = torch.ones(2, 4, requires_grad=True)
     same(ours.box_iou(points.detach(), points.detach()), torch.zeros(2, 2))

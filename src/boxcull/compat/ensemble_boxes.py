@@ -19,7 +19,6 @@ from boxcull._inputs.boxes import as_rows
 from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._inputs.options import as_number, choose
 from boxcull._records.fusion import _SCORE_RULES, _as_weights, _Clusters
-from boxcull._records.table import in_groups
 from boxcull.compat import _lenient
 
 __all__ = ["nms", "non_maximum_weighted", "soft_nms", "weighted_boxes_fusion"]
@@ -38,8 +37,8 @@ class _Pool(NamedTuple):
     labels: Array
     models: Array
 
-    def take(self, rows: Array | slice) -> "_Pool":
-        return _Pool(self.boxes[rows], self.scores[rows], self.labels[rows], self.models[rows])
+    def take(self, rows: Array) -> "_Pool":
+        return _Pool(*[column.take(rows, axis=0) for column in self])
 
 
 def weighted_boxes_fusion(
@@ -143,7 +142,7 @@ def soft_nms(
 
 
 def _suppressed(pool: _Pool, weights: ArrayLike | None, count: int, iou_thr: float) -> Result:
-    pool = pool.take(slice(None, None, -1))  # The later box wins a tie.
+    pool = pool.take(np.arange(len(pool.scores))[::-1])  # The later box wins a tie.
     scores = _weighted(pool, weights, count)
     keep = _lenient.nms(pool.boxes, scores, as_number("iou_thr", iou_thr), pool.labels)
     return _by_label(pool, keep, scores[keep])
@@ -159,24 +158,24 @@ def _weighted(pool: _Pool, weights: ArrayLike | None, count: int) -> Array:
 def _by_label(pool: _Pool, keep: Array, scores: Array) -> Result:
     labels = pool.labels[keep]
     order = labels.argsort(kind="stable")
-    return pool.boxes[keep[order]], scores[order], labels[order]
+    return pool.boxes.take(keep[order], axis=0), scores[order], labels[order]
 
 
 def _fused(
     pool: _Pool, shares: Array, iou_thr: float, score: Callable[[_Clusters], Array], *, moving: bool
 ) -> Result:
     threshold = as_number("iou_thr", iou_thr)
-    pool = pool.take(shares[pool.models].nonzero()[0][::-1])  # The later box wins a tie.
+    if not shares.all():
+        pool = pool.take(shares[pool.models].nonzero()[0])
     if len(pool.scores) == 0:
         return np.zeros((0, 4)), np.zeros(0), np.zeros(0)
-    if pool.scores.min() < 0:
-        raise ValueError("scores_list has negative scores, which cannot weigh; set skip_box_thr=0")
     labels, weighted = pool.labels.astype(np.int64), pool.scores * shares[pool.models]
-    order, stops = in_groups(len(labels), [labels], weighted)
-    boxes, weighted = (
-        pool.boxes[order].astype(np.float64, copy=False),
-        weighted[order] / shares.sum(),
-    )
+    if weighted[weighted.argmin()] < 0:
+        raise ValueError("scores_list has negative scores, which cannot weigh; set skip_box_thr=0")
+    order, total = np.lexsort((weighted, labels))[::-1], shares.sum()  # The later box wins a tie.
+    labels, weighted = labels[order], weighted[order] / total
+    boxes = pool.boxes.take(order, axis=0).astype(np.float64, copy=False)
+    stops = np.concatenate((labels[1:] != labels[:-1], (True,))).nonzero()[0] + 1
     if threshold < 0:
         founders, fused = _one_cluster_each(boxes, weighted, stops, moving=moving)
     else:
@@ -184,9 +183,10 @@ def _fused(
 
     heads = (founders == np.arange(len(founders))).nonzero()[0]
     owners, models = heads.searchsorted(founders), pool.models[order]
-    scores = score(_Clusters(len(heads), owners, models, weighted, shares / shares.sum()))
+    scores = score(_Clusters(len(heads), owners, models, weighted, shares / total))
     best = _cpu.falling_order(scores)
-    return fused[heads[best]], scores[best], labels[order[heads[best]]].astype(np.float64)
+    heads = heads[best]
+    return fused.take(heads, axis=0), scores[best], labels[heads].astype(np.float64)
 
 
 def _one_cluster_each(
@@ -221,15 +221,24 @@ def _pooled(
     corners, values, names = map(np.concatenate, zip(*present, strict=True))
     sources = np.arange(len(models)).repeat([len(model[0]) for model in models])
     pool = _Pool(as_floats("boxes", corners), as_floats("scores", values), names, sources)
-    if not (np.isfinite(pool.boxes).all() and np.isfinite(pool.scores).all()):
+    is_sound = len(values) == 0 or _is_sound(pool)
+    if not is_sound:
         for place, (rows, some, _) in enumerate(models):
             rows, some = as_floats("boxes", rows), as_floats("scores", some)
             raise_for_scores(some, name=f"scores{suffix}[{place}]", negative_is_bad=False)
             bad = ~np.isfinite(rows).all(axis=1)
             raise_for_boxes(f"boxes{suffix}[{place}]", rows, XYXY, rows, among=bad)
-    if least is not None and (is_low := pool.scores < as_number("skip_box_thr", least)).any():
-        pool = pool.take(~is_low)
-    return _in_unit_square(f"boxes{suffix}", pool) if len(pool.boxes) else pool
+    if least is not None:
+        is_low = pool.scores < as_number("skip_box_thr", least)
+        pool = pool.take((~is_low).nonzero()[0]) if np.count_nonzero(is_low) else pool
+    return pool if is_sound or len(pool.boxes) == 0 else _mended(f"boxes{suffix}", pool)
+
+
+def _is_sound(pool: _Pool) -> bool:
+    """On a few boxes, counting takes a fifth of the time of `all`."""
+    boxes = pool.boxes
+    checks = boxes >= 0, boxes <= 1, boxes[:, :2] < boxes[:, 2:], np.isfinite(pool.scores)
+    return all(np.count_nonzero(passed) == passed.size for passed in checks)
 
 
 def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike) -> Result:
@@ -241,10 +250,8 @@ def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLi
     return rows, values, names
 
 
-def _in_unit_square(name: str, pool: _Pool) -> _Pool:
+def _mended(name: str, pool: _Pool) -> _Pool:
     boxes = pool.boxes
-    if boxes.min() >= 0 and boxes.max() <= 1 and (boxes[:, :2] < boxes[:, 2:]).all():
-        return pool
     if np.median(boxes.max(axis=1)) > 2:  # Clipping would leave nothing of them.
         raise ValueError(
             f"{name} must lie in [0, 1], but most reach past 2; divide them by the image's width "
@@ -254,8 +261,7 @@ def _in_unit_square(name: str, pool: _Pool) -> _Pool:
     mended = np.hstack([np.minimum(one, other), np.maximum(one, other)])
     has_area = (one != other).all(axis=1)
     changed, dropped = ((mended != boxes).any(axis=1) & has_area).sum(), (~has_area).sum()
-    warnings.warn(
-        f"{name}: clipped to [0, 1] or reordered {changed}, and dropped {dropped} without area",
-        stacklevel=4,
-    )
-    return pool._replace(boxes=mended).take(has_area)
+    if changed or dropped:
+        done = f"clipped to [0, 1] or reordered {changed}, and dropped {dropped} without area"
+        warnings.warn(f"{name}: {done}", stacklevel=4)
+    return pool._replace(boxes=mended).take(has_area.nonzero()[0])

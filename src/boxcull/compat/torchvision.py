@@ -62,6 +62,9 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
         dtype = torch.promote_types(torch.promote_types(dtype, boxes2.dtype), torch.float32)
     if is_plain and boxes1.ndim == boxes2.ndim == 2:
         return _iou(boxes1, boxes2, fmt, dtype)
+    if is_plain and boxes1.is_cpu and _are_large_batches(boxes1, boxes2):
+        pairs = zip(boxes1, boxes2, strict=True)
+        return torch.stack([box_iou(some, others, fmt) for some, others in pairs])
     return _iou_by_torch(boxes1.to(dtype), boxes2.to(dtype), fmt)
 
 
@@ -141,6 +144,12 @@ def _iou(boxes1: Tensor, boxes2: Tensor, fmt: str, dtype: torch.dtype) -> Tensor
     return overlaps if overlaps.dtype is dtype else overlaps.to(dtype)
 
 
+def _are_large_batches(boxes1: Tensor, boxes2: Tensor) -> bool:
+    """Whether the batches pair up, with matrices large enough to repay a call for each."""
+    a, b = boxes1.shape, boxes2.shape
+    return len(a) == len(b) > 2 and a[0] == b[0] > 0 and a[-2] * b[-2] > 4096
+
+
 def _iou_by_torch(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     _check_columns("boxes1", boxes1, fmt)
     _check_columns("boxes2", boxes2, fmt)
@@ -155,12 +164,12 @@ def _iou_by_torch(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
 
 
 def _rotated_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
-    a, b = boxes1.detach(), boxes2.detach()  # The operator's backward pass raises.
     if fmt == "xywhr":
-        a, b = (box_convert(boxes.double(), fmt, "cxcywhr") for boxes in (a, b))
-    return _iou(a, b, "quad" if fmt == "xyxyxyxy" else "cxcywhr", torch.float32)
+        boxes1, boxes2 = (box_convert(b.double(), fmt, "cxcywhr") for b in (boxes1, boxes2))
+    return _iou(boxes1, boxes2, "quad" if fmt == "xyxyxyxy" else "cxcywhr", torch.float32)
 
 
+# It has no backward pass, so asking for a gradient raises.
 _rotated_iou_operator = torch.library.custom_op(
     "boxcull::rotated_iou", _rotated_iou, mutates_args=()
 )
