@@ -130,7 +130,10 @@ _nms_operator = torch.library.custom_op("boxcull::nms", _nms, mutates_args=())
 
 @_nms_operator.register_fake
 def _(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
-    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    # Inductor will not index an empty tensor by indices of unknown length.
+    is_empty = isinstance(boxes.shape[0], int) and boxes.shape[0] == 0
+    count = 0 if is_empty else torch.library.get_ctx().new_dynamic_size()
+    return boxes.new_empty(count, dtype=torch.int64)
 
 
 def _iou(boxes1: Tensor, boxes2: Tensor, fmt: str, dtype: torch.dtype) -> Tensor:
