@@ -9,6 +9,7 @@ __all__ = [
     "Detections",
     "Truth",
     "convert",
+    "draw",
     "evaluate",
     "explain",
     "from_yolo",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from boxcull._calls.explanation import explain
     from boxcull._calls.overlap import iou
     from boxcull._calls.suppression import matrix_nms, nms, soft_nms
+    from boxcull._drawing.picture import draw
     from boxcull._files.paths import read, write
     from boxcull._records.detections import Detections
     from boxcull._records.fusion import fuse
@@ -59,6 +61,7 @@ else:
         "fuse": "_records.fusion",
         "merge": "_records.merging",
         "merge_tiles": "_records.tiles",
+        "draw": "_drawing.picture",
         "evaluate": "_reports.evaluation",
         "tune": "_reports.tuning",
     }

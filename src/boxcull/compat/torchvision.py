@@ -6,13 +6,13 @@ or plain tensor arithmetic instead, and so does a call that autograd records.
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 import boxcull
 from boxcull._formats import FORMATS, XYXY, recast
@@ -24,6 +24,8 @@ __all__ = ["batched_nms", "box_convert", "box_iou", "nms"]
 
 _COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
 _FULL_PRECISION = (torch.float32, torch.float64)
+
+is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
