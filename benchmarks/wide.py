@@ -66,12 +66,16 @@ def _nms_with_labels(boxes, scores, labels):
 
     def by_powerboxes():
         suppress = partial(powerboxes.nms, iou_threshold=0.5, score_threshold=0.0)
-        return peers.label_by_label(suppress, _array(boxes), _array(scores, float), _array(labels))()
+        return peers.label_by_label(
+            suppress, _array(boxes), _array(scores, float), _array(labels)
+        )()
 
     return partial(boxcull.nms, boxes, scores, 0.5, labels=labels), {
         "OpenCV": by_opencv if len(boxes) < 5000 else None,
         "powerboxes": by_powerboxes,
-        "lsnms": lambda: lsnms.nms(_array(boxes), _array(scores), 0.5, 0.0, class_ids=_array(labels)),
+        "lsnms": lambda: lsnms.nms(
+            _array(boxes), _array(scores), 0.5, 0.0, class_ids=_array(labels)
+        ),
     }
 
 

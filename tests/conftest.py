@@ -35,7 +35,7 @@ def strategy(request, monkeypatch):
 
     if request.param != "chosen":
         monkeypatch.setattr(engine, "choose_plan", forced)
-        monkeypatch.setattr(everyday, "_runner", everyday._runner.__wrapped__)
+        monkeypatch.setattr(everyday, "_suppressor", everyday._suppressor.__wrapped__)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import boxcull
+from boxcull._calls import everyday
 from boxcull._cpu import compiler, engine, pairwise
 
 BOXES, SCORES = np.float32([[0, 0, 1, 1]]), np.float32([1])
@@ -28,6 +29,8 @@ def test_overlaps_are_exact_vector_code(monkeypatch, kernel, call):
     monkeypatch.setattr(compiler, "cached_jit", lambda f, _, **options: numba.njit(**options)(f))
     monkeypatch.setattr(kernel, "_entry_points", {})
     monkeypatch.setattr(kernel, "_compiled", {})
+    for name in "_suppressor", "_measurer":
+        monkeypatch.setattr(everyday, name, getattr(everyday, name).__wrapped__)
     call()
     ((signature, dispatcher),) = kernel._compiled.items()
     assembly = dispatcher.inspect_asm(signature)

@@ -332,3 +332,13 @@ def test_voc_and_yolo_folders_give_one_answer():
     )
     assert tuple(in_fractions) == in_pixels[:-1]
     assert "all count as small" in note
+
+
+def test_fractions_against_pixels_are_refused():
+    fractions, pixels = (
+        Detections([[0.1, 0.1, 0.5, 0.5]], [1]),
+        Detections([[64, 48, 320, 240]], [1]),
+    )
+    for pair in (fractions, pixels), (pixels, fractions):
+        with pytest.raises(ValueError, match=r"in fractions, but .* in pixels"):
+            boxcull.evaluate(*pair)

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import boxcull
 from benchmarks import scenes
+from boxcull import _cpu
 
 BOXES = [[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11], [20, 20, 30, 30]]
 SCORES = [2, 4, 3, 1]
@@ -207,3 +210,40 @@ def test_boxes_below_the_score_threshold_are_not_inspected(box_format):
     assert boxcull.nms(boxes, [0.1, 0.9], score_threshold=0.5, box_format=box_format).tolist() == [
         1
     ]
+
+
+numbers = st.floats() | st.integers() | st.integers(-9, 9).map(np.int32) | st.just(np.float32(0.1))
+
+
+@given(st.lists(numbers) | st.lists(st.tuples(numbers, numbers) | st.lists(numbers, max_size=2)))
+def test_lists_are_read_exactly_or_left_to_numpy(values):
+    is_ragged = len({len(row) if isinstance(row, list | tuple) else -1 for row in values}) > 1
+    flat = [v for row in values for v in (row if isinstance(row, list | tuple) else [row])]
+    integers = [v for v in flat if isinstance(v, int | np.integer)]
+    fits = {
+        np.float64: all(abs(v) < 2**53 for v in integers),
+        np.int64: len(integers) == len(flat) and all(-(2**63) <= v < 2**63 for v in integers),
+    }
+    for dtype, is_exact in fits.items():
+        found = _cpu.read_list(values, np.dtype(dtype))
+        if is_ragged or not is_exact or (values and not flat):
+            assert found is None
+        else:
+            np.testing.assert_array_equal(found, np.array(values, dtype), strict=True)
+
+
+@pytest.mark.parametrize("odd", [True, None, "1", [1], range(1), np.ones(1), 1j])
+def test_lists_of_anything_else_are_left_to_numpy(odd):
+    assert _cpu.read_list([1.0, odd], np.dtype(float)) is None
+    assert _cpu.read_list([[1.0, 1.0], [1.0, odd]], np.dtype(float)) is None
+
+
+def test_remembered_options_hide_no_change_and_no_fault():
+    boxes, scores = np.float32([[0, 0, 4, 4], [0, 0, 4, 3]]), np.float32([2, 1])
+    threshold = torch.tensor(0.5)
+    assert len(boxcull.nms(boxes, scores, threshold)) == 1
+    assert len(boxcull.nms(boxes, scores, threshold.fill_(0.9))) == 2
+    assert len(boxcull.nms(boxes, scores, 1, max_detections=1)) == 1
+    for options in {"iou_threshold": True, "max_detections": 1}, {"max_detections": 1.0}:
+        with pytest.raises(TypeError):
+            boxcull.nms(boxes, scores, **{"iou_threshold": 1} | options)

@@ -8,6 +8,7 @@ import numpy as np
 
 from boxcull import _cpu
 from boxcull._calls.conversion import convert
+from boxcull._calls.explanation import explain
 from boxcull._calls.overlap import iou
 from boxcull._calls.suppression import matrix_nms, nms, soft_nms
 from boxcull._formats import COLUMNS, FORMATS, MASK
@@ -40,6 +41,7 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
     layouts = {name: choose("box_format", name, FORMATS) for name in box_formats}
     metrics = list({name: choose("metric", name, METRICS) for name in metrics})
     jobs = [job for job in itertools.product(layouts, metrics) if job in OFFERED]
+    nms([[0.0] * 4], [0.0], labels=[0], image_ids=np.zeros(1))  # Lists, and floats as ids.
     _warm_up_records(metrics)
     for (box_format, metric), dtype in itertools.product(jobs, _PRECISIONS):
         layout, n = layouts[box_format], _cpu.FEW
@@ -51,7 +53,7 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
         for scores in (np.ones(n, precision) for precision in _PRECISIONS):
             for threshold in 0.0, 0.5:  # These take different strategies.
                 nms(boxes, scores, threshold, **options)
-            nms(boxes[:1], scores[:1], **options)
+            explain(boxes[:1], scores[:1], **options)
             for decay in "gaussian", "linear":
                 soft_nms(boxes, scores, decay=decay, **options)
             matrix_nms(boxes, scores, **options)

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 
 from boxcull import _cpu, _gpu
+from boxcull._calls import everyday
 from boxcull._calls.planar import convert_rows
 from boxcull._formats import FORMATS, INTERVAL, MASK, UPRIGHT, XYXY, XYZXYZ
 from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor, records_gradient
@@ -39,6 +40,9 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     >>> convert([[5, 5, 4, 2, 90]], "rotated_deg", "xyxy").round(6)
     array([[4., 3., 6., 7.]])
     """
+    if (found := everyday.convert(boxes, src, dst)) is not None:
+        return found
+
     source, target = choose("src", src, FORMATS), choose("dst", dst, FORMATS)
     if not _has_meaning(source, target):
         raise ValueError(f"src {src!r} cannot be rewritten as dst {dst!r}")

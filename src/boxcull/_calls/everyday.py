@@ -1,87 +1,177 @@
-"""A short way for the commonest call: one image of contiguous float32 xyxy boxes, under IoU.
+"""A short way through `nms`, `soft_nms`, `matrix_nms`, `iou` and `convert` for one small image.
 
-On a thousand boxes, the general way spends a fifth of its time in Python. Here the options are read
-once and remembered. Whatever is unusual, or bad, goes the general way.
+On a few dozen boxes, the general way spends most of its time in Python. Here all that follows from
+the options and the dtypes is worked out once and remembered. Each function returns None for
+whatever is large, unusual or bad, and that goes the general way.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
+from numpy import asarray, ascontiguousarray, empty, ndarray
 
 from boxcull import _cpu
-from boxcull._inputs.arrays import FLOAT32, ArrayLike, as_numpy, beside, is_tensor
-from boxcull._inputs.options import as_limit, as_number
-from boxcull._inputs.scores import lowest_passing
-from boxcull._rules import Hard, Rule
+from boxcull._formats import COLUMNS, FORMATS, UPRIGHT, XYXY
+from boxcull._inputs.arrays import FLOAT64, INT64, Array, ArrayLike, as_floats, beside, is_tensor
+from boxcull._inputs.boxes import OFFERED
+from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.scores import in_precision, lowest_passing
+from boxcull._inputs.settings import Settings
+from boxcull._rules import IOU, Hard
 
-_INT64 = np.dtype(np.int64)
 _MOST_BOXES = 8192  # Beyond it, batches and early stopping start to matter more.
-_PLAIN = frozenset({type(None), int, float})
-_new = tuple.__new__  # Makes a named tuple at half the usual cost.
-
-
-def plain_boxes(value: ArrayLike) -> _cpu.Boxes | None:
-    if type(value) is ndarray and value.dtype is FLOAT32 and value.flags.c_contiguous:
-        shape = value.shape
-        if len(shape) == 2 and shape[1] == 4 and shape[0] <= _MOST_BOXES:
-            return _new(_cpu.Boxes, (value,))
-    return None
+_MOST_PAIRS = 1 << 24
+_CANNOT_CHANGE = int, float, str, type(None), np.number  # A tensor could, once remembered.
+_FEW = _cpu.FEW
 
 
 def suppress(
-    rule: Rule,
     boxes: ArrayLike,
     scores: ArrayLike,
     labels: ArrayLike | None,
-    score_threshold: float | None,
-    max_detections: int | None,
-) -> _cpu.Result:
+    parse: Callable[..., Settings],
+    options: tuple[Any, ...],
+) -> Any:
+    if type(boxes) is not ndarray or type(scores) is not ndarray:
+        return _as_arrays(suppress, boxes, scores, labels, parse, options)
+    try:
+        size, columns = boxes.shape
+        run, wanted, precision, held, make, finish = _suppressor(
+            boxes.dtype, scores.dtype, size < _FEW, parse, *options
+        )
+    except (TypeError, ValueError):
+        return None
+    if columns != wanted or size > _MOST_BOXES or scores.ndim != 1 or len(scores) != size:
+        return None
+    if labels is not None:
+        labels = ascontiguousarray(as_group_ids("labels", labels, size), INT64)
+    shapes = make(boxes) if make else (ascontiguousarray(boxes, precision),)
+    result = run(shapes, ascontiguousarray(scores, held), labels, None)
+    return finish(*result) if finish and result else result
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _suppressor(
+    box_type: Any, score_type: Any, few: bool, parse: Callable[..., Settings], *options: Any
+) -> Any:
+    if score_type.kind != "f" or score_type.itemsize > 8 or not score_type.isnative:
+        return None
+    if not all(isinstance(option, _CANNOT_CHANGE) for option in options):
+        return None
+    rule, layout, measure, floor, limit = parse(*options)
+    columns, precision, make, like = _shape_maker(box_type, layout, measure, alone=True)
+    held, lowest = np.result_type(score_type, precision), lowest_passing(floor, score_type)
+    finish = None
+    if type(rule) is not Hard and held != score_type:
+        finish = functools.partial(in_precision, precision=score_type, lowest=lowest)
+    run = _cpu.prepare(rule, like, held, lowest, limit, few=few)
+    return run, columns, precision, held, make, finish
+
+
+def overlaps(a: ArrayLike, b: ArrayLike, box_format: str, metric: str) -> Any:
+    if type(a) is not ndarray or type(b) is not ndarray:
+        return _as_arrays(overlaps, a, b, box_format, metric)
+    try:
+        (rows, columns), (others, other_columns) = a.shape, b.shape
+        fill, wanted, precision, make = _measurer(a.dtype, b.dtype, box_format, metric)
+    except (TypeError, ValueError, KeyError):
+        return None
+    if not columns == other_columns == wanted or rows * others > _MOST_PAIRS:
+        return None
+    out = empty((rows, others), precision)
+    if make:
+        return out if fill(make(a), make(b), out) else None
+    valid = fill((ascontiguousarray(a, precision),), (ascontiguousarray(b, precision),), out)
+    return out if valid else None
+
+
+@functools.cache
+def _measurer(a_type: Any, b_type: Any, box_format: str, metric: str) -> Any:
+    layout, measure = OFFERED[box_format, metric]
+    common = np.result_type(_precision(a_type), _precision(b_type))
+    columns, precision, make, like = _shape_maker(common, layout, measure, alone=False)
+    return _cpu.matrix_filler(like, measure), columns, precision, make
+
+
+def convert(boxes: ArrayLike, src: str, dst: str) -> Any:
     if type(boxes) is not ndarray:
-        return _on_tensors(rule, boxes, scores, labels, score_threshold, max_detections)
-    shapes = plain_boxes(boxes)
-    if shapes is None or type(scores) is not ndarray or scores.dtype is not FLOAT32:
+        array = _as_array(boxes)
+        out = None if array is None else convert(array, src, dst)
+        return out if out is None or type(boxes) is list else beside(boxes, out)
+    try:
+        shape, (run, source, target, precision) = boxes.shape, _converter(boxes.dtype, src, dst)
+    except (TypeError, KeyError):
         return None
-    shape = scores.shape
-    if shape != (len(boxes),) or scores.strides != (4,):
+    if len(shape) != 2 or shape[1] != 4:
         return None
-    if labels is not None and not (
-        type(labels) is ndarray
-        and labels.dtype is _INT64
-        and labels.shape == shape
-        and labels.strides == (8,)
-    ):
-        return None
-    # Only values that cannot change may be remembered; a tensor could.
-    if type(score_threshold) not in _PLAIN or type(max_detections) not in _PLAIN:
-        return None
-    run = _runner(rule, score_threshold, max_detections, shape[0] < _cpu.FEW)
-    return run(shapes, scores, labels, None)
+    if boxes.dtype is precision:
+        out = empty(shape, precision)
+    else:
+        out = boxes = boxes.astype(precision, order="C")
+    return out if run(boxes, source, target, out) else None
 
 
-def _on_tensors(
-    rule: Rule, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike | None, *options: Any
-) -> _cpu.Result:
-    on_host = is_tensor(boxes) and is_tensor(scores) and boxes.is_cpu
-    if not (on_host and scores.itemsize == 4 and boxes.is_contiguous()):
-        return None
-    labels = as_numpy("labels", labels) if is_tensor(labels) else labels
-    result = suppress(rule, as_numpy("boxes", boxes), as_numpy("scores", scores), labels, *options)
-    if result is None:
-        return None
-    picks, final = result
-    return beside(boxes, picks), final if type(rule) is Hard else beside(boxes, final)
-
-
-@functools.lru_cache(maxsize=64, typed=True)
-def _runner(
-    rule: Rule, score_threshold: float | None, max_detections: int | None, few: bool
-) -> _cpu.Runner:
-    limit = as_limit("max_detections", max_detections)
-    if score_threshold is not None:
-        score_threshold = as_number("score_threshold", score_threshold)
-    like = _cpu.Boxes(np.empty((0, 4), FLOAT32))
-    return _cpu.prepare(
-        rule, like, FLOAT32, lowest_passing(score_threshold, FLOAT32), limit, few=few
+@functools.cache
+def _converter(box_type: Any, src: str, dst: str) -> Any:
+    source, target, precision = FORMATS[src], FORMATS[dst], _precision(box_type)
+    return (
+        (_cpu.converter(precision), source, target, precision)
+        if {source, target} <= UPRIGHT
+        else None
     )
+
+
+def _shape_maker(box_type: Any, layout: int, measure: int, *, alone: bool) -> tuple[Any, ...]:
+    """The columns, the precision, a function from rows to shapes, and some such shapes.
+
+    A kernel takes a bare tuple for `Boxes`, so xyxy boxes need no function.
+    """
+    if layout not in COLUMNS:
+        raise TypeError("masks go the general way")
+    precision = _precision(box_type)
+
+    def make(rows: Array) -> Any:
+        return _cpu.as_shapes(asarray(rows, precision), layout, measure, alone)
+
+    def corners(rows: Array) -> tuple[Array]:
+        return _cpu.convert(asarray(rows, precision), layout, XYXY)[:1]
+
+    is_plain = layout in UPRIGHT and measure == IOU
+    quickest = make if not is_plain else None if layout == XYXY else corners
+    return COLUMNS[layout], precision, quickest, make(empty((0, COLUMNS[layout])))
+
+
+def _precision(box_type: Any) -> Any:
+    if box_type.kind not in "fiu":
+        raise TypeError("other types go the general way")
+    return as_floats("boxes", empty(0, box_type)).dtype
+
+
+def _as_arrays(function: Callable[..., Any], a: ArrayLike, b: ArrayLike, *rest: Any) -> Any:
+    first = _as_array(a)
+    second = None if first is None else _as_array(b)
+    if second is None or (result := function(first, second, *rest)) is None:
+        return None
+    tensor = a if a is not first and type(a) is not list else b
+    if tensor is second or type(tensor) is list:
+        return result
+    if type(result) is ndarray:
+        return beside(tensor, result)
+    picks, final = result
+    return beside(tensor, picks), None if final is None else beside(tensor, final)
+
+
+def _as_array(value: ArrayLike) -> Array | None:
+    """From a short list of numbers, or a small tensor on the host without a gradient."""
+    if type(value) is list:
+        return _cpu.read_list(value, FLOAT64) if len(value) <= _MOST_BOXES else None
+    if type(value) is ndarray:
+        return value
+    if is_tensor(value) and value.is_cpu:
+        try:
+            return value.numpy()  # type: ignore[no-any-return]
+        except (TypeError, RuntimeError):
+            pass
+    return None

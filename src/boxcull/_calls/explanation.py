@@ -10,13 +10,14 @@ from boxcull import _cpu
 from boxcull._calls.grouping import in_groups
 from boxcull._calls.suppression import nms
 from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, beside, first_tensor
-from boxcull._inputs.boxes import as_boxes, format_and_metric
+from boxcull._inputs.boxes import as_boxes
 from boxcull._inputs.groups import as_group_ids
-from boxcull._inputs.options import as_limit
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
+from boxcull._inputs.settings import Settings, of_nms
+from boxcull._rules import CIOU, DIOU, GIOU, IOS, IOU
 
 _REASONS = np.array(["low_score", "suppressed", "over_cap", "kept"], object)
-_METRICS = {"iou": "IoU", "ios": "IoS", "giou": "GIoU", "diou": "DIoU", "ciou": "CIoU"}
+_METRICS = {IOU: "IoU", IOS: "IoS", GIOU: "GIoU", DIOU: "DIoU", CIOU: "CIoU"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,24 +41,24 @@ class Explanation:
     suppressed_by: ArrayLike
     overlap: ArrayLike
     scores: Array
-    options: dict[str, Any]
+    settings: Settings
 
     def sentence(self, index: int, name: Callable[[int], str] = "box {}".format) -> str:
         """What became of one box. `name` says what to call the box at an index."""
-        reason, score, options = self.reason[index], self.scores[index], self.options
+        reason, score, settings = self.reason[index], self.scores[index], self.settings
         called = name(index)
         subject = f"{called[:1].upper()}{called[1:]}, with score {score:.6g},"
         if reason == "kept":
             return f"{subject} is kept."
         if reason == "low_score":
-            return f"{subject} is not above the score threshold of {options['score_threshold']:g}."
+            return f"{subject} is not above the score threshold of {settings.score_threshold:g}."
         if reason == "over_cap":
-            return f"{subject} survives, but is over the cap of {options['max_detections']}."
-        other, threshold = int(self.suppressed_by[index]), options["iou_threshold"]
+            return f"{subject} survives, but is over the cap of {settings.limit}."
+        other, threshold = int(self.suppressed_by[index]), settings.rule.threshold
         overlap = _apart_from(float(self.overlap[index]), threshold)
         return (
             f"{subject} is suppressed by {name(other)}, with score {self.scores[other]:.6g}: "
-            f"their {_METRICS[options['metric']]} of {overlap} is above {threshold:g}."
+            f"their {_METRICS[settings.metric]} of {overlap} is above {threshold:g}."
         )
 
     def __str__(self) -> str:
@@ -95,18 +96,15 @@ def explain(
     Box 1, with score 0.9, is kept.
     Box 2, with score 0.1, is not above the score threshold of 0.25.
     """
-    limit = as_limit("max_detections", max_detections)
-    layout, measure = format_and_metric(box_format, metric)
+    settings = of_nms(iou_threshold, box_format, metric, score_threshold, max_detections)
+    rule, layout, measure, floor, limit = settings
     rows = as_boxes("boxes", boxes, layout)
     values = as_scores(scores, len(rows))
     groups = {"labels": labels, "image_ids": image_ids}
-    ids: dict[str, Any] = {
-        k: as_group_ids(k, v, len(rows)) for k, v in groups.items() if v is not None
-    }
-    options: dict[str, Any] = {"metric": metric, "score_threshold": score_threshold}
-    found = nms(rows, scores, iou_threshold, box_format=box_format, **ids, **options)
-    survivors, threshold = as_numpy("survivors", found), float(iou_threshold)
-    floor = options["score_threshold"] = None if score_threshold is None else float(score_threshold)
+    ids = {k: as_group_ids(k, v, len(rows)) for k, v in groups.items() if v is not None}
+    options: dict[str, Any] = {"box_format": box_format, "metric": metric, **ids}
+    found = nms(rows, scores, rule.threshold, score_threshold=floor, **options)
+    survivors = as_numpy("survivors", found)
 
     images = ids["image_ids"][survivors] if "image_ids" in ids else np.zeros(len(survivors))
     keep = survivors[np.arange(len(survivors)) - images.searchsorted(images) < limit]
@@ -115,10 +113,11 @@ def explain(
 
     order, stops = in_groups(len(rows), list(ids.values()), values, among=stage > 0)
     shapes = _cpu.as_shapes(rows, layout, measure, True).take(order)
-    better, worse, overlaps = _cpu.close_pairs(shapes, stops, stage[order] > 1, threshold)
+    better, worse, overlaps = _cpu.close_pairs(
+        shapes, stops, stage[order] > 1, rule.threshold, first_only=True
+    )
     suppressed_by, overlap = np.full(len(rows), -1), np.zeros(len(rows), shapes.bounds.dtype)
-    worse, first = np.unique(worse, return_index=True)
-    suppressed_by[order[worse]], overlap[order[worse]] = order[better[first]], overlaps[first]
+    suppressed_by[order[worse]], overlap[order[worse]] = order[better], overlaps
 
     tensor = first_tensor(boxes, scores)
     return Explanation(
@@ -127,7 +126,7 @@ def explain(
         beside(tensor, suppressed_by),
         beside(tensor, overlap),
         values.copy(),
-        options | {"iou_threshold": threshold, "max_detections": limit},
+        settings,
     )
 
 

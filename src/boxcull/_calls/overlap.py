@@ -3,13 +3,12 @@
 import numpy as np
 
 from boxcull import _cpu, _gpu
-from boxcull._calls.everyday import plain_boxes
+from boxcull._calls import everyday
 from boxcull._formats import MASK
 from boxcull._inputs.arrays import ArrayLike, beside, first_tensor, refuse_gradient
 from boxcull._inputs.boxes import as_boxes, format_and_metric
 from boxcull._inputs.faults import raise_for_boxes
 from boxcull._memory import check_matrix_fits
-from boxcull._rules import IOU
 
 
 def iou(
@@ -48,10 +47,8 @@ def iou(
     >>> iou([[0, 0, 4, 4]], [[0, 0, 4, 2], [8, 8, 9, 9]])
     array([[0.5, 0. ]])
     """
-    if box_format == "xyxy" and metric == "iou" and not paired:
-        some, more = plain_boxes(a), plain_boxes(b)
-        if some and more and (overlaps := _cpu.overlaps(some, more, IOU, paired=False)) is not None:
-            return overlaps
+    if not paired and (found := everyday.overlaps(a, b, box_format, metric)) is not None:
+        return found
 
     layout, measure = format_and_metric(box_format, metric)
     tensor = first_tensor(a, b)

@@ -1,19 +1,17 @@
 """`nms`, `soft_nms` and `matrix_nms`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from boxcull import _cpu, _gpu
 from boxcull._calls import everyday
-from boxcull._inputs.arrays import ArrayLike, beside, cast_to, first_tensor
-from boxcull._inputs.boxes import as_boxes, format_and_metric
+from boxcull._inputs.arrays import ArrayLike, beside, first_tensor
+from boxcull._inputs.boxes import as_boxes
 from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._inputs.groups import as_group_ids
-from boxcull._inputs.options import as_fraction, as_limit, as_number, as_positive, choose
-from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
-from boxcull._rules import Gaussian, Hard, Linear, Matrix, Rule
-
-_IS_LINEAR = {"gaussian": False, "linear": True}
-_STEEPEST = 1e270  # Keeps sigma times the logarithm of any score finite and apart from 0.
+from boxcull._inputs.scores import as_scores, in_precision, lowest_passing, precision_of
+from boxcull._inputs.settings import Settings, of_matrix_nms, of_nms, of_soft_nms
+from boxcull._rules import Hard
 
 
 def nms(
@@ -59,10 +57,8 @@ def nms(
     >>> nms(boxes, [0.8, 0.9, 0.3], labels=["cat", "dog", "cat"], score_threshold=0.5)
     array([1, 0])
     """
-    rule = Hard(as_fraction("iou_threshold", iou_threshold))
-    return _suppress(
-        rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
-    )[0]
+    options = iou_threshold, box_format, metric, score_threshold, max_detections
+    return _suppress(boxes, scores, labels, image_ids, of_nms, options)[0]
 
 
 def soft_nms(
@@ -109,11 +105,8 @@ def soft_nms(
     >>> soft_nms(boxes, [0.9, 0.8, 0.5], decay="linear")
     (array([0, 2, 1]), array([0.9, 0.5, 0.4]))
     """
-    steepness, threshold = _steepness(sigma), as_fraction("iou_threshold", iou_threshold)
-    rule = Linear(threshold) if choose("decay", decay, _IS_LINEAR) else Gaussian(steepness)
-    return _suppress(
-        rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
-    )
+    options = decay, sigma, iou_threshold, box_format, metric, score_threshold, max_detections
+    return _suppress(boxes, scores, labels, image_ids, of_soft_nms, options)
 
 
 def matrix_nms(
@@ -153,38 +146,23 @@ def matrix_nms(
     >>> matrix_nms(boxes, [0.9, 0.8, 0.5], decay="linear")
     (array([0, 1, 2]), array([0.9, 0.4, 0.2]))
     """
-    rule = Matrix(choose("decay", decay, _IS_LINEAR), _steepness(sigma))
-    return _suppress(
-        rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, max_detections
-    )
-
-
-def _steepness(sigma: float) -> float:
-    return min(max(1 / as_positive("sigma", sigma), 1 / _STEEPEST), _STEEPEST)
+    options = decay, sigma, box_format, metric, score_threshold, max_detections
+    return _suppress(boxes, scores, labels, image_ids, of_matrix_nms, options)
 
 
 def _suppress(
-    rule: Rule,
     boxes: ArrayLike,
     scores: ArrayLike,
     labels: ArrayLike | None,
     image_ids: ArrayLike | None,
-    box_format: str,
-    metric: str,
-    score_threshold: float | None,
-    max_detections: int | None,
+    parse: Callable[..., Settings],
+    options: tuple[Any, ...],
 ) -> tuple[ArrayLike, ArrayLike]:
     """The picks and, unless the rule is hard, their final scores."""
-    if image_ids is None and box_format == "xyxy" and metric == "iou":
-        result = everyday.suppress(rule, boxes, scores, labels, score_threshold, max_detections)
-        if result is not None:
-            return result
+    if image_ids is None and (found := everyday.suppress(boxes, scores, labels, parse, options)):
+        return found  # type: ignore[no-any-return]
 
-    layout, measure = format_and_metric(box_format, metric)
-    limit = as_limit("max_detections", max_detections)
-    if score_threshold is not None:
-        score_threshold = as_number("score_threshold", score_threshold)
-
+    rule, layout, measure, score_threshold, limit = parse(*options)
     tensor = first_tensor(boxes, scores)
     if tensor is not None and _gpu.serves(tensor, layout):
         on_device = _gpu.suppress(
@@ -209,17 +187,6 @@ def _suppress(
         raise_for_boxes("boxes", rows, layout, shapes.bounds, among=values >= lowest)
         raise AssertionError("the kernel refused input that passes every check")
     picks, final = result
-    if type(rule) is Hard:
+    if final is None:
         return beside(tensor, picks), None
-    if tensor is None and final.dtype is precision:
-        return picks, final
-    return _in_precision(beside(tensor, picks), beside(tensor, final), precision, lowest)
-
-
-def _in_precision(picks: Any, final: Any, precision: Any, lowest: float) -> tuple[Any, Any]:
-    """Round decayed scores to the caller's precision; any that land on the threshold are out."""
-    if final.itemsize == precision.itemsize:
-        return picks, final
-    rounded = cast_to(final, precision)
-    stays = cast_to(rounded, final.dtype) >= lowest
-    return picks[stays], rounded[stays]
+    return in_precision(beside(tensor, picks), beside(tensor, final), precision, lowest)

@@ -10,10 +10,10 @@ from rich.text import Text
 from boxcull._cli.terminal import as_flags, messages, say, shown
 from boxcull._files import paths
 from boxcull._files.formats import delimited
-from boxcull._files.formats.yolo import are_fractions
 from boxcull._files.reading import Reading
 from boxcull._files.records import as_record
 from boxcull._files.sheet import Sheet, naming
+from boxcull._inputs.boxes import are_fractions
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Truth
 
@@ -51,12 +51,6 @@ def load_with_truth(
     if images is None and isinstance(truth, Truth) and not are_fractions(truth.boxes):
         images = truth
     sheet = load_scored(path, dataclasses.replace(reading, images=images))
-    if len(sheet) and len(truth) and are_fractions(sheet.boxes) != are_fractions(truth.boxes):
-        fractions, pixels = (path, truth_path) if are_fractions(sheet.boxes) else (truth_path, path)
-        raise ValueError(
-            f"{fractions}: its boxes are fractions, but those of {pixels} are in pixels; "
-            "for YOLO text, pass images='FOLDER' of the photographs"
-        )
     with naming(path):
         return as_record(sheet), truth
 

@@ -58,7 +58,7 @@ def evaluate(
     boxcull evaluate final.csv annotations/ --score-threshold 0.25 --per-class
     """
     from boxcull._cli import files
-    from boxcull._files.formats.yolo import are_fractions
+    from boxcull._inputs.boxes import are_fractions
 
     detections, objects = files.load_with_truth(source, reading, truth, truth_reading)
     working = "Matching; the first run compiles, which takes a few seconds"

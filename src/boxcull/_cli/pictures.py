@@ -112,7 +112,7 @@ def draw(
 
 def _in_pixels(record: "Detections", size: tuple[int, int]) -> "Detections":
     """YOLO text, and some tables, hold fractions of the photograph's width and height."""
-    from boxcull._files.formats.yolo import are_fractions
+    from boxcull._inputs.boxes import are_fractions
 
     boxes = record.boxes
     if record.box_format not in ("xyxy", "xywh", "cxcywh", "quad") or not are_fractions(boxes):

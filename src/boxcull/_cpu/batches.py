@@ -141,7 +141,7 @@ def _joined(results: list[Result]) -> Result:
     if len(good) < len(results):
         return None
     picks, final = zip(*good, strict=True)
-    return np.concatenate(picks), np.concatenate(final)
+    return np.concatenate(picks), None if final[0] is None else np.concatenate(final)
 
 
 def _map_on_threads(

@@ -8,7 +8,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from boxcull._cpu.compiler import Array, inlined
-from boxcull._cpu.lanes import WIDTH, call_llvm, load, store
+from boxcull._cpu.lanes import WIDTH, call_llvm
+from boxcull._cpu.loads import load, store
 
 # Numba tests every signed index for being negative. Row numbers and positions fit in 32 bits.
 unsigned: Any = np.uint32

@@ -6,18 +6,8 @@ A table is a flat array that holds eight x1, eight y1, eight x2, eight y2, and t
 from typing import NamedTuple
 
 from boxcull._cpu.compiler import Array, inlined
-from boxcull._cpu.lanes import (
-    WIDTH,
-    Lanes,
-    bits,
-    counting_from,
-    gather_columns,
-    load,
-    load_spread,
-    minimum,
-    spread,
-    store,
-)
+from boxcull._cpu.lanes import WIDTH, Lanes, bits, counting_from, minimum, spread
+from boxcull._cpu.loads import gather_columns, load, load_spread, scatter_columns, store
 from boxcull._formats import LARGEST_COORDINATE
 
 _LARGEST_32, _LARGEST_64 = LARGEST_COORDINATE[4], LARGEST_COORDINATE[8]
@@ -50,6 +40,15 @@ def block_from(bounds: Array, start: int) -> Block:
     if start + WIDTH <= len(bounds):  # The same rows, but LLVM can see that they are adjacent.
         return gather_block(bounds, counting_from(start))
     return gather_block(bounds, rows_from(bounds, start))
+
+
+@inlined
+def write_rows(bounds: Array, start: int, columns: tuple[Lanes, ...]) -> None:
+    """The reverse of `block_from`."""
+    if start + WIDTH <= len(bounds):
+        scatter_columns(bounds, counting_from(start), columns)
+    else:
+        scatter_columns(bounds, rows_from(bounds, start), columns)
 
 
 @inlined
@@ -95,12 +94,17 @@ def largest_coordinate(bounds: Array) -> float:
 
 
 @inlined
-def bad_lanes(bounds: Array, block: Block) -> int:
-    """A bit for each box that is flipped, too large or not a number."""
+def is_good(bounds: Array, block: Block) -> Lanes:
+    """A mask of the boxes that are not flipped, too large or not a number."""
     largest = largest_coordinate(bounds)
     across = (-largest <= block.x1) & (block.x1 <= block.x2) & (block.x2 <= largest)
     down = (-largest <= block.y1) & (block.y1 <= block.y2) & (block.y2 <= largest)
-    good: int = bits(across & down)
+    return across & down
+
+
+@inlined
+def bad_lanes(bounds: Array, block: Block) -> int:
+    good: int = bits(is_good(bounds, block))
     return 255 ^ good
 
 

@@ -73,7 +73,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
-_KERNEL = _OPTIONS | {"nogil": True, "pipeline_class": _KernelCompiler}
+_KERNEL = _OPTIONS | {"pipeline_class": _KernelCompiler}
 _STEP = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _LinkOnlyCompiler}
 _INLINED = _STEP | {"forceinline": True}
 
@@ -111,23 +111,30 @@ class Kernel:
     key that settles the types of all the arguments. Arrays must be C-contiguous, unless `strided`.
     """
 
-    def __init__(self, function: Callable[..., Any], *, strided: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, strided: bool = False, nogil: bool = True
+    ) -> None:
         self._function = function
+        self._options = _KERNEL | {"nogil": nogil}
         self._layout = "A" if strided else "C"
         self._entry_points: dict[object, Callable[..., Any]] = {}
         self._compiled: dict[tuple[types.Type, ...], Any] = {}
 
     def __call__(self, variant: object, *arguments: Any) -> Any:
-        entry_point = self._entry_points.get(variant)
-        if entry_point is None:
-            signature = tuple(_plain_type(numba.typeof(a), self._layout) for a in arguments)
-            entry_point = self._entry_points[variant] = self._compile(signature)
+        entry_point = self._entry_points.get(variant) or self.entry_point(variant, *arguments)
         return entry_point(*arguments)
+
+    def entry_point(self, variant: object, *examples: Any) -> Callable[..., Any]:
+        """The compiled function for arguments of these types. It checks none of them."""
+        if variant not in self._entry_points:
+            signature = tuple(_plain_type(numba.typeof(a), self._layout) for a in examples)
+            self._entry_points[variant] = self._compile(signature)
+        return self._entry_points[variant]
 
     def _compile(self, signature: tuple[types.Type, ...]) -> Any:
         with global_compiler_lock:
             if signature not in self._compiled:
-                self._compiled[signature] = cached_jit(self._function, signature, **_KERNEL)
+                self._compiled[signature] = cached_jit(self._function, signature, **self._options)
             return self._compiled[signature].compile(signature)
 
 

@@ -10,24 +10,26 @@ from boxcull._cpu.bitwise import list_set_bits, unsigned
 from boxcull._cpu.blocks import bad_lanes, block_from
 from boxcull._cpu.compiler import Array, Kernel, step
 from boxcull._cpu.decay import to_score
-from boxcull._cpu.lanes import WIDTH, bits, load, load_or_zero, prefetch, store
+from boxcull._cpu.lanes import WIDTH, bits
+from boxcull._cpu.loads import load, load_or_zero, prefetch, store
 from boxcull._cpu.plans import FEW, Plan, choose_plan, settle
-from boxcull._cpu.scratch import FIXED_BYTES, carve
+from boxcull._cpu.scratch import FIXED_BYTES, carve, on_stack
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._cpu.sort import sort_rows
 from boxcull._cpu.strategies.sweep import Job
 from boxcull._rules import Hard, Rule
 
-# The picks, and their final scores (none under the hard rule). None if the input is bad.
-Result = tuple[Array, Array] | None
+# The picks, and their final scores (None under the hard rule). None if the input is bad.
+Result = tuple[Array, Any] | None
 Runner = Callable[[Shapes, Array, Array | None, Array | None], Result]
 
 _BAD_INPUT = -1
 _OWN_BYTES = 25  # Per box, for the arrays that `_suppress` carves.
+_STACK_BYTES = 40_000
 
 # Made once: a small call is mostly Python, where each of these would show.
 _BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
-_NONE = np.empty(0, _INT64)
+_NONE, _NO_BYTES = np.empty(0, _INT64), np.empty(0, _BYTE)
 
 
 def suppress_images(
@@ -58,20 +60,25 @@ def prepare(
     """
     plan, strategy_bytes = choose_plan(rule, like, few)
     per_box, soft = _OWN_BYTES + strategy_bytes, type(rule) is not Hard
+    no_scores, most_on_stack = empty(0, precision), (_STACK_BYTES - FIXED_BYTES) // per_box
+    examples = like, no_scores, _NONE, _NONE, lowest, limit, _NO_BYTES, _NONE, no_scores
     variant = type(plan), type(rule), type(like), like.bounds.itemsize, precision.itemsize
-    no_scores = empty(0, precision)
+    kernel = _suppress.entry_point(variant, plan, rule, *examples)
 
     def run(shapes: Shapes, scores: Array, labels: Array | None, stops: Array | None) -> Result:
         size = len(scores)
-        scratch, picks = empty(size * per_box + FIXED_BYTES, _BYTE), empty(size, _INT64)
-        final = empty(size, precision) if soft else no_scores
+        is_small = size <= most_on_stack
+        scratch = _NO_BYTES if is_small else empty(size * per_box + FIXED_BYTES, _BYTE)
+        picks, final = empty(size, _INT64), empty(size, precision) if soft else no_scores
         labels, stops = _NONE if labels is None else labels, _NONE if stops is None else stops
-        count = _suppress(
-            variant, plan, rule, shapes, scores, labels, stops, lowest, limit, scratch, picks, final
+        count = kernel(
+            plan, rule, shapes, scores, labels, stops, lowest, limit, scratch, picks, final
         )
         if count == _BAD_INPUT:
             return None
-        return picks[:count].copy(), final[:count].copy() if soft else final
+        if is_small:  # What these views keep alive is too little to be worth a copy.
+            return picks[:count], final[:count] if soft else None
+        return picks[:count].copy(), final[:count].copy() if soft else None
 
     return run
 
@@ -91,6 +98,8 @@ def _suppress(
     picked_scores: Array,
 ) -> int:
     """Empty `labels` and `image_stops` stand for one label and one image."""
+    if len(scratch) == 0:
+        scratch = on_stack(_STACK_BYTES)
     size, soft = len(scores), len(picked_scores) > 0
     candidates, scratch = carve(scratch, size + WIDTH, np.uint32)
     by_label, scratch = carve(scratch, size + WIDTH, np.uint32)

@@ -1,6 +1,9 @@
 """The overlap of every pair, or of row with row."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy import empty
@@ -15,7 +18,8 @@ from boxcull._cpu.blocks import (
     write_block,
 )
 from boxcull._cpu.compiler import Array, Kernel, inlined, step
-from boxcull._cpu.lanes import WIDTH, Lanes, bits, lane, maximum, minimum, store
+from boxcull._cpu.lanes import WIDTH, Lanes, bits, lane, maximum, minimum
+from boxcull._cpu.loads import store
 from boxcull._cpu.scratch import carve, on_stack
 from boxcull._cpu.shapes.boxes import extents_shared
 from boxcull._cpu.shapes.masks import Masks
@@ -26,7 +30,6 @@ from boxcull._rules import IOS, IOU
 
 _TILE = 1024  # Columns at a time, so that their boxes stay in the nearest cache.
 _TILE_BYTES = _TILE * (4 * 8 + 4) + 256
-_NEVER_NEGATIVE = (IOU, IOS)
 _OUTLINED = (Polygons, Masks)
 
 
@@ -34,17 +37,29 @@ def overlaps(a: Shapes, b: Shapes, metric: int, *, paired: bool) -> Array | None
     """None if a shape is bad."""
     rows, dtype = len(a.bounds), a.bounds.dtype
     out = empty((1, rows) if paired else (rows, len(b.bounds)), dtype)
-    least = 0.0 if metric in _NEVER_NEGATIVE else -math.inf
     variant = type(a), dtype.itemsize
-    if paired or type(a) not in _OUTLINED:
-        valid = _overlaps(variant, a, b, paired, least, out)
-    else:
-        valid = _outlined_matrix(variant, a, b, out)
+    valid = _kernel_for(a, paired)(variant, paired, _least(metric), a, b, out)
     return None if not valid else out[0] if paired else out
 
 
+def matrix_filler(like: Shapes, metric: int) -> Callable[[Any, Any, Array], bool]:
+    """Fills a matrix from two sets of shapes `like` these, and says whether all were good."""
+    fixed, matrix = (False, _least(metric)), empty((0, 0), like.bounds.dtype)
+    variant = type(like), like.bounds.itemsize
+    kernel = _kernel_for(like, False).entry_point(variant, *fixed, like, like, matrix)
+    return functools.partial(kernel, *fixed)
+
+
+def _kernel_for(shapes: Shapes, paired: bool) -> Kernel:
+    return _outlined_matrix if type(shapes) in _OUTLINED and not paired else _overlaps
+
+
+def _least(metric: int) -> float:
+    return 0.0 if metric in (IOU, IOS) else -math.inf
+
+
 @Kernel
-def _overlaps(a: Shapes, b: Shapes, paired: bool, least: float, out: Array) -> bool:
+def _overlaps(paired: bool, least: float, a: Shapes, b: Shapes, out: Array) -> bool:
     if _any_bad(a.bounds) or _any_bad(b.bounds):
         return False
     columns = len(b.bounds)
@@ -70,7 +85,7 @@ def _overlaps(a: Shapes, b: Shapes, paired: bool, least: float, out: Array) -> b
 
 
 @Kernel
-def _outlined_matrix(a: Shapes, b: Shapes, out: Array) -> bool:
+def _outlined_matrix(paired: bool, least: float, a: Shapes, b: Shapes, out: Array) -> bool:
     """List the pairs whose bounds meet, and then measure them with no branch in between."""
     if _any_bad(a.bounds) or _any_bad(b.bounds):
         return False

@@ -8,9 +8,12 @@ from numba.extending import intrinsic
 
 from boxcull._cpu.bitwise import leading_zeros, trailing_zeros, unsigned
 from boxcull._cpu.compiler import Array, Kernel, inlined, step
+from boxcull._cpu.lanes import WIDTH, spread, where
+from boxcull._cpu.loads import load, load_spread, store
 from boxcull._cpu.scratch import FIXED_BYTES, carve
 
 _WIDEST_DIGIT = 11
+_COUNTED_UP_TO = 160
 
 
 def falling_order(values: Array) -> Array:
@@ -79,6 +82,9 @@ def _radix_sort(rows: Array, items: Array, varying: int, scratch: Array) -> int:
     counters, scratch = carve(scratch, 1 << _WIDEST_DIGIT, np.uint32)
     top, bottom = 64 - leading_zeros(varying), trailing_zeros(varying)
     shift = max(bottom, top - 32)
+    if size <= _COUNTED_UP_TO and size * size <= 64 * (top - shift) ** 2:
+        _sort_by_counting(rows, items, shift, counters)
+        return shift if shift > bottom else 0
     widest = min(max(63 - leading_zeros(size), 6), _WIDEST_DIGIT)
     passes = (top - shift + widest - 1) // widest
     width = (top - shift + passes - 1) // passes
@@ -104,6 +110,23 @@ def _radix_sort(rows: Array, items: Array, varying: int, scratch: Array) -> int:
     for i in range(size):
         rows[i] = items[i]
     return shift if shift > bottom else 0
+
+
+@inlined
+def _sort_by_counting(rows: Array, items: Array, shift: int, words: Array) -> None:
+    """A few rows: each one's place is the number of lower keys, counted for eight at a time."""
+    size, room = len(rows), _COUNTED_UP_TO + WIDTH
+    keys, places, given, ties = words, words[room:], words[2 * room :], words[3 * room :]
+    for i in range(size):
+        keys[i], given[i], ties[i] = items[i] >> shift, rows[i], 0
+    for start in range(0, size, WIDTH):
+        own = load(keys, start)
+        lower = spread(unsigned(0))
+        for i in range(size):
+            lower = lower + where(load_spread(keys, i) < own, spread(unsigned(1)), 0)
+        store(places, start, lower)
+    for i in range(size):
+        rows[places[i] + _count(ties, places[i])] = given[i]
 
 
 @inlined

@@ -9,7 +9,8 @@ import numpy as np
 from boxcull._cpu.bitwise import trailing_zeros
 from boxcull._cpu.blocks import largest_coordinate
 from boxcull._cpu.compiler import Array, Kernel, inlined
-from boxcull._cpu.lanes import WIDTH, bits, greatest, load_or_zero, maximum, spread
+from boxcull._cpu.lanes import WIDTH, bits, greatest, maximum, spread
+from boxcull._cpu.loads import load_or_zero
 
 Candidates = tuple[Array, Array, Array, Array]  # Boxes, scores, labels and image ids.
 

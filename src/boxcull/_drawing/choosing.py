@@ -8,7 +8,7 @@ import numpy as np
 from boxcull._inputs.arrays import Array, as_numpy
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Listing, Truth
-from boxcull._reports.alignment import _IMAGES, _SHARED, UNLISTED, _distinct, _look_up, _some
+from boxcull._reports.listings import IMAGES, SHARED, UNLISTED, distinct, look_up, some_of
 
 
 def rows_of_image(
@@ -21,7 +21,7 @@ def rows_of_image(
         if len(listing) > 1:
             raise ValueError(
                 f"image_id must be given to choose among the {len(listing):,} images of the "
-                f"{name}: {_some(list(listing))}"
+                f"{name}: {some_of(list(listing))}"
             )
         image_id = next(iter(listing), None)
     names = [image_id.item() if hasattr(image_id, "item") else image_id]
@@ -30,10 +30,10 @@ def rows_of_image(
     if true_id is not None:
         names = [true_id, true[true_id].get("file_name", true_id), *names]
     elif true:
-        raise ValueError(f"the truth has no image {names[0]!r}, only {_some(list(true))}")
+        raise ValueError(f"the truth has no image {names[0]!r}, only {some_of(list(true))}")
     own_id = _find(names, own)
     if own and own_id is None and true_id is None:
-        raise ValueError(f"the detections have no image {names[0]!r}, only {_some(list(own))}")
+        raise ValueError(f"the detections have no image {names[0]!r}, only {some_of(list(own))}")
     return _rows(detections, own_id), _rows(truth, true_id)
 
 
@@ -49,12 +49,12 @@ def _images(name: str, record: Detections | None) -> Listing:
         return {}
     if isinstance(record, Truth):
         return record.images
-    return {key: {} for key in _distinct(f"{name}.image_ids", record.image_ids, len(record))[0]}
+    return {key: {} for key in distinct(f"{name}.image_ids", record.image_ids, len(record))[0]}
 
 
 def _find(names: list[Any], listing: Listing) -> Any:
-    for name, place in zip(names, _look_up(_IMAGES, names, listing), strict=True):
-        if place == _SHARED:
+    for name, place in zip(names, look_up(IMAGES, names, listing), strict=True):
+        if place == SHARED:
             raise ValueError(f"image_id must be given in full: {name!r} fits several images")
         if place != UNLISTED:
             return list(listing)[place]

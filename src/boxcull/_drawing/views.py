@@ -16,6 +16,7 @@ from boxcull._records.detections import Detections
 from boxcull._records.truth import Truth
 from boxcull._reports.alignment import align
 from boxcull._reports.matching import match, rival_pairs
+from boxcull._rules import IOU
 
 Names = Mapping[Any, str]
 
@@ -48,7 +49,7 @@ class Layer(NamedTuple):
 
 
 def by_fate(detections: Detections, rows: Array, fates: Array, keep: Any) -> list[Layer]:
-    is_measured = isinstance(keep, Explanation) and keep.options["metric"] == "iou"
+    is_measured = isinstance(keep, Explanation) and keep.settings.metric == IOU
     layers = []
     for fate, (title, colour) in _FATES.items():
         some, is_kept = rows[fates[rows] == fate], fate == "kept"

@@ -10,8 +10,8 @@ import polars as pl
 
 from boxcull._calls.conversion import convert
 from boxcull._files.cells import ABSENT, Ids, as_ids, as_series
-from boxcull._files.formats.yolo import are_fractions
 from boxcull._files.sheet import Catalogue, Sheet, naming
+from boxcull._inputs.boxes import are_fractions
 from boxcull._records.detections import Detections
 from boxcull._records.fusion import fuse
 

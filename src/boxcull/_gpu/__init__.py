@@ -67,7 +67,7 @@ def convert(boxes: ArrayLike, src: int, dst: int) -> Any:
         return None
     from boxcull._gpu import tensors
 
-    converted = tensors.recast_or_nan(boxes, src, dst).to(tensors.working_precision(boxes))
+    converted = tensors.recast_or_nan(boxes, src, dst)
     return None if converted.isnan().any() else converted
 
 

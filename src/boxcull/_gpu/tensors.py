@@ -22,17 +22,17 @@ def as_floats(values: torch.Tensor) -> torch.Tensor:
 def as_corners(boxes: torch.Tensor, box_format: int) -> torch.Tensor:
     """A bad row gets bad corners, which the kernels notice if that row matters."""
     boxes = as_floats(boxes)
-    return boxes if box_format == XYXY else recast_or_nan(boxes, box_format, XYXY).to(boxes.dtype)
+    return boxes if box_format == XYXY else recast_or_nan(boxes, box_format, XYXY)
 
 
 def recast_or_nan(boxes: torch.Tensor, src: int, dst: int) -> torch.Tensor:
-    """The boxes as `dst`, with NaN for each bad one. In float64, as on the CPU."""
-    wide = boxes.double()
+    """The boxes as `dst`, with NaN for each bad one."""
+    wide = boxes.to(working_precision(boxes))
     columns = wide.unbind(1)
     corners = torch.stack(recast(src, XYXY, *columns), 1)
     # A small negative size can vanish when it is added to a large corner.
     sizes = wide[:, 2:] if src in WITH_SIZES else corners[:, 2:] - corners[:, :2]
-    largest = LARGEST_COORDINATE[working_precision(boxes).itemsize]
+    largest = LARGEST_COORDINATE[wide.itemsize]
     good = (sizes >= 0).all(1, keepdim=True) & (corners.abs() <= largest).all(1, keepdim=True)
     converted = corners if dst == XYXY else torch.stack(recast(src, dst, *columns), 1)
     return converted.where(good, math.nan)

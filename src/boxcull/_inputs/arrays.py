@@ -7,10 +7,12 @@ import numpy as np
 from numpy import ndarray  # By name, since Python cannot cache a look-up in NumPy's module.
 from numpy.typing import NDArray
 
+from boxcull import _cpu
+
 Array: TypeAlias = NDArray[Any]
 ArrayLike: TypeAlias = Any  # A NumPy array, a torch tensor, a list, or anything with `__array__`.
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 
 
 def is_tensor(value: object) -> bool:
@@ -76,6 +78,8 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
 
 def as_floats(name: str, value: ArrayLike) -> Array:
     """The numbers in the precision that we compute in: float32 for it and below, else float64."""
+    if type(value) is list and (numbers := _cpu.read_list(value, FLOAT64)) is not None:
+        return numbers
     array = value if type(value) is ndarray else as_numpy(name, value)
     dtype = array.dtype
     from_list = array is not value and isinstance(value, list | tuple)

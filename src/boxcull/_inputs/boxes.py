@@ -49,6 +49,11 @@ def as_rows(name: str, boxes: Any, box_format: int = XYXY) -> Any:
     )
 
 
+def are_fractions(boxes: Array) -> bool:
+    """Of an image's size, as in YOLO text. An unclipped box overshoots, but not by so much."""
+    return bool(abs(boxes).max(initial=0) <= 2)
+
+
 def _shape_hint(name: str, shape: tuple[int, ...], columns: int) -> str:
     if shape == (columns,):
         return "; put a single box in a list"

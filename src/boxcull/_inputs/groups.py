@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, check_one_per_box
+from boxcull import _cpu
+from boxcull._inputs.arrays import INT64, Array, ArrayLike, as_numpy, check_one_per_box
 
 
 def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
     """An array of any integer type that int64 can hold."""
+    if type(value) is list and len(value) == count > 0 and type(value[0]) is str:
+        return _ranks(name, value)
     array = value if type(value) is ndarray else as_id_array(name, value)
     if array.shape != (count,):
         check_one_per_box(name, array, count)
@@ -19,15 +22,15 @@ def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
         return array.astype(np.int64) ^ np.int64(-(2**63))
     if kind in "iub":
         return array
-    if kind == "f" and float(np.abs(array).max(initial=0)) < 2**53:
-        integers = array.astype(np.int64)
-        if (integers == array).all():
-            return integers
+    if kind == "f" and (integers := _cpu.as_integers(array)) is not None:
+        return integers
     return _ranks(name, array.tolist())
 
 
 def as_id_array(name: str, value: ArrayLike) -> Array:
     """As objects where NumPy would round a list's huge integers, or turn its numbers into text."""
+    if type(value) is list and value and (ints := _cpu.read_list(value, INT64)) is not None:
+        return ints
     array = as_numpy(name, value)
     kind = array.dtype.kind
     if isinstance(value, list | tuple) and array.ndim == 1 and kind in "fSU":

@@ -13,6 +13,7 @@ from boxcull._inputs.arrays import (
     ArrayLike,
     as_floats,
     as_numpy,
+    cast_to,
     check_one_per_box,
 )
 from boxcull._inputs.faults import raise_first_fault
@@ -48,3 +49,12 @@ def lowest_passing(threshold: float | None, precision: Any) -> float:
         else:
             rounded = sys.modules["torch"].tensor(threshold, dtype=precision, device="cpu").item()
         return float(np.nextafter(held(rounded), held(math.inf)))
+
+
+def in_precision(picks: Any, final: Any, precision: Any, lowest: float) -> tuple[Any, Any]:
+    """Round decayed scores to the caller's precision; any that land on the threshold are out."""
+    if final.itemsize == precision.itemsize:
+        return picks, final
+    rounded = cast_to(final, precision)
+    stays = cast_to(rounded, final.dtype) >= lowest
+    return picks[stays], rounded[stays]

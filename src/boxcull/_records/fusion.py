@@ -13,7 +13,7 @@ from boxcull._records.detections import Detections
 from boxcull._records.table import as_list, as_table
 
 
-class _Clusters(NamedTuple):
+class Clusters(NamedTuple):
     """What the score rules need. The weights are scaled to a sum of 1."""
 
     number: int
@@ -37,28 +37,28 @@ class _Clusters(NamedTuple):
         return highest
 
 
-def _average(c: _Clusters) -> Array:
+def _average(c: Clusters) -> Array:
     members = c.total(None)
     return np.asarray(
         c.total(c.scores) / members * np.minimum(members, np.count_nonzero(c.weights))
     )
 
 
-def _maximum(c: _Clusters) -> Array:
+def _maximum(c: Clusters) -> Array:
     return np.asarray(c.highest(c.scores) / c.weights.max())
 
 
-def _box_and_model_average(c: _Clusters) -> Array:
+def _box_and_model_average(c: Clusters) -> Array:
     mean = c.total(c.scores) / c.total(c.weights[c.sources])
     return np.asarray(mean * c.weight_of_sources_present())
 
 
-def _absent_model_aware_average(c: _Clusters) -> Array:
+def _absent_model_aware_average(c: Clusters) -> Array:
     absent = np.maximum(1 - c.weight_of_sources_present(), 0)
     return np.asarray(c.total(c.scores) / (c.total(c.weights[c.sources]) + absent))
 
 
-_SCORE_RULES: dict[str, Callable[[_Clusters], Array]] = {
+SCORE_RULES: dict[str, Callable[[Clusters], Array]] = {
     "avg": _average,
     "max": _maximum,
     "box_and_model_avg": _box_and_model_average,
@@ -106,10 +106,10 @@ def fuse(
     (array([[ 0.4,  0. , 10.4, 10. ]]), array([0.75]))
     """
     usual_rule = choose("method", method, _USUAL_RULE)
-    rule = choose("score_rule", usual_rule if score_rule is None else score_rule, _SCORE_RULES)
+    rule = choose("score_rule", usual_rule if score_rule is None else score_rule, SCORE_RULES)
     threshold = as_fraction("iou_threshold", iou_threshold)
     records = as_list("sources", sources)
-    shares = _as_weights(weights, len(records))
+    shares = as_weights(weights, len(records))
     heeded = {name: r for (name, r), share in zip(records.items(), shares, strict=True) if share}
     table, shares = as_table(heeded, weighing=True), shares[shares > 0]
     if len(table.scores) == 0:
@@ -125,7 +125,7 @@ def fuse(
 
     is_founder = founders == np.arange(len(founders))
     ranks = is_founder.cumsum()
-    clusters = _Clusters(ranks[-1], ranks[founders] - 1, origin, weighted, shares)
+    clusters = Clusters(ranks[-1], ranks[founders] - 1, origin, weighted, shares)
     fused_scores = np.minimum(rule(clusters), clusters.highest(scores))
     return table.result(
         order[is_founder],
@@ -134,7 +134,7 @@ def fuse(
     )
 
 
-def _as_weights(weights: ArrayLike | None, count: int) -> Array:
+def as_weights(weights: ArrayLike | None, count: int) -> Array:
     if weights is None:
         return np.ones(count)
     values = as_floats("weights", weights).astype(np.float64)

@@ -75,12 +75,12 @@ def merge(
     is_kept[as_numpy("keep", keep)] = True
     boxes, is_kept = table.corners.take(order, axis=0), is_kept[order]
     shapes = _cpu.as_shapes(boxes, XYXY, format_and_metric("xyxy", metric)[1])
-    kept, neighbour, _ = _cpu.close_pairs(shapes, stops, is_kept, closeness)
+    kept, neighbour, _ = _cpu.close_pairs(shapes, stops, is_kept, closeness, first_only=not voting)
     if voting:
         merged = _voted(boxes, table.scores[order], kept, neighbour)
     else:
         first_suppressor = np.arange(len(boxes))
-        np.minimum.at(first_suppressor, neighbour, kept)
+        first_suppressor[neighbour] = kept
         merged = _envelopes(boxes, first_suppressor)
     return table.result(order[is_kept], merged[is_kept])
 

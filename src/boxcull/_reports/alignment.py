@@ -1,23 +1,32 @@
 """Detections and truth in common terms: COCO's boxes, and places in the truth's lists for ids."""
 
-from collections.abc import Callable, Iterator
-from pathlib import PureWindowsPath
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxcull._formats import FORMATS, UPRIGHT, XYWH, XYXY, recast
-from boxcull._inputs.arrays import Array, ArrayLike, as_numpy
-from boxcull._inputs.boxes import as_boxes
+from boxcull._inputs.arrays import Array
+from boxcull._inputs.boxes import are_fractions, as_boxes
 from boxcull._inputs.faults import raise_first_fault, raise_for_boxes, raise_for_scores
 from boxcull._inputs.groups import as_group_ids
 from boxcull._inputs.options import choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Listing, Truth
+from boxcull._reports.listings import (
+    IMAGES,
+    LABELS,
+    SHARED,
+    UNLISTED,
+    Field,
+    distinct,
+    likely_cause,
+    look_up,
+    some_of,
+)
 
-UNLISTED = -1
-_SHARED = -2  # The place of a name that several entries have.
+_SURELY_PIXELS = 16
 
 
 class Found(NamedTuple):
@@ -50,22 +59,13 @@ class Objects(NamedTuple):
     image_count: int
 
 
-class _Field(NamedTuple):
-    column: str
-    listing: str
-    alias: str  # What an entry may be called by, besides its id.
-
-
-_LABELS = _Field("labels", "categories", "name")
-_IMAGES = _Field("image_ids", "images", "file_name")
-
-
 def align(
     detections: Detections, truth: Detections, unlisted: str = "refuse", name: str = "detections"
 ) -> tuple[Found, Objects]:
     """`name` is what errors call the detections."""
     choose("unlisted", unlisted, dict.fromkeys(("refuse", "ignore", "count")))
     boxes, true_boxes = coco_boxes(name, detections), coco_boxes("truth", truth)
+    _check_units({name: boxes, "truth": true_boxes})
     if detections.scores is None and len(detections):
         fix = "give it some, such as ones" if truth.scores is None else "pass the truth second"
         raise ValueError(f"{name} has no scores; {fix}")
@@ -79,14 +79,24 @@ def align(
     complaint = "is no area; NaN stands for the box's own"
     raise_first_fault("truth.area", area, {complaint: (area < 0) | np.isinf(area)})
 
-    labels, true_labels, categories = _places(_LABELS, name, detections, truth, unlisted)
-    images, true_images, all_images = _places(_IMAGES, name, detections, truth, unlisted)
+    labels, true_labels, categories = _places(LABELS, name, detections, truth, unlisted)
+    images, true_images, all_images = _places(IMAGES, name, detections, truth, unlisted)
     return (
         Found(boxes, scores, labels, images, precision_of(detections.scores, scores)),
         Objects(
             true_boxes, true_labels, true_images, truth.iscrowd, area, categories, len(all_images)
         ),
     )
+
+
+def _check_units(records: dict[str, Array]) -> None:
+    """Fractions of an image would match nothing that is in pixels, and silently score 0."""
+    for (name, boxes), (other, others) in itertools.permutations(records.items()):
+        if are_fractions(boxes) and (boxes % 1).any() and others.max(initial=0) > _SURELY_PIXELS:
+            raise ValueError(
+                f"{name} has boxes in fractions, but {other} in pixels; for YOLO text, read it "
+                "with images='FOLDER' of the photographs"
+            )
 
 
 def _check_ids(name: str, record: Detections) -> None:
@@ -112,16 +122,16 @@ def coco_boxes(name: str, record: Detections) -> Array:
 
 
 def _places(
-    field: _Field, name: str, detections: Detections, truth: Truth, unlisted: str
+    field: Field, name: str, detections: Detections, truth: Truth, unlisted: str
 ) -> tuple[Array, Array, Listing]:
     """The place in the list of each detection and of each object, and that list."""
     given: Listing = getattr(truth, field.listing)
-    ids, _ = _distinct(f"truth.{field.listing}", list(given), len(given))
+    ids, _ = distinct(f"truth.{field.listing}", list(given), len(given))
     listing = {key: given[key] for key in ids}
-    true_ids, true_rows = _distinct(
+    true_ids, true_rows = distinct(
         f"truth.{field.column}", getattr(truth, field.column), len(truth)
     )
-    own_ids, own_rows = _distinct(
+    own_ids, own_rows = distinct(
         f"{name}.{field.column}", getattr(detections, field.column), len(detections)
     )
 
@@ -139,10 +149,10 @@ def _places(
     place_of = {key: place for place, key in enumerate(listing)}
     if strays := [key for key in true_ids if key not in place_of]:
         raise ValueError(
-            f"truth.{field.column} has {_some(strays)}, which truth.{field.listing} does not list"
+            f"truth.{field.column} has {some_of(strays)}, which truth.{field.listing} does not list"
         )
-    places = _look_up(field, own_ids, listing)
-    if _SHARED in places:
+    places = look_up(field, own_ids, listing)
+    if SHARED in places:
         raise ValueError(
             f"{name}.{field.column}: {own_ids[places.argmin()]!r} fits several of the truth's "
             f"{field.listing}; use their ids"
@@ -151,8 +161,8 @@ def _places(
     if strays and unlisted == "refuse":
         row = (places == UNLISTED)[own_rows].argmax()
         raise ValueError(
-            f"{name}.{field.column} has {_some(strays)} (first in row {row}), which the truth's "
-            f"{field.listing} do not list; {_likely_cause(field, own_ids, strays, listing)} "
+            f"{name}.{field.column} has {some_of(strays)} (first in row {row}), which the truth's "
+            f"{field.listing} do not list; {likely_cause(field, own_ids, strays, listing)} "
             "If they are right, pass unlisted='ignore', or unlisted='count' to make them false"
         )
     if unlisted == "count":
@@ -160,68 +170,3 @@ def _places(
         listing |= {key: {} for key in strays}
     true_places = np.array([place_of[key] for key in true_ids], np.int64)
     return places[own_rows], true_places[true_rows], listing
-
-
-def _distinct(name: str, column: ArrayLike | None, count: int) -> tuple[list[Any], Array]:
-    """A column's values in order, and which of them each row has. No column is all None."""
-    if column is None or not count:
-        return [None][:count], np.zeros(count, np.int64)
-    ranks = as_group_ids(name, column, count)
-    _, firsts, rows = np.unique(ranks, return_index=True, return_inverse=True)
-    values = np.array(column, object) if isinstance(column, list) else as_numpy(name, column)
-    return values[firsts].tolist(), rows
-
-
-def _look_up(field: _Field, values: list[Any], listing: Listing) -> Array:
-    """Reads the whole column in one way: the first in which the list knows any of it."""
-    for keys, read in _readings(field, listing):
-        place_of: dict[Any, int] = {}
-        for place, key in enumerate(keys):
-            place_of[key] = _SHARED if key in place_of else place
-        places = np.array([place_of.get(read(value), UNLISTED) for value in values], np.int64)
-        if (places != UNLISTED).any():
-            break
-    return places
-
-
-def _readings(field: _Field, listing: Listing) -> Iterator[tuple[list[Any], Callable[[Any], Any]]]:
-    """What the entries may be called, each with the way to read a detection's value as that."""
-    yield list(listing), lambda value: value
-    aliases = [entry.get(field.alias, key) for key, entry in listing.items()]
-    yield aliases, lambda value: value
-    if field is _IMAGES:
-        stems = [_stem(entry.get(field.alias)) or key for key, entry in listing.items()]
-        yield stems, lambda value: value
-        yield stems, _stem
-        yield list(map(_stem, aliases)), lambda value: value
-    yield list(map(_number, listing)), _number
-
-
-def _stem(value: Any) -> Any:
-    # Windows' rules take either kind of slash.
-    return PureWindowsPath(value).stem if isinstance(value, str) else value
-
-
-def _number(value: Any) -> Any:
-    """Files differ in whether 139 is a number or text, such as "000139"."""
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
-
-
-def _likely_cause(field: _Field, values: list[Any], strays: list[Any], listing: Listing) -> str:
-    numbers, none_is_listed = list(map(_number, values)), len(strays) == len(values)
-    if field is _LABELS and listing and not any(isinstance(n, str | bytes) for n in numbers):
-        are_places = all(n in range(len(listing)) for n in numbers)
-        if are_places or (none_is_listed and isinstance(next(iter(listing)), str)):
-            return (
-                f"are they class indices? Map them to its {len(listing):,} ids "
-                f"({_some(list(listing))}) or names, as reading with names='FILE' does."
-            )
-    if none_is_listed and listing:
-        key, entry = next(iter(listing.items()))
-        alias = f" or {entry[field.alias]!r}" if field.alias in entry else ""
-        return f"those look like {key!r}{alias}. Is this the right truth?"
-    return f"does it name them otherwise, or list only the {field.listing} that have objects?"
-
-
-def _some(values: list[Any]) -> str:
-    return ", ".join(map(repr, values[:5])) + f" and {len(values) - 5:,} more" * (len(values) > 5)

@@ -18,7 +18,7 @@ from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_
 from boxcull._inputs.boxes import as_rows
 from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._inputs.options import as_number, choose
-from boxcull._records.fusion import _SCORE_RULES, _as_weights, _Clusters
+from boxcull._records.fusion import SCORE_RULES, Clusters, as_weights
 from boxcull.compat import _lenient
 
 __all__ = ["nms", "non_maximum_weighted", "soft_nms", "weighted_boxes_fusion"]
@@ -59,16 +59,16 @@ def weighted_boxes_fusion(
     >>> weighted_boxes_fusion([[[0, 0, 0.5, 1]], [[0, 0, 0.6, 1]]], [[0.9], [0.6]], [[7], [7]])
     (array([[0.  , 0.  , 0.54, 1.  ]]), array([0.75]), array([7.]))
     """
-    rule = choose("conf_type", conf_type, _SCORE_RULES)
+    rule = choose("conf_type", conf_type, SCORE_RULES)
 
-    def score(clusters: _Clusters) -> Array:
+    def score(clusters: Clusters) -> Array:
         if allows_overflow and conf_type == "avg":
             return clusters.total(clusters.scores)
         best = clusters.highest(clusters.scores / clusters.weights[clusters.sources])
         return np.asarray(np.minimum(rule(clusters), np.maximum(best, 1)))
 
     pool = _pooled("_list", boxes_list, scores_list, labels_list, skip_box_thr)
-    return _fused(pool, _as_weights(weights, len(boxes_list)), iou_thr, score, moving=True)
+    return _fused(pool, as_weights(weights, len(boxes_list)), iou_thr, score, moving=True)
 
 
 def non_maximum_weighted(
@@ -85,8 +85,8 @@ def non_maximum_weighted(
     array([0.9], dtype=float32)
     """
     pool = _pooled("_list", boxes_list, scores_list, labels_list, skip_box_thr)
-    shares = _as_weights(weights, len(boxes_list))
-    boxes, scores, labels = _fused(pool, shares, iou_thr, _SCORE_RULES["max"], moving=False)
+    shares = as_weights(weights, len(boxes_list))
+    boxes, scores, labels = _fused(pool, shares, iou_thr, SCORE_RULES["max"], moving=False)
     dtype = np.float32 if len(scores) else np.float64
     return boxes.astype(dtype), scores.astype(dtype), labels.astype(dtype)
 
@@ -151,7 +151,7 @@ def _suppressed(pool: _Pool, weights: ArrayLike | None, count: int, iou_thr: flo
 def _weighted(pool: _Pool, weights: ArrayLike | None, count: int) -> Array:
     if weights is None:
         return pool.scores
-    shares = _as_weights(weights, count)
+    shares = as_weights(weights, count)
     return np.asarray(pool.scores * shares[pool.models] / shares.sum())
 
 
@@ -162,7 +162,7 @@ def _by_label(pool: _Pool, keep: Array, scores: Array) -> Result:
 
 
 def _fused(
-    pool: _Pool, shares: Array, iou_thr: float, score: Callable[[_Clusters], Array], *, moving: bool
+    pool: _Pool, shares: Array, iou_thr: float, score: Callable[[Clusters], Array], *, moving: bool
 ) -> Result:
     threshold = as_number("iou_thr", iou_thr)
     if not shares.all():
@@ -183,7 +183,7 @@ def _fused(
 
     heads = (founders == np.arange(len(founders))).nonzero()[0]
     owners, models = heads.searchsorted(founders), pool.models[order]
-    scores = score(_Clusters(len(heads), owners, models, weighted, shares / total))
+    scores = score(Clusters(len(heads), owners, models, weighted, shares / total))
     best = _cpu.falling_order(scores)
     heads = heads[best]
     return fused.take(heads, axis=0), scores[best], labels[heads].astype(np.float64)

@@ -10,7 +10,8 @@ import numpy as np
 
 from boxcull._cpu.blocks import Block
 from boxcull._cpu.compiler import Array, Kernel, implements, step
-from boxcull._cpu.lanes import Lanes, bits, gather_columns, maximum, minimum, where
+from boxcull._cpu.lanes import Lanes, bits, maximum, minimum, where
+from boxcull._cpu.loads import gather_columns
 from boxcull._cpu.shapes.boxes import area_of, extents_shared
 from boxcull._cpu.shapes.protocol import layer_span, overlap, take_rows
 from boxcull._formats import LARGEST_COORDINATE_3D

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxcull._cpu.bitwise import count_ones, leading_zeros, trailing_zeros
 from boxcull._cpu.compiler import Array, Kernel, implements, inlined
-from boxcull._cpu.lanes import nonzero_bytes, prefetch
+from boxcull._cpu.loads import nonzero_bytes, prefetch
 from boxcull._cpu.shapes.outlined import common_size, outlined_overlap
 from boxcull._cpu.shapes.protocol import overlap, take_rows
 

@@ -15,7 +15,6 @@ from boxcull._cpu.lanes import (
     Lanes,
     absolute,
     counting_from,
-    load,
     maximum,
     minimum,
     shuffled,
@@ -23,6 +22,7 @@ from boxcull._cpu.lanes import (
     total,
     where,
 )
+from boxcull._cpu.loads import load
 from boxcull._cpu.shapes.outlined import common_size, outlined_overlap
 from boxcull._cpu.shapes.protocol import overlap, take_rows
 from boxcull._formats import ANGLE_UNIT, rotated_corners

@@ -15,7 +15,8 @@ import numpy as np
 from boxcull._cpu.bitwise import leading_zeros, unsigned
 from boxcull._cpu.blocks import Block, gather_block, read_block, repeat_box, speck_size, write_block
 from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.lanes import WIDTH, bits, load, prefetch, store
+from boxcull._cpu.lanes import WIDTH, bits
+from boxcull._cpu.loads import load, prefetch, store
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes, layer_span, overlap
 from boxcull._cpu.strategies.cells import (

@@ -7,7 +7,8 @@ import numpy as np
 from boxcull._cpu.bitwise import unsigned
 from boxcull._cpu.blocks import repeat_box
 from boxcull._cpu.compiler import Array, step
-from boxcull._cpu.lanes import WIDTH, bits, greatest, load, maximum, spread, where, widen
+from boxcull._cpu.lanes import WIDTH, bits, greatest, maximum, spread, where, widen
+from boxcull._cpu.loads import load
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._cpu.sort import sort_rows

@@ -10,7 +10,8 @@ import numpy as np
 from boxcull._cpu.bitwise import unsigned
 from boxcull._cpu.blocks import Block, gather_block, read_block, write_block
 from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.lanes import WIDTH, load, store
+from boxcull._cpu.lanes import WIDTH
+from boxcull._cpu.loads import load, store
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.strategies.nodes import LEAF, Nodes, build, find_leaves
 

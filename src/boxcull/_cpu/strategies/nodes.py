@@ -12,7 +12,8 @@ import numpy as np
 from boxcull._cpu.bitwise import list_set_bits, unsigned
 from boxcull._cpu.blocks import repeat_box
 from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.lanes import WIDTH, bits, greatest, load, maximum, minimum
+from boxcull._cpu.lanes import WIDTH, bits, greatest, maximum, minimum
+from boxcull._cpu.loads import load
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.boxes import area_of
 from boxcull._cpu.sort import sort_rows

@@ -5,7 +5,8 @@ import math
 from boxcull._cpu.bitwise import trailing_zeros, unsigned
 from boxcull._cpu.blocks import Block, gather_block, repeat_box
 from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.lanes import WIDTH, bits, lane, load_or_zero, maximum, spread
+from boxcull._cpu.lanes import WIDTH, bits, lane, maximum, spread
+from boxcull._cpu.loads import load_or_zero
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.boxes import area_of, intersection, is_plain
 from boxcull._cpu.shapes.protocol import Shapes, overlap

@@ -9,7 +9,8 @@ from boxcull._cpu.bitwise import list_set_bits, trailing_zeros, unsigned
 from boxcull._cpu.blocks import gather_block, read_block, repeat_box, write_block
 from boxcull._cpu.compiler import Array, inlined, step
 from boxcull._cpu.decay import decay, to_key
-from boxcull._cpu.lanes import WIDTH, bits, greatest, load, maximum, spread, store
+from boxcull._cpu.lanes import WIDTH, bits, greatest, maximum, spread
+from boxcull._cpu.loads import load, store
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._rules import Rule

@@ -20,11 +20,10 @@ from boxcull._files.names import class_numbers
 from boxcull._files.reading import Reading, as_names
 from boxcull._files.roles import HEADINGS, find_roles
 from boxcull._files.sheet import Sheet
-from boxcull._inputs.arrays import Array
+from boxcull._inputs.boxes import are_fractions
 from boxcull._inputs.options import choose
 from boxcull._records.truth import Listing
 
-_LARGEST_FRACTION = 2  # An unclipped box overshoots its image, but not by so much.
 _FORMATS = {name: HEADINGS[name].split() for name in ("cxcywh", "xywh", "xyxy", "quad")}
 _WORDS = object()  # The style of a sheet whose cells are the lines' words, and then the image.
 
@@ -88,10 +87,6 @@ def _headings(lengths: pl.Series, reading: Reading, place: Place) -> list[str]:
             f"{' '.join(headings)}; mend it, or name them, as in header='label,cx,cy,w,h,score,id'"
         )
     return headings
-
-
-def are_fractions(boxes: Array) -> bool:
-    return bool(abs(boxes).max(initial=0) <= _LARGEST_FRACTION)
 
 
 def write(sheet: Sheet, path: Path, reading: Reading) -> None:
