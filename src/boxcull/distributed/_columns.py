@@ -1,0 +1,110 @@
+"""Which columns of a frame mean what, and their values as the kernels take them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from boxcull import _cpu
+from boxcull._formats import FORMATS, UPRIGHT
+from boxcull._inputs.arrays import Array
+from boxcull._inputs.boxes import as_boxes
+from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.options import choose
+from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
+from boxcull._rules import IOU
+from boxcull.distributed._frames import ROW, Part
+
+_FORMATS = {name: code for name, code in FORMATS.items() if code in UPRIGHT}
+_CORNERS = "x1", "y1", "x2", "y2"
+
+
+@dataclass(frozen=True)
+class Columns:
+    box: tuple[str, ...]
+    box_format: str
+    score: str
+    label: str | None
+    image: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.box, self.score, *self._grouping, ROW]))
+
+    @property
+    def _grouping(self) -> list[str]:
+        return [name for name in (self.image, self.label) if name is not None]
+
+    def boxes(self, part: Part) -> Array:
+        # Column by column, since pandas turns a table of nullable numbers into objects.
+        sides = np.column_stack([part[name].to_numpy() for name in self.box])
+        return as_boxes("boxes", sides, _FORMATS[self.box_format])
+
+    def corners(self, part: Part) -> Array:
+        return _cpu.as_shapes(self.boxes(part), _FORMATS[self.box_format], IOU).bounds
+
+    def scores(self, part: Part) -> Array:
+        return as_scores(part[self.score].to_numpy(), len(part))
+
+    def passing(self, part: Part, threshold: float | None) -> Part:
+        """The rows that score more than `threshold`."""
+        scores = self.scores(part)
+        precision = precision_of(part[self.score].to_numpy(), scores)
+        return part[scores >= lowest_passing(threshold, precision)]
+
+    def labels(self, part: Part) -> Array | None:
+        return None if self.label is None else ranks("labels", part[self.label])
+
+    def image_ids(self, part: Part) -> Array | None:
+        return None if self.image is None else ranks("image_ids", part[self.image])
+
+    def groups(self, part: Part) -> Array:
+        """A hash of the image and label, alike in every partition whatever types they have there.
+
+        It only keeps a group together: two that collide are still told apart by their ids.
+        """
+        hashes = np.zeros(len(part), np.uint64)
+        for name in self._grouping:
+            codes, distinct = pd.factorize(part[name])
+            words = [str(x if isinstance(x, str | bytes) else int(x)) for x in distinct.tolist()]
+            hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(np.array(words, object))[codes])
+        return hashes
+
+
+def find_columns(
+    present: Sequence[str],
+    box_format: str,
+    box: Sequence[str] | None,
+    score: str,
+    label: str | None,
+    image: str | None,
+) -> Columns:
+    choose("box_format", box_format, _FORMATS)
+    if box is None and not box_format.startswith("xyxy"):
+        raise ValueError(f"say which four columns hold a box in {box_format!r}, with box_columns")
+    sides = _CORNERS if box is None else tuple(box)
+    if isinstance(box, str) or len(sides) != 4:
+        raise ValueError(f"box_columns must be a list of four names, not {box!r}")
+    if label is None and "label" in present:
+        label = "label"
+    if image is None and "image_id" in present:
+        image = "image_id"
+
+    wanted = [("box_columns", name) for name in sides] + [("score_column", score)]
+    wanted += [pair for pair in [("label_column", label), ("image_column", image)] if pair[1]]
+    for argument, name in wanted:
+        if name not in present:
+            listed = ", ".join(map(repr, present))
+            raise ValueError(f"frame has no column {name!r} among {listed}; pass {argument}")
+    return Columns(sides, box_format, score, label or None, image or None)
+
+
+def ranks(name: str, ids: pd.Series) -> Array:
+    """Integers that are equal and ordered as the `ids` are. Only distinct ones pass through Python."""
+    try:
+        codes, distinct = pd.factorize(ids, use_na_sentinel=False)
+        return as_group_ids(name, distinct.to_numpy(), len(distinct))[codes]
+    except (TypeError, ValueError):
+        pass  # The whole column gives an error with the right row.
+    return as_group_ids(name, ids.to_numpy(object), len(ids))

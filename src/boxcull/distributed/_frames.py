@@ -1,0 +1,66 @@
+"""The few things that we ask of Dask, and the columns that we add to a frame meanwhile."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import dask
+import numpy as np
+
+from boxcull._inputs.arrays import Array
+
+Frame: TypeAlias = Any  # A Dask DataFrame.
+Part: TypeAlias = Any  # One of its partitions, a pandas DataFrame.
+
+ROW = "_boxcull_row"  # Rises down the given frame, and so breaks ties.
+_INDEX = "_boxcull_index"  # The given index, which a shuffle would lose.
+_DESTINATION = "_boxcull_destination"
+
+
+class Stage(NamedTuple):
+    """One pass over the boxes that has just been set going."""
+
+    name: str  # "checking", "round 1", "round 2"... and "sorting".
+    boxes: int | None  # How many take part; not known while checking.
+    parts: int
+    work: Any  # What `distributed.progress` and `distributed.wait` take.
+
+
+Watcher: TypeAlias = Callable[[Stage], object]
+
+
+def start(name: str, boxes: int | None, parts: int, work: Any, watch: Watcher | None) -> Any:
+    """`work`, computed once and held by the workers."""
+    (held,) = dask.persist(work)
+    if watch is not None:
+        watch(Stage(name, boxes, parts, held))
+    return held
+
+
+def each_part(frame: Frame, function: Callable[..., Part], meta: Part, **arguments: Any) -> Frame:
+    """The arguments are bound here, since Dask would look inside them for tasks."""
+    bound = functools.partial(function, **arguments)
+    return frame.map_partitions(bound, meta=meta, enforce_metadata=False, clear_divisions=True)
+
+
+def numbered(frame: Frame) -> Frame:
+    return each_part(frame, _numbered, _numbered(frame._meta, {"number": 0}))
+
+
+def _numbered(part: Part, partition_info: Any = None) -> Part:
+    rows = np.arange(len(part), dtype=np.int64) + (partition_info["number"] << 32)
+    return part.assign(**{ROW: rows, _INDEX: part.index}).reset_index(drop=True)
+
+
+def as_given(part: Part, index_name: Any) -> Part:
+    """Undoes `numbered`."""
+    return part.drop(columns=ROW).set_index(_INDEX).rename_axis(index_name)
+
+
+def addressed(part: Part, destinations: Array) -> Part:
+    return part.assign(**{_DESTINATION: destinations.astype(np.int32)})
+
+
+def delivered(frame: Frame, parts: int) -> Frame:
+    """Each `addressed` row in its partition. `shuffle` would hash two addresses into one."""
+    return frame.set_index(_DESTINATION, divisions=[*range(parts), parts - 1])
