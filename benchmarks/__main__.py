@@ -1,7 +1,18 @@
 import os
 import sys
 
-from benchmarks import commands, dropins, everyday, records, scale, shapes, start, tuning, wide
+from benchmarks import (
+    cluster,
+    commands,
+    dropins,
+    everyday,
+    records,
+    scale,
+    shapes,
+    start,
+    tuning,
+    wide,
+)
 
 SUITES = {
     suite.__name__: suite
@@ -29,8 +40,11 @@ SUITES = {
     )
 }
 
+USUAL = list(SUITES)
+SUITES["cluster"] = cluster.cluster  # Takes minutes, so it runs only by name.
+
 if not set(sys.argv[1:]) <= set(SUITES):
     sys.exit(f"The suites are: {', '.join(SUITES)}")
 os.environ["BOXCULL_NUM_THREADS"] = "1"
-for name in sys.argv[1:] or SUITES:
+for name in sys.argv[1:] or USUAL:
     SUITES[name]()

@@ -67,6 +67,8 @@ else:
     }
 
     def __getattr__(name):
+        if name == "distributed":
+            return import_module("boxcull.distributed")
         if name not in _HOMES:
             raise AttributeError(f"module 'boxcull' has no attribute {name!r}")
         try:

@@ -67,7 +67,8 @@ class Columns:
         hashes = np.zeros(len(part), np.uint64)
         for name in self._grouping:
             codes, distinct = pd.factorize(part[name])
-            words = [str(x if isinstance(x, str | bytes) else int(x)) for x in distinct.tolist()]
+            ids = distinct.to_numpy().tolist()
+            words = [str(x if isinstance(x, str | bytes) else int(x)) for x in ids]
             hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(np.array(words, object))[codes])
         return hashes
 
