@@ -1,10 +1,12 @@
 """`nms` and `soft_nms`: check, suppress in parts, sort."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.dataframe as dd
+from dask.utils import typename
 
 import boxcull
 from boxcull._inputs.options import as_fraction, as_limit, as_number
@@ -130,8 +132,8 @@ def soft_nms(
 def _columns(frame: Frame, *names: Any) -> Columns:
     if not isinstance(frame, dd.DataFrame):
         raise TypeError(
-            f"frame must be a Dask DataFrame, not {type(frame).__module__.partition('.')[0]}'s "
-            f"{type(frame).__name__}; make one with dask.dataframe.from_pandas or read_parquet"
+            f"frame must be a Dask DataFrame, not {typename(type(frame), short=True)}; "
+            "make one with dask.dataframe.from_pandas or read_parquet"
         )
     return find_columns(list(frame.columns), *names)
 
@@ -147,13 +149,13 @@ def _suppress(
     watch: Watcher | None,
 ) -> Frame:
     limit = as_limit("max_detections", max_detections)
-    if part_size is not None and not as_limit("part_size", part_size):
-        raise ValueError("part_size must be 1 or more, not 0")
+    if part_size is not None and not 1 <= as_number("part_size", part_size) < math.inf:
+        raise ValueError(f"part_size must be 1 or more, not {part_size}")
 
     # Optimised first, so that both readings see the same partitions and number the rows alike.
     rows = numbered(frame.optimize())
     inspect = functools.partial(_inspect, columns=columns, call=call, options=options)
-    left, part_size = check(rows, columns, inspect, part_size, watch)
+    left, part_size = check(rows, columns, inspect, part_size and int(part_size), watch)
     rows = each_part(rows, columns.passing, rows._meta, threshold=_floor(options))
     kept = in_order(settle(rows, left, columns, part_size, watch), columns, part_size, watch, limit)
     index_name = frame._meta.index.name

@@ -1,0 +1,272 @@
+"""The calls on Dask's synchronous scheduler, against the calls on arrays."""
+
+import subprocess
+import sys
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import boxcull
+from benchmarks import scenes
+from boxcull import distributed
+from boxcull.distributed import _rounds
+
+SIDES = ["x1", "y1", "x2", "y2"]
+
+
+@pytest.fixture(autouse=True)
+def _on_this_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """How many boxes each task of hard NMS was given."""
+    seen, judge = [], _rounds.judge
+    monkeypatch.setattr(_rounds, "judge", lambda *a: seen.append(len(a[0])) or judge(*a))
+    return seen
+
+
+def table_of(scene, **columns):
+    return pd.DataFrame(scene.boxes, columns=SIDES).assign(score=scene.scores, **columns)
+
+
+def frame_of(table, partitions=4):
+    """In the table's own order, whatever its index. A list gives the rows where partitions end."""
+    if isinstance(partitions, int):
+        partitions = np.linspace(0, len(table), partitions + 1).astype(int)[1:-1]
+    ends = [0, *partitions, len(table)]
+    return dd.from_map(lambda a, b: table.iloc[a:b], ends[:-1], ends[1:], meta=table.iloc[:0])
+
+
+def on_one_machine(call, table, **options):
+    ids = {"labels": "label", "image_ids": "image_id"}
+    ids = {key: table[name].to_numpy() for key, name in ids.items() if name in table}
+    result = call(table[SIDES].to_numpy(), table["score"].to_numpy(), **ids, **options)
+    if call is boxcull.nms:
+        return table.iloc[result]
+    return table.iloc[result[0]].assign(score=result[1])
+
+
+def assert_same(found, expected):
+    pd.testing.assert_frame_equal(
+        found.compute(), expected, check_exact=True, check_index_type=False, check_dtype=False
+    )
+
+
+def agrees(table, partitions=4, part_size=None, progress=None, **options):
+    """Checks hard NMS, and returns its rounds."""
+    stages = []
+    frame = frame_of(table, partitions)
+    found = distributed.nms(frame, part_size=part_size, progress=progress or stages.append, **options)
+    assert_same(found, on_one_machine(boxcull.nms, table, **options))
+    return stages[1:-1]
+
+
+def chain(count, wobble=0.0):
+    """Each link suppresses only the next, so the first decides the fate of the last."""
+    x = np.arange(count, dtype=np.float32) * 2
+    y = np.float32(wobble) * (np.arange(count, dtype=np.float32) % 2)
+    return pd.DataFrame({"x1": x, "y1": y, "x2": x + 8, "y2": y + 8, "score": np.float32(0.5)})
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32))
+def test_any_scene_in_any_parts_gives_the_one_answer(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.integers(2, 1500))
+    name = rng.choice([*scenes.FLOODS, *["objects"] * 8])
+    scene = scenes.objects(count, seed=seed) if name == "objects" else scenes.flood(name, count)
+    table = table_of(scene).round({"score": int(rng.choice([0, 1, 6]))})
+    for column, ids in ("label", ["b", "a", "c"]), ("image_id", [5, -3, 2**60]):
+        if rng.random() < 0.3:
+            table[column] = rng.choice(ids, count, p=[0.8, 0.1, 0.1])
+    agrees(
+        table,
+        np.sort(rng.integers(count, size=rng.integers(4))),
+        part_size=count // int(rng.integers(2, 7)) + 1,
+        iou_threshold=rng.choice([0, 0.2, 0.5, 0.5, 0.8]),
+        metric=rng.choice(["iou", "iou", "ios", "diou"]),
+        score_threshold=rng.choice([None, None, 0.1]),
+        max_detections=rng.choice([None, None, 40]),
+    )
+
+
+def test_an_ordinary_scene_takes_a_second_round_only_for_boxes_near_the_cuts(loads):
+    first, second = agrees(table_of(scenes.objects(160_000)), 8)
+    assert first.parts == 8
+    assert 0 < second.boxes < 0.05 * first.boxes
+    assert max(loads) < 1.5 * 20_000
+
+
+def test_a_huge_image_among_small_ones_is_cut_too(loads):
+    images = np.random.default_rng(0).integers(-400, 100, 20_000).clip(0)
+    agrees(table_of(scenes.objects(20_000), image_id=images), part_size=2000, max_detections=700)
+    assert max(loads) < 2 * 2000
+
+
+def test_whole_images_need_one_round():
+    assert len(agrees(table_of(scenes.objects(6000), image_id=np.arange(6000) % 60), 4, 1000)) == 1
+
+
+@pytest.mark.parametrize("name", ["identical boxes", "one dense clump", "crossing thin boxes"])
+def test_boxes_that_no_cut_divides_still_fit_their_parts(name, loads):
+    agrees(table_of(scenes.flood(name, 4000)), part_size=1000)
+    assert max(loads) < 1.7 * 1000
+
+
+@pytest.mark.parametrize(("name", "threshold"), [("boxes without area", 0), ("identical boxes", 1)])
+def test_boxes_that_nothing_can_suppress_need_one_round(name, threshold):
+    assert len(agrees(table_of(scenes.flood(name, 2000)), 4, 400, iou_threshold=threshold)) == 1
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_chain_of_ties_across_every_cut(step):
+    assert agrees(chain(1001)[::step], part_size=200)[0].parts >= 5
+
+
+@pytest.mark.parametrize(("score", "most_rounds"), [(2, 2), (0.1, 4), (0, 2)])
+@pytest.mark.parametrize("options", [{"metric": "ios"}, {"iou_threshold": 0}])
+def test_a_box_that_covers_all_the_others(score, most_rounds, options):
+    table = table_of(scenes.objects(6000))
+    table.loc[3000] = np.float32([-1e4, -1e4, 1e4, 1e4, score])
+    assert len(agrees(table, part_size=1500, **options)) <= most_rounds
+
+
+def test_the_earlier_row_wins_a_tie_whatever_the_index_or_the_files(tmp_path):
+    table = table_of(scenes.objects(3000), note="wide " * 40).assign(score=1)
+    table.index = pd.Index(np.arange(3000)[::-1] // 2, name="x1")
+    agrees(table, [0, 0, 700, 700, 3000], part_size=800)
+
+    # Dask joins files into one partition when it reads few of their columns.
+    for number in range(12):
+        table[250 * number :][:250].to_parquet(tmp_path / f"{number}.parquet", index=False)
+    found = distributed.nms(dd.read_parquet(tmp_path)[[*SIDES, "score"]], part_size=800)
+    assert (found.compute()[SIDES].values == on_one_machine(boxcull.nms, table)[SIDES].values).all()
+
+
+def test_the_precision_of_the_columns_is_that_of_the_arithmetic():
+    """An IoU of 1/10 is above 0.1 - 1e-9, but in float32 the two are one number."""
+    table = pd.DataFrame([[0, 0, 10, 1, 0.9], [0, 0, 1, 1, 0.8]], columns=[*SIDES, "score"])
+    for dtype, kept in ("float32", 2), ("Float32", 2), ("float32[pyarrow]", 2), ("float64", 1):
+        assert len(distributed.nms(frame_of(table.astype(dtype), 2), 0.1 - 1e-9)) == kept
+
+
+def mixed_table():
+    rng = np.random.default_rng(0)
+    return table_of(
+        scenes.objects(2000),
+        label=pd.Categorical(rng.choice(["dog", "cat"], 2000)),
+        image_id=pd.Categorical(rng.choice(["10", "9", "é"], 2000), ["é", "9", "10"]),
+        seen=pd.date_range("2020", periods=2000, tz="UTC"),
+        track=pd.array(np.where(rng.random(2000) < 0.5, None, 2**60 + 1), "Int64"),
+    )
+
+
+@pytest.mark.parametrize("call", ["nms", "soft_nms"])
+def test_columns_keep_their_values_and_types(call):
+    table = mixed_table()
+    found = getattr(distributed, call)(frame_of(table), part_size=500)
+    assert_same(found, on_one_machine(getattr(boxcull, call), table))
+    assert found.dtypes.to_dict() == found.compute().dtypes.to_dict() == table.dtypes.to_dict()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"sigma": 0.2, "max_detections": 90}, {"decay": "linear", "score_threshold": None}],
+)
+def test_soft_nms_decays_as_one_machine_does(options):
+    table = mixed_table().round({"score": 1})
+    found = distributed.soft_nms(frame_of(table), part_size=100, **options)
+    assert_same(found, on_one_machine(boxcull.soft_nms, table, **options))
+
+
+def test_other_names_and_formats():
+    scene = scenes.objects(3000, classes=3)
+    boxes = boxcull.convert(scene.boxes, "xyxy", "cxcywh")
+    table = pd.DataFrame(boxes, columns=list("xywh")).assign(
+        conf=scene.scores, cls=scene.labels, image_id=np.arange(3000)
+    )
+    names = {"score_column": "conf", "label_column": "cls", "image_column": ""}
+    found = distributed.nms(
+        frame_of(table), box_format="cxcywh", box_columns=list("xywh"), part_size=500, **names
+    )
+    keep = boxcull.nms(boxes, scene.scores, labels=scene.labels, box_format="cxcywh")
+    assert_same(found, table.iloc[keep])
+
+
+@pytest.mark.parametrize("call", ["nms", "soft_nms"])
+@pytest.mark.parametrize(
+    ("rows", "options"), [(0, {}), (50, {"score_threshold": 2}), (50, {"max_detections": 0})]
+)
+def test_nothing_kept(call, rows, options):
+    table = mixed_table()[:rows]
+    found = getattr(distributed, call)(frame_of(table, 2), **options).compute()
+    assert found.empty
+    assert found.dtypes.to_dict() == table.dtypes.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("call", "column", "value", "message"),
+    [
+        ("nms", "x2", -1e6, "boxes: row 70 has x2 < x1; are these xywh boxes?"),
+        ("nms", "y1", np.nan, "boxes: row 70 is not finite"),
+        ("nms", "score", np.inf, "scores: row 70 is not finite"),
+        ("nms", "label", 0.5, "labels: row 70 is 0.5, not an integer or a string"),
+        ("nms", "image_id", None, "image_ids: row 70 is <NA>, not an integer or a string"),
+        ("soft_nms", "score", -1, "scores: row 70 is negative"),
+    ],
+)
+def test_the_first_bad_row_is_counted_from_the_top_of_the_frame(call, column, value, message):
+    table = table_of(scenes.objects(100), label=1.0, image_id=pd.array([3] * 100, "Int64"))
+    table.loc[[70, 72, 99], column] = value
+    with pytest.raises(ValueError, match=message):
+        getattr(distributed, call)(frame_of(table))
+
+
+def test_boxes_below_the_score_threshold_are_not_inspected():
+    table = table_of(scenes.objects(1000))
+    table.loc[table.score < 0.1, "x1"] = np.nan
+    agrees(table, part_size=100, score_threshold=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"iou_threshold": 45}, "pass 0.45"),
+        ({"metric": "dice"}, "metric must be one of"),
+        ({"max_detections": -1}, "max_detections must be 0 or more"),
+        ({"part_size": 0}, "part_size must be 1 or more"),
+        ({"part_size": -1}, "part_size must be 1 or more"),
+        ({"box_format": "quad"}, "box_format must be one of 'xyxy'"),
+        ({"box_format": "xywh"}, "which four columns"),
+        ({"box_columns": "bbox"}, "a list of four names"),
+        ({"label_column": "class"}, "no column 'class' among 'x1'.*pass label_column"),
+    ],
+)
+def test_a_bad_option_is_refused_before_any_work(options, message):
+    frame = dd.from_map(pytest.fail, ["the frame was read"], meta=chain(0))
+    with pytest.raises(ValueError, match=message):
+        distributed.nms(frame, **options)
+
+
+def test_a_pandas_frame_is_refused():
+    with pytest.raises(TypeError, match="must be a Dask DataFrame, not pandas"):
+        distributed.nms(chain(3))
+
+
+def test_dask_is_loaded_on_first_use_and_named_if_missing():
+    code = (
+        "import sys, boxcull; assert 'dask' not in sys.modules; "
+        "sys.modules['dask'] = None; boxcull.distributed.nms"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stderr.splitlines()[-1] == (
+        "ImportError: boxcull.distributed needs dask; install boxcull's 'dask' extra"
+    )
