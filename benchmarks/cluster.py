@@ -34,7 +34,7 @@ def cluster():
         _in_new_process(_write_scene, scene, millions)
         seconds, peak, kept = _in_new_process(_alone, scene, expected)
         row("One process", "1", duration(seconds), _gigabytes(peak), "", "", "", f"{kept:,}")
-        for part_size in _MILLION, _MILLION // 4, _MILLION // 16:
+        for part_size in _MILLION, _MILLION // 2, _MILLION // 4:
             output = Path(folder, f"kept-{part_size}")
             cells = _in_new_process(_on_workers, scene, output, part_size)
             kept = _in_new_process(_count_if_equal, output, expected)
@@ -111,7 +111,9 @@ def _copies(frame, part_size):
 
     rows = _frames.numbered(frame)
     columns = _columns.Columns(tuple(_SIDES), "xyxy", "score", None, None)
-    tree, _ = _cuts.plan(_survey.survey(rows, columns, part_size), columns, part_size, "cut in space")
+    tree, _ = _cuts.plan(
+        _survey.survey(rows, columns, part_size), columns, part_size, "cut in space"
+    )
     counts = rows.map_partitions(lambda part: len(_cuts.route(part, columns, tree)[0]))
     return counts.compute().sum()
 

@@ -64,7 +64,9 @@ def agrees(table, partitions=4, part_size=None, progress=None, **options):
     """Checks hard NMS, and returns its rounds."""
     stages = []
     frame = frame_of(table, partitions)
-    found = distributed.nms(frame, part_size=part_size, progress=progress or stages.append, **options)
+    found = distributed.nms(
+        frame, part_size=part_size, progress=progress or stages.append, **options
+    )
     assert_same(found, on_one_machine(boxcull.nms, table, **options))
     return stages[1:-1]
 
@@ -219,7 +221,7 @@ def test_nothing_kept(call, rows, options):
         ("nms", "y1", np.nan, "boxes: row 70 is not finite"),
         ("nms", "score", np.inf, "scores: row 70 is not finite"),
         ("nms", "label", 0.5, "labels: row 70 is 0.5, not an integer or a string"),
-        ("nms", "image_id", None, "image_ids: row 70 is <NA>, not an integer or a string"),
+        ("nms", "image_id", None, "image_ids: row 70 is missing"),
         ("soft_nms", "score", -1, "scores: row 70 is negative"),
     ],
 )

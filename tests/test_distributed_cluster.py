@@ -2,10 +2,12 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import dask.dataframe as dd
 import numpy as np
-import pandas as pd
+import polars as pl
 import psutil
 import pytest
 from distributed import wait
@@ -14,6 +16,7 @@ import boxcull
 from benchmarks import scenes
 from boxcull import distributed
 from boxcull._cli.cluster import local_cluster
+from tests.test_cli import run
 from tests.test_distributed import (
     agrees,
     assert_same,
@@ -74,6 +77,119 @@ def test_a_bad_row_reaches_the_caller_with_its_cause():
     table.loc[777, "y2"] = -1e6
     with pytest.raises(ValueError, match=r"boxes: row 777 has y2 < y1; are these xywh boxes\?"):
         distributed.nms(frame_of(table))
+
+
+@pytest.fixture
+def command(client):
+    return lambda *arguments: run(*arguments, "--scheduler", client.scheduler.address)
+
+
+def candidates():
+    """With usual headings that are not ours, tied scores, and columns that pandas would alter."""
+    scene = scenes.objects(3000, classes=3)
+    return pl.DataFrame(scene.boxes, ["xmin", "ymin", "xmax", "ymax"]).with_columns(
+        conf=scene.scores.round(2),
+        class_name=np.array(["cat", "dog", "owl"])[scene.labels],
+        track=pl.Series([None, 2**60 + 1] * 1500),
+        points=pl.Series([[1.5], [], None] * 1000),
+    )
+
+
+def in_files(table, folder):
+    """Files 8 to 11, which are in order only by number. One is empty."""
+    folder.mkdir()
+    for number, (start, size) in enumerate([(0, 900), (0, 0), (900, 1100), (2000, 1000)], 8):
+        table.slice(start, size).write_parquet(folder / f"{number}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("arguments", "pattern", "output"),
+    [
+        (["nms", "--iou-threshold", 0.3], "", "kept"),
+        (["soft-nms", "--max-detections", 500], "*.parquet", "kept.parquet"),
+        (["nms", "--box-format", "xywh"], "", "kept.json"),
+    ],
+)
+def test_the_commands_write_what_they_would_alone(command, tmp_path, arguments, pattern, output):
+    table = candidates()
+    if "xywh" in arguments:
+        boxes = boxcull.convert(table[:, :4].to_numpy(), "xyxy", "xywh")
+        table = table[:, 4:].with_columns(bbox=pl.Series(boxes).arr.to_list())
+    table.write_parquet(tmp_path / "whole.parquet")
+    expected = tmp_path / ("expected.json" if "json" in output else "expected.parquet")
+    alone = run(*arguments, tmp_path / "whole.parquet", "-o", expected)
+
+    result = command(
+        *arguments, in_files(table, tmp_path / "in") / pattern, "-o", tmp_path / output
+    )
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert result.stderr.startswith("Checking: 3 parts\nRound 1: ")
+    assert result.stderr.endswith(alone.stderr)
+    read = pl.read_json if "json" in output else pl.read_parquet
+    assert read(tmp_path / output).equals(read(expected))
+    assert read(tmp_path / output).schema == read(expected).schema
+
+
+def test_a_folder_for_each_image_keeps_the_images_apart(command, tmp_path):
+    box = pl.DataFrame({"x1": 0, "y1": 0, "x2": 5, "y2": 5, "score": [0.5, 0.75]})
+    for image in 10, 2:
+        (tmp_path / f"image_id={image}").mkdir()
+        box.write_parquet(tmp_path / f"image_id={image}" / "0.parquet")
+    assert command("nms", tmp_path).stdout.split()[1:] == ["0,0,5,5,0.75,2", "0,0,5,5,0.75,10"]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("xmax", -1e6, "10.parquet: row 1 has x2 < x1; are these xywh boxes?"),
+        ("conf", None, "10.parquet: row 1 has a score that is not finite"),
+        ("class_name", None, "10.parquet: row 1 has a label that is missing"),
+        (None, None, "10.parquet: it cannot be read as Parquet"),
+    ],
+)
+def test_a_failure_gives_one_line_and_no_output(command, tmp_path, column, value, message):
+    table = candidates()
+    if column:
+        table[900, column] = value
+    folder = in_files(table, tmp_path / "in")
+    if not column:
+        (folder / "10.parquet").write_text("xmin,ymin")
+    result = command("nms", folder, "-o", tmp_path / "kept")
+    assert result.exit_code == 1
+    assert result.stderr.splitlines()[-1].startswith(f"boxcull: {folder}{os.sep}{message}")
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["in", "--workers", 2], "pass only one"),
+        (["in/*.csv"], "no Parquet files are there"),
+        (["in", "-o", "in"], "the input is there"),
+        (["in", "--score-column", ""], "pass --score-column NAME"),
+    ],
+)
+def test_a_mistake_is_refused(command, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(in_files(candidates(), tmp_path / "in").parent)
+    result = command("nms", *arguments)
+    assert result.exit_code == 1
+    (line,) = result.stderr.splitlines()
+    assert message in line
+
+
+def test_dask_is_loaded_only_for_workers(tmp_path):
+    folder = in_files(candidates(), tmp_path / "in")
+
+    def output_and_imports(*arguments):
+        line = [sys.executable, "-X", "importtime", "-m", "boxcull", "nms", folder / "8.parquet"]
+        done = subprocess.run([*line, *arguments], capture_output=True, text=True, check=True)
+        return done.stdout, done.stderr
+
+    alone, on_dask = output_and_imports(), output_and_imports("--workers", "1")
+    assert alone[0] == on_dask[0]
+    assert " dask\n" not in alone[1]
+    assert " dask\n" in on_dask[1]
 
 
 def test_killed_workers_change_nothing(client, tmp_path):

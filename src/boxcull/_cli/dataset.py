@@ -34,7 +34,9 @@ class Dataset:
         self._pieces, counts, schemas = [], [], []
         for path in self._files:
             with _reading(path):
-                one = ds.dataset([str(path.absolute())], partitioning="hive", partition_base_dir=base)
+                one = ds.dataset(
+                    [str(path.absolute())], partitioning="hive", partition_base_dir=base
+                )
                 (fragment,) = one.get_fragments()
                 counts.append(fragment.metadata.num_rows)
                 self._pieces += [(path, piece) for piece in _pieces_of(fragment)]
@@ -45,6 +47,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return self._starts[-1]
+
+    def is_within(self, path: Path) -> bool:
+        target = path.resolve()
+        return any(file.resolve().is_relative_to(target) for file in self._files)
 
     def place(self, row: int) -> str:
         """The file that holds a row of the whole, and the row there, counted from 1."""
@@ -67,8 +73,8 @@ class Dataset:
         return dd.from_map(read, self._pieces, meta=meta, label="read", enforce_metadata=False)
 
 
-def write(frame: Any, path: Path) -> None:
-    """One file if `path` ends in .parquet, or else a folder with a file for each partition.
+def write(frame: Any, path: Path) -> int:
+    """Writes one file if `path` ends in .parquet, or else a folder of them. Counts the rows.
 
     The partitions pass through this process one at a time. So only it need reach `path`, and no
     worker can still be writing there after a failure.
@@ -82,6 +88,7 @@ def write(frame: Any, path: Path) -> None:
         path.mkdir()
         for number, table in enumerate(tables):
             pq.write_table(table, path / f"part-{number:05}.parquet")
+    return int(ds.dataset(path, format="parquet").count_rows())
 
 
 def _files_of(source: str) -> list[Path]:

@@ -8,9 +8,20 @@ import typer
 import boxcull
 from boxcull._cli.options import IouThreshold, MaxDetections, Metric, Output, ScoreThreshold, Source
 from boxcull._cli.terminal import messages
+from boxcull._extras import advice
 from boxcull._files.reading import Reading
 
 WORKING = "Suppressing; the first run compiles, which takes a few seconds"
+
+_ON_DASK = "On Dask, for a folder or quoted glob of Parquet"
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Work on this cluster.", rich_help_panel=_ON_DASK),
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(min=1, help="Start so many workers on this machine.", rich_help_panel=_ON_DASK),
+]
 
 
 def nms(
@@ -20,6 +31,8 @@ def nms(
     metric: Metric = "iou",
     score_threshold: ScoreThreshold = None,
     max_detections: MaxDetections = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
     *,
     reading: Reading,
 ) -> None:
@@ -29,6 +42,7 @@ def nms(
     boxcull nms candidates.csv -o final.csv
     boxcull nms results.json -o final.parquet --iou-threshold 0.7 --max-detections 100
     boxcull nms labels/ -o final/ --score-column last
+    boxcull nms slide/ -o final.parquet --workers 4
     """
     options = {
         "iou_threshold": iou_threshold,
@@ -36,7 +50,7 @@ def nms(
         "score_threshold": score_threshold,
         "max_detections": max_detections,
     }
-    _suppress("nms", source, output, reading, options)
+    _suppress("nms", source, output, reading, options, scheduler, workers)
 
 
 def soft_nms(
@@ -48,6 +62,8 @@ def soft_nms(
     metric: Metric = "iou",
     score_threshold: ScoreThreshold = 0.001,
     max_detections: MaxDetections = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
     *,
     reading: Reading,
 ) -> None:
@@ -65,15 +81,28 @@ def soft_nms(
         "score_threshold": score_threshold,
         "max_detections": max_detections,
     }
-    _suppress("soft_nms", source, output, reading, options)
+    _suppress("soft_nms", source, output, reading, options, scheduler, workers)
 
 
 def _suppress(
-    call: str, source: Path, output: Path | None, reading: Reading, options: dict[str, Any]
+    call: str,
+    source: Path,
+    output: Path | None,
+    reading: Reading,
+    options: dict[str, Any],
+    scheduler: str | None,
+    workers: int | None,
 ) -> None:
     from boxcull._cli import files
 
     files.check_output(output)
+    if scheduler is not None or workers is not None:
+        try:
+            from boxcull._cli import cluster
+        except ModuleNotFoundError as error:
+            raise ImportError(advice("work on a cluster", error)) from None
+        cluster.suppress(call, source, output, reading, options, scheduler, workers)
+        return
     sheet = files.load_scored(source, reading, weighing=call == "soft_nms")
     with messages.status(WORKING):
         found = getattr(boxcull, call)(sheet.boxes, sheet.scores, **sheet.groups(), **options)

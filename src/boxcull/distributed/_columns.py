@@ -93,7 +93,8 @@ def find_columns(
         image = "image_id"
 
     wanted = [("box_columns", name) for name in sides] + [("score_column", score)]
-    wanted += [pair for pair in [("label_column", label), ("image_column", image)] if pair[1]]
+    wanted += [("label_column", label)] if label else []
+    wanted += [("image_column", image)] if image else []
     for argument, name in wanted:
         if name not in present:
             listed = ", ".join(map(repr, present))
@@ -102,10 +103,12 @@ def find_columns(
 
 
 def ranks(name: str, ids: pd.Series) -> Array:
-    """Integers that are equal and ordered as the `ids` are. Only distinct ones pass through Python."""
+    """Integers that are equal and ordered as `ids` are. Python sees only the distinct ones."""
+    if ids.hasnans:
+        raise ValueError(f"{name}: row {ids.isna().argmax()} is missing; drop such rows first")
     try:
-        codes, distinct = pd.factorize(ids, use_na_sentinel=False)
-        return as_group_ids(name, distinct.to_numpy(), len(distinct))[codes]
+        codes, distinct = pd.factorize(ids)
+        return np.take(as_group_ids(name, distinct.to_numpy(), len(distinct)), np.asarray(codes))
     except (TypeError, ValueError):
         pass  # The whole column gives an error with the right row.
     return as_group_ids(name, ids.to_numpy(object), len(ids))

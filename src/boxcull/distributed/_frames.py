@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import dask
 import numpy as np
+import pandas as pd
 
 from boxcull._inputs.arrays import Array
 
@@ -43,6 +44,12 @@ def each_part(frame: Frame, function: Callable[..., Part], meta: Part, **argumen
     return frame.map_partitions(bound, meta=meta, enforce_metadata=False, clear_divisions=True)
 
 
+def answers(frame: Frame, function: Callable[..., Any], **arguments: Any) -> list[Any]:
+    """A task for each partition, whose result is small enough for the client."""
+    task = dask.delayed(functools.partial(function, **arguments))
+    return [task(part) for part in frame.to_delayed()]
+
+
 def numbered(frame: Frame) -> Frame:
     return each_part(frame, _numbered, _numbered(frame._meta, {"number": 0}))
 
@@ -63,4 +70,15 @@ def addressed(part: Part, destinations: Array) -> Part:
 
 def delivered(frame: Frame, parts: int) -> Frame:
     """Each `addressed` row in its partition. `shuffle` would hash two addresses into one."""
-    return frame.set_index(_DESTINATION, divisions=[*range(parts), parts - 1])
+    is_plain = all(isinstance(name, str) and _suits_arrow(x) for name, x in frame.dtypes.items())
+    divisions, method = [*range(parts), parts - 1], None if is_plain else "tasks"
+    return frame.set_index(_DESTINATION, divisions=divisions, shuffle_method=method)
+
+
+def _suits_arrow(dtype: Any) -> bool:
+    """A cluster's usual shuffle goes through Arrow, and finds each type again by its name."""
+    try:
+        pd.api.types.pandas_dtype(str(dtype))
+    except (TypeError, NotImplementedError):  # Arrow's own lists and decimals, for example.
+        return False
+    return not (dtype == np.dtype(object) or dtype.kind == "c" or isinstance(dtype, pd.SparseDtype))

@@ -3,7 +3,6 @@
 Dask's own sort divides rows by the first key alone, which would put a whole image on one worker.
 """
 
-import functools
 from typing import Any
 
 import dask
@@ -19,6 +18,7 @@ from boxcull.distributed._frames import (
     Part,
     Watcher,
     addressed,
+    answers,
     delivered,
     each_part,
     start,
@@ -36,15 +36,12 @@ def in_order(
     fences = sample.take(order[places])
 
     meta = frame._meta
-    frame = each_part(
-        frame, _between, addressed(meta, np.empty(0)), columns=columns, fences=fences
-    )
+    frame = each_part(frame, _between, addressed(meta, np.empty(0)), columns=columns, fences=fences)
     frame = each_part(delivered(frame, parts), _sorted, meta, columns=columns)
     frame = start("sorting", boxes, parts, frame, watch)
     if limit >= boxes:
         return frame
-    ending = dask.delayed(functools.partial(_ending, columns=columns))
-    endings = dask.compute(*map(ending, frame.to_delayed()))
+    endings = dask.compute(*answers(frame, _ending, columns=columns))
     return each_part(frame, _capped, meta, columns=columns, endings=endings, limit=limit)
 
 

@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 
 import boxcull
-from boxcull._records.table import in_groups
+from boxcull._calls.grouping import in_groups
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._cuts import VISITOR, Large, Tree, plan, route
 from boxcull.distributed._frames import (
@@ -35,13 +35,15 @@ def hard(
     threshold: float,
     metric: int,
 ) -> Frame:
-    """The kept rows. Each round takes only the boxes that the last left open, and cuts them anew."""
+    """The kept rows. Each round takes only the boxes that the last left open, with new cuts."""
     meta = frame._meta.assign(**{_VERDICT: np.uint8(OPEN)})
     large: Large = "cut in space"
     kept = []
     for number in itertools.count(1):
         parts = _in_parts(frame, left, columns, part_size, large)
-        judged = each_part(parts, _judged, meta, columns=columns, threshold=threshold, metric=metric)
+        judged = each_part(
+            parts, _judged, meta, columns=columns, threshold=threshold, metric=metric
+        )
         judged = start(f"round {number}", left.boxes, parts.npartitions, judged, watch)
         kept.append(each_part(judged, _having, frame._meta, verdict=KEPT))
         frame = each_part(judged, _having, frame._meta, verdict=OPEN)

@@ -1,8 +1,7 @@
 """All that the client learns of a frame: whether it is sound, its size, and a thin sample."""
 
-import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import dask
@@ -11,7 +10,7 @@ import pandas as pd
 
 from boxcull._inputs.arrays import Array
 from boxcull.distributed._columns import Columns
-from boxcull.distributed._frames import Frame, Part, Watcher, start
+from boxcull.distributed._frames import Frame, Part, Watcher, answers, start
 
 # The default size of a part follows the frame's largest partition, between these. A smaller part
 # would take less time than Dask takes to schedule it.
@@ -42,8 +41,7 @@ def check(
 
     Raises the error of the first bad partition, with its row counted from the top of the frame.
     """
-    task = functools.partial(_check, columns=columns, inspect=inspect, part_size=part_size)
-    tasks = [dask.delayed(task, name="check", pure=False)(part) for part in frame.to_delayed()]
+    tasks = answers(frame, _check, columns=columns, inspect=inspect, part_size=part_size)
     results = dask.compute(*start("checking", None, len(tasks), tasks, watch))
     above = 0
     for rows, outcome in results:
@@ -55,8 +53,7 @@ def check(
 
 
 def survey(frame: Frame, columns: Columns, part_size: int) -> Survey:
-    task = dask.delayed(functools.partial(_survey, columns=columns, part_size=part_size))
-    return _joined(list(dask.compute(*map(task, frame.to_delayed()))))
+    return _joined(dask.compute(*answers(frame, _survey, columns=columns, part_size=part_size)))
 
 
 def _check(
@@ -76,7 +73,7 @@ def _survey(part: Part, columns: Columns, part_size: int) -> Survey:
     return Survey(count, part[columns.names].take(rows), np.full(size, count / max(size, 1)))
 
 
-def _joined(surveys: list[Survey]) -> Survey:
+def _joined(surveys: Sequence[Survey]) -> Survey:
     counts, samples, weights = zip(*[s for s in surveys if s.boxes] or surveys[:1], strict=True)
     return Survey(sum(counts), pd.concat(samples, ignore_index=True), np.concatenate(weights))
 

@@ -101,7 +101,9 @@ def _list_rivals(
         for position in blocks_of(group, run, group.size):
             block = block_at(group, position)
             wanted = (1 << min(group.size - position, WIDTH)) - 1 & ~bits(block.rows == row)
-            close = bits(overlap(shapes, box, shapes, block, wanted, threshold) > threshold) & wanted
+            close = (
+                bits(overlap(shapes, box, shapes, block, wanted, threshold) > threshold) & wanted
+            )
             while close:
                 rivals[count] = group.rows[position + trailing_zeros(close)]
                 close &= close - 1
