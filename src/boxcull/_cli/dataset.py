@@ -30,17 +30,13 @@ class Dataset:
 
     def __init__(self, source: str) -> None:
         self._files = _files_of(source)
-        base = str(Path(source).absolute()) if Path(source).is_dir() else None
+        fragments, from_folders = _opened(self._files, source)
         self._pieces, counts, schemas = [], [], []
-        for path in self._files:
+        for path, fragment in zip(self._files, fragments, strict=True):
             with _reading(path):
-                one = ds.dataset(
-                    [str(path.absolute())], partitioning="hive", partition_base_dir=base
-                )
-                (fragment,) = one.get_fragments()
                 counts.append(fragment.metadata.num_rows)
                 self._pieces += [(path, piece) for piece in _pieces_of(fragment)]
-                schemas.append(pa.schema(map(_decoded, one.schema)))
+                schemas.append(pa.schema(map(_decoded, [*fragment.physical_schema, *from_folders])))
         self._starts = [0, *itertools.accumulate(counts)]
         # An empty file's types are often mere defaults.
         self.schema = _common(list(itertools.compress(schemas, counts)) or schemas[:1], source)
@@ -108,6 +104,21 @@ def _files_of(source: str) -> list[Path]:
     if not files:
         raise ValueError(f"{source}: no Parquet files are there")
     return files
+
+
+def _opened(files: list[Path], source: str) -> tuple[Iterator[Any], list[Any]]:
+    """Arrow's handle on each file, and the columns that only the folders below `source` give."""
+    top = Path(*itertools.takewhile(lambda name: not glob.has_magic(name), Path(source).parts))
+    top = Path(source) if Path(source).exists() else top
+    keys = {name.partition("=")[0] for name in files[0].relative_to(top).parts[:-1] if "=" in name}
+    with _reading(files[0]):
+        keys -= set(pq.read_schema(files[0]).names)
+        whole = ds.dataset(
+            [str(path.absolute()) for path in files],
+            partitioning="hive" if keys else None,
+            partition_base_dir=str(top.absolute()),
+        )
+    return whole.get_fragments(), [field for field in whole.schema if field.name in keys]
 
 
 def _pieces_of(fragment: Any) -> Iterator[Any]:
