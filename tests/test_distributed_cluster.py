@@ -5,10 +5,13 @@ import signal
 import subprocess
 import sys
 
+import dask
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import polars as pl
 import psutil
+import pyarrow as pa
 import pytest
 from distributed import wait
 
@@ -65,11 +68,18 @@ def test_many_images_with_all_their_columns(call):
     assert found.compute().dtypes.to_dict() == table.dtypes.to_dict()
 
 
-def test_partitions_that_each_have_their_own_categories():
-    table = table_of(scenes.objects(3000), image_id=np.repeat(list("cbdab"), 600))
-    frame = frame_of(table).astype({"image_id": "category"})
-    found = distributed.nms(frame, part_size=200, max_detections=300).astype({"image_id": "str"})
-    assert_same(found, on_one_machine(boxcull.nms, table, max_detections=300))
+@pytest.mark.parametrize("shuffle", ["p2p", "disk"])
+def test_columns_that_a_shuffle_could_alter(shuffle):
+    """Each partition has categories of its own; then come objects, and Arrow's lists."""
+    table = table_of(scenes.objects(1500), image_id=np.repeat(list("cbdab"), 300))
+    lists = pd.array([[0.5], None, []] * 500, pd.ArrowDtype(pa.list_(pa.float64())))
+    settings = {"dataframe.convert-string": False, "dataframe.shuffle.method": shuffle}
+    with dask.config.set(settings, scheduler="synchronous" if shuffle == "disk" else None):
+        for given in table, table.assign(notes=[[1], {"a": 2}, "b"] * 500, points=lists):
+            frame = frame_of(given).astype({"image_id": "category"})
+            found = distributed.nms(frame, part_size=400, max_detections=70)
+            expected = on_one_machine(boxcull.nms, given, max_detections=70)
+            assert_same(found.astype({"image_id": "str"}), expected)
 
 
 def test_a_bad_row_reaches_the_caller_with_its_cause():

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import dask
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import has_known_categories
+from dask.utils import get_default_shuffle_method
 
 from boxcull._inputs.arrays import Array
 
@@ -70,9 +72,19 @@ def addressed(part: Part, destinations: Array) -> Part:
 
 def delivered(frame: Frame, parts: int) -> Frame:
     """Each `addressed` row in its partition. `shuffle` would hash two addresses into one."""
-    is_plain = all(isinstance(name, str) and _suits_arrow(x) for name, x in frame.dtypes.items())
-    divisions, method = [*range(parts), parts - 1], None if is_plain else "tasks"
-    return frame.set_index(_DESTINATION, divisions=divisions, shuffle_method=method)
+    divisions = [*range(parts), parts - 1]
+    return frame.set_index(_DESTINATION, divisions=divisions, shuffle_method=_method(frame._meta))
+
+
+def _method(meta: Part) -> str:
+    """Dask's usual shuffle if it can carry the columns; else the one that carries anything."""
+    usual: str = get_default_shuffle_method()
+    if usual == "disk":
+        categorical = meta.select_dtypes("category")
+        carries = all(has_known_categories(column) for _, column in categorical.items())
+    else:
+        carries = all(isinstance(name, str) and _suits_arrow(x) for name, x in meta.dtypes.items())
+    return usual if carries else "tasks"
 
 
 def _suits_arrow(dtype: Any) -> bool:
