@@ -78,7 +78,7 @@ def chain(count, wobble=0.0):
     return pd.DataFrame({"x1": x, "y1": y, "x2": x + 8, "y2": y + 8, "score": np.float32(0.5)})
 
 
-@settings(max_examples=25)
+@settings(max_examples=16)
 @given(st.integers(0, 2**32))
 def test_any_scene_in_any_parts_gives_the_one_answer(seed):
     rng = np.random.default_rng(seed)

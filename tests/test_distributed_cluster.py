@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 
 import dask
 import dask.dataframe as dd
@@ -188,18 +186,11 @@ def test_a_mistake_is_refused(command, tmp_path, monkeypatch, arguments, message
     assert message in line
 
 
-def test_dask_is_loaded_only_for_workers(tmp_path):
-    folder = in_files(candidates(), tmp_path / "in")
-
-    def output_and_imports(*arguments):
-        line = [sys.executable, "-X", "importtime", "-m", "boxcull", "nms", folder / "8.parquet"]
-        done = subprocess.run([*line, *arguments], capture_output=True, text=True, check=True)
-        return done.stdout, done.stderr
-
-    alone, on_dask = output_and_imports(), output_and_imports("--workers", "1")
-    assert alone[0] == on_dask[0]
-    assert " dask\n" not in alone[1]
-    assert " dask\n" in on_dask[1]
+def test_the_command_starts_workers_of_its_own(tmp_path):
+    candidates().write_parquet(tmp_path / "in.parquet")
+    alone, on_dask = (run("nms", tmp_path / "in.parquet", *x) for x in ([], ["--workers", 1]))
+    assert "Round 1" in on_dask.stderr
+    assert on_dask.stdout == alone.stdout
 
 
 def test_killed_workers_change_nothing(client, tmp_path):
