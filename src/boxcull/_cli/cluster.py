@@ -84,6 +84,8 @@ def local_cluster(workers: int, **options: Any) -> Any:
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         env={"BOXCULL_NUM_THREADS": "1"},
+        # A shuffle's queue cannot be spilled, and each of its senders holds on to its last message.
+        config={"distributed.p2p.comm.buffer": "100MiB", "distributed.p2p.comm.concurrency": 2},
         silence_logs=logging.CRITICAL,
         **options,
     )
