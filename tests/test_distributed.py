@@ -141,6 +141,13 @@ def test_a_box_that_covers_all_the_others(score, most_rounds, options):
     assert len(agrees(table, part_size=1500, **options)) <= most_rounds
 
 
+def test_a_heap_in_one_corner_suppresses_a_box_that_reaches_it_from_afar():
+    table = table_of(scenes.objects(8000))
+    table.loc[5000:] = np.float32([5000, 5000, 5010, 5010, 0.5])
+    table.loc[7999] = np.float32([-100, 5000, 5010, 5010, 0.1])
+    agrees(table, part_size=500, metric="ios")
+
+
 def test_the_earlier_row_wins_a_tie_whatever_the_index_or_the_files(tmp_path):
     table = table_of(scenes.objects(3000), note="wide " * 40).assign(score=1)
     table.index = pd.Index(np.arange(3000)[::-1] // 2, name="x1")
