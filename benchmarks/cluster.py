@@ -1,6 +1,7 @@
 """One huge scene from Parquet to Parquet: on two small Dask workers, and in one process.
 
-It takes about five minutes, 6 GB of memory and 5 GB of disk. `BOXCULL_SCENE_MILLIONS` sets a size other than 50.
+It takes about five minutes, 6 GB of memory and 5 GB of disk.
+`BOXCULL_SCENE_MILLIONS` sets a size other than 50.
 """
 
 import multiprocessing

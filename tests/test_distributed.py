@@ -279,3 +279,14 @@ def test_dask_is_loaded_on_first_use_and_named_if_missing():
     assert result.stderr.splitlines()[-1] == (
         "ImportError: boxcull.distributed needs dask; install boxcull's 'dask' extra"
     )
+
+
+def test_the_command_loads_no_dask_unless_asked(tmp_path):
+    chain(3).to_parquet(tmp_path / "in.parquet")
+    code = (
+        "import sys; from boxcull._cli.app import app; app(standalone_mode=False); "
+        "print({'dask', 'distributed'} & {*sys.modules})"
+    )
+    line = [sys.executable, "-c", code, "nms", tmp_path / "in.parquet"]
+    lines = subprocess.run(line, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert (len(lines), lines[-1]) == (4, "set()")
