@@ -69,9 +69,7 @@ def suppress(
         if not is_parquet:  # The other formats are written from memory.
             settled = dataclasses.replace(reading, **_as_options(roles))
             files.save(files.load(draft, settled), output, reading)
-    groups = " and ".join(repr(name) for name in (roles.image, roles.label) if name)
-    within = f"each {groups}" if groups else "one image and label"
-    say(f"{count:,} of {len(found):,} boxes remain, within {within}")
+    files.summarise(len(found), count, roles)
 
 
 def local_cluster(workers: int, **options: Any) -> Any:

@@ -52,7 +52,7 @@ def fuse(
             score_rule=score_rule,
         )
     files.save(result, output, reading)
-    files.summarise(sum(len(sheet) for _, sheet in sheets), result)
+    files.summarise(sum(len(sheet) for _, sheet in sheets), len(result), result.roles)
 
 
 def merge(
@@ -94,4 +94,4 @@ def merge(
         )
     result = sheet.take(merged.columns["row"]).with_boxes(merged.boxes)
     files.save(result, output, reading)
-    files.summarise(len(sheet), result)
+    files.summarise(len(sheet), len(result), result.roles)

@@ -12,6 +12,7 @@ from boxcull._files import paths
 from boxcull._files.formats import delimited
 from boxcull._files.reading import Reading
 from boxcull._files.records import as_record
+from boxcull._files.roles import Roles
 from boxcull._files.sheet import Sheet, naming
 from boxcull._inputs.boxes import are_fractions
 from boxcull._records.detections import Detections
@@ -72,11 +73,11 @@ def save(sheet: Sheet, output: Path | None, reading: Reading) -> None:
         say(f"YOLO text has no place for {', '.join(map(repr, left_out))}")
 
 
-def summarise(given: int, result: Sheet) -> None:
+def summarise(given: int, kept: int, roles: Roles) -> None:
     """Names the columns that set the groups, since one that was not recognised would not."""
-    groups = [repr(name) for name in (result.roles.image, result.roles.label) if name]
+    groups = [repr(name) for name in (roles.image, roles.label) if name]
     within = f"each {' and '.join(groups)}" if groups else "one image and label"
-    say(f"{len(result):,} of {given:,} boxes remain, within {within}")
+    say(f"{kept:,} of {given:,} boxes remain, within {within}")
 
 
 def _print(sheet: Sheet) -> None:

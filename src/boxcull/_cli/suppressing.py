@@ -108,4 +108,4 @@ def _suppress(
         found = getattr(boxcull, call)(sheet.boxes, sheet.scores, **sheet.groups(), **options)
         result = sheet.take(found) if call == "nms" else sheet.take(found[0]).with_scores(found[1])
     files.save(result, output, reading)
-    files.summarise(len(sheet), result)
+    files.summarise(len(sheet), len(result), result.roles)

@@ -17,11 +17,36 @@ from boxcull._memory import check_pairs_fit
 Pairs = tuple[Array, Array, Array]  # A row, another row, and their overlap.
 
 
+class Search(NamedTuple):
+    """What it takes to list each row's rivals: the others of its group that it overlaps enough."""
+
+    rows: Array
+    threshold: float
+    least_iou: float
+    tree_from: int
+    rivals: Array  # These two receive the list.
+    overlaps: Array
+    scratch: Array
+
+
 class _Listing(NamedTuple):
     askers: Array
     others: Array
-    values: Array
+    overlaps: Array
     is_found: Array  # By row; empty if a row may be found many times.
+
+
+def new_search(shapes: Shapes, threshold: float) -> Search:
+    count, itemsize = len(shapes.bounds), shapes.bounds.itemsize
+    return Search(
+        np.arange(count, dtype=np.uint32),
+        threshold,
+        threshold if shapes.follows_bounds else 0.0,
+        neighbours.TREE_FROM,
+        np.empty(count, np.uint32),
+        np.empty(count),
+        np.empty(count * nodes.bytes_per_box(itemsize) + FIXED_BYTES, np.uint8),
+    )
 
 
 def close_pairs(
@@ -32,75 +57,55 @@ def close_pairs(
     Groups lie one after another and end at `stops`. With `first_only`, each of the others is listed
     once, with the first row that finds it.
     """
-    count, itemsize = len(asking), shapes.bounds.itemsize
-    scratch = np.empty(count * nodes.bytes_per_box(itemsize) + FIXED_BYTES, np.uint8)
-    rows = np.arange(count, dtype=np.uint32)
-    limits = threshold, threshold if shapes.follows_bounds else 0.0, neighbours.TREE_FROM
-    room, is_found = (
-        (count, np.zeros(count, bool)) if first_only else (4 * count, np.zeros(0, bool))
-    )
+    search, variant = new_search(shapes, threshold), (type(shapes), shapes.bounds.itemsize)
+    is_found = np.zeros(len(asking) if first_only else 0, bool)
+    room = len(asking) * (1 if first_only else 4)
     while True:  # Twice, if that guess was too low.
-        out = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-        listing = _Listing(*out, is_found)
-        variant = type(shapes), itemsize
-        found = _find(variant, shapes, rows, stops, asking, *limits, scratch, listing)
+        out = _Listing(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room), is_found)
+        found = _find(variant, shapes, search, stops, asking, out)
         if found <= room:
-            return out[0][:found], out[1][:found], out[2][:found]
+            return out.askers[:found], out.others[:found], out.overlaps[:found]
         check_pairs_fit(found)
         room = found
 
 
 @Kernel
-def _find(
-    shapes: Shapes,
-    rows: Array,
-    stops: Array,
-    asking: Array,
-    threshold: float,
-    least_iou: float,
-    tree_from: int,
-    scratch: Array,
-    out: _Listing,
-) -> int:
+def _find(shapes: Shapes, search: Search, stops: Array, asking: Array, out: _Listing) -> int:
+    """Returns the number of pairs, which goes on rising when `out` is full."""
     found = start = 0
     for stop in stops:
-        if stop - start > 1:
-            group, _ = lay_out(shapes.bounds, rows[start:stop], tree_from, scratch)
-            for row in rows[start:stop]:
-                if asking[row]:
-                    found = _add_pairs(shapes, group, row, threshold, least_iou, out, found)
-        start = stop
+        rows, start = search.rows[start:stop], stop
+        if len(rows) < 2:
+            continue
+        group, _ = lay_out(shapes.bounds, rows, search.tree_from, search.scratch)
+        for row in rows:
+            for i in range(list_rivals(shapes, search, group, row) if asking[row] else 0):
+                rival = search.rivals[i]
+                if len(out.is_found):
+                    if out.is_found[rival]:
+                        continue
+                    out.is_found[rival] = True
+                if found < len(out.askers):
+                    out.askers[found], out.others[found] = row, rival
+                    out.overlaps[found] = search.overlaps[i]
+                found += 1
     return found
 
 
 @inlined
-def _add_pairs(
-    shapes: Shapes,
-    group: Neighbours,
-    row: int,
-    threshold: float,
-    least_iou: float,
-    out: _Listing,
-    found: int,
-) -> int:
-    """Returns the new count, which goes on rising when `out` is full."""
-    askers, others, values, is_found = out
-    box = repeat_box(shapes.bounds, row)
-    for run in runs_near(group, shapes.bounds, row, least_iou):
+def list_rivals(shapes: Shapes, search: Search, group: Neighbours, row: int) -> int:
+    """Returns their number."""
+    box, count = repeat_box(shapes.bounds, row), 0
+    for run in runs_near(group, shapes.bounds, row, search.least_iou):
         for position in blocks_of(group, run, group.size):
             block = block_at(group, position)
             wanted = (1 << min(group.size - position, WIDTH)) - 1 & ~bits(block.rows == row)
-            overlaps = overlap(shapes, box, shapes, block, wanted, threshold)
-            close = bits(overlaps > threshold) & wanted
+            overlaps = overlap(shapes, box, shapes, block, wanted, search.threshold)
+            close = bits(overlaps > search.threshold) & wanted
             while close:
                 index = trailing_zeros(close)
                 close &= close - 1
-                other = group.rows[position + index]
-                if len(is_found):
-                    if is_found[other]:
-                        continue
-                    is_found[other] = True
-                if found < len(askers):
-                    askers[found], others[found], values[found] = row, other, lane(overlaps, index)
-                found += 1
-    return found
+                search.rivals[count] = group.rows[position + index]
+                search.overlaps[count] = lane(overlaps, index)
+                count += 1
+    return count

@@ -13,14 +13,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from boxcull._cpu.verdicts import EXPOSED, VISITOR
 from boxcull._inputs.arrays import Array
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._frames import ROW, Part
 from boxcull.distributed._survey import Survey
-
-# The marks on a copy of a box.
-EXPOSED = 1  # A better rival may be missing from this part.
-VISITOR = 2  # Another part reports on this box.
 
 _GROUP = 2  # The axis after x and y.
 _MOST_CROSSING = 0.25  # A cut through more of the boxes than this does not pay.

@@ -8,8 +8,9 @@ import numpy as np
 
 import boxcull
 from boxcull._calls.grouping import in_groups
+from boxcull._cpu.verdicts import DROPPED, KEPT, OPEN, VISITOR, judge
 from boxcull.distributed._columns import Columns
-from boxcull.distributed._cuts import VISITOR, Large, Tree, plan, route
+from boxcull.distributed._cuts import Large, Tree, plan, route
 from boxcull.distributed._frames import (
     ROW,
     Frame,
@@ -21,7 +22,6 @@ from boxcull.distributed._frames import (
     start,
 )
 from boxcull.distributed._survey import Survey, survey
-from boxcull.distributed._verdicts import DROPPED, KEPT, OPEN, judge
 
 _MARKS, _VERDICT = "_boxcull_marks", "_boxcull_verdict"
 
@@ -105,6 +105,8 @@ def _judged(part: Part, columns: Columns, threshold: float, metric: int) -> Part
     order = by_row[order]
     marks = part[_MARKS].to_numpy()[order]
     verdicts = judge(columns.corners(part).take(order, axis=0), stops, marks, threshold, metric)
+    if verdicts is None:
+        raise ValueError("frame changed between two readings; persist it first")
     reported = (verdicts != DROPPED) & (marks & VISITOR == 0)
     rows = part.drop(columns=_MARKS).take(order[reported]).reset_index(drop=True)
     return rows.assign(**{_VERDICT: verdicts[reported]})
