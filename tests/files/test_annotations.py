@@ -86,6 +86,7 @@ def test_pycocotools_takes_what_we_write():
         ([RESULT, RESULT | {"bbox": [1, 2, None, 4]}], "result 2 has no bbox_width"),
         ([{"bbox": [1, 2, 3, 4]}, RESULT], "result 1 has no score"),
         ([RESULT, RESULT | {"category_id": "cat"}], "result 2 has 'cat' for category_id"),
+        ([{"bbox": [1] * 4, "class": 1, "name": "a"}, {"bbox": [1] * 4, "class": 1}], "differ"),
         (DOCUMENT | {"images": [{"id": 1}, {"id": 1, "width": 2}]}, "repeats the id 1"),
     ],
     ids=lambda value: str(value)[:20],
@@ -120,10 +121,9 @@ def test_yolo_fractions_become_pixels_and_back(put, tmp_path):
     put("in/empty.txt", "")
     turned = Image.Exif()
     turned[274] = 6
-    Image.new("L", (16, 8)).save("in/a.jpg", exif=turned)
-    with pytest.raises(ValueError, match="size of image 'empty' is unknown"):
+    with pytest.raises(ValueError, match="size of image 'a' is unknown"):
         boxcull.read("in", images="in")
-    Image.new("L", (1, 1)).save("in/empty.png")
+    Image.new("L", (16, 8)).save("in/a.jpg", exif=turned)
     truth = boxcull.read("in", images="in", names=["cat", "dog"])
     assert (truth.boxes.tolist(), list(truth.categories)) == ([[4, 4, 4, 2]], ["cat", "dog"])
     with pytest.raises(ValueError, match="names="):
@@ -147,6 +147,7 @@ def test_voc(put):
     truth = boxcull.read("in")
     assert (truth.boxes.tolist(), truth.labels.tolist()) == ([[1, 2, 3.5, 4]], ["cat"])
     assert truth.columns["difficult"].tolist() == [1]
+    assert truth.columns["part"][0].startswith("<part><name>ear")
     assert truth.images == {"a": {"file_name": "a.jpg", "width": 10, "height": 20}, "b": {}}
 
 
@@ -185,3 +186,19 @@ def test_real_coco_files_survive_a_round_trip(formats, tmp_path, name):
     path = formats / "coco" / f"{name}.json"
     boxcull.write(boxcull.read(path), "out.json")
     assert json.loads((tmp_path / "out.json").read_text()) == json.loads(path.read_text())
+
+
+def test_a_files_own_category_names_decide_its_class_numbers(put, tmp_path):
+    truth = boxcull.read(put("in.json", DOCUMENT), names=["a", "b", "c", "café"])
+    assert truth.labels.tolist() == [2]
+    boxcull.write(truth, "out", names=["café", "dog"])
+    assert (tmp_path / "out" / "a.txt").read_text() == "0 0.25 0.2 0.3 0.2\n"
+
+
+def test_no_other_field_takes_the_place_of_the_labels(put, tmp_path):
+    with pytest.raises(ValueError, match="rename the column 'category_id'"):
+        boxcull.write(
+            Detections([[0, 0, 1, 1]], [1], [3], columns={"category_id": [7]}), "out.json"
+        )
+    boxcull.write(boxcull.read(put("in.json", [RESULT | {"label": "x"}])), "out.json")
+    assert json.loads((tmp_path / "out.json").read_text()) == [RESULT | {"label": "x"}]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 import boxcull
@@ -97,7 +98,7 @@ def test_unknown_json_fields_survive():
         run("nms in.json -o out.json")
         assert json.loads(Path("out.json").read_text()) == expected
     run("nms in.json -o out.parquet")
-    assert pl.read_parquet("out.parquet")["mask"].to_list() == ['{"runs":[1,null]}', None]
+    assert pl.read_parquet("out.parquet")["mask"].to_list() == [{"runs": [1, None]}, None]
 
 
 def test_parquet_keeps_its_types_and_metadata():
@@ -170,6 +171,7 @@ def test_explain_speaks_of_the_files_rows():
         ("nms in.csv", "Title\n" + TABLE, "pass --skip-rows 1"),
         ("nms in.csv", "x1,y1,x2,y2,p\n0,0,1,1,1", "pass --score-column NAME"),
         ("nms in.csv --iou-threshold 45", TABLE, "--iou-threshold must lie between 0 and 1"),
+        ("nms in.csv --score-column xmin", TABLE, "'XMIN' is named twice"),
         ("nms in.csv --encoding rot13", TABLE, "--encoding"),
         ("nms [red].csv", TABLE, "[red].csv: No such file"),
         ("soft-nms in.csv", TABLE + "a,0,0,1,1,-2,b", "in.csv: row 6 has a score that is negative"),
@@ -197,3 +199,41 @@ def test_help_loads_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, encoding="utf-8")
     assert (done.returncode, done.stderr) == (0, "")
     assert "boxcull nms candidates.csv -o final.csv" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["nms", "soft-nms", "merge", "fuse"])
+def test_no_rows_in_and_none_out(command):
+    Path("in.csv").write_text(HEADER)
+    assert run(f"{command} in.csv").stdout == HEADER
+
+
+def test_image_sizes_change_neither_a_yolo_layout_nor_its_numbers():
+    Path("in").mkdir()
+    Path("in/a.txt").write_text(text := "0 0.9 0.25 0.25 0.5 0.75\n1 0.8 0.25 0.25 0.5 0.75\n")
+    Image.new("L", (8, 4)).save("a.png")
+    line = "nms in --score-column second --box-format xyxy --images ."
+    run(f"{line} -o out")
+    assert Path("out/a.txt").read_text() == text
+    run(f"{line} -o out.json --label-column ''")
+    assert [box["bbox"] for box in json.loads(Path("out.json").read_text())] == [[2, 1, 2, 2]]
+
+
+def test_fusing_a_pandas_export_with_yolo_text():
+    Path("a.csv").write_text(",image,x1,y1,x2,y2,score,label\n5,1,0,0,0.5,0.5,0.5,0\n")
+    Path("b").mkdir()
+    Path("b/1.txt").write_text("0 0.25 0.25 0.5 0.5 0.25\n")
+    Path("b/x.txt").touch()
+    assert run("fuse a.csv b --score-column last").stdout.splitlines() == [
+        ",image,x1,y1,x2,y2,score,label",
+        "5,1,0.0,0.0,0.5,0.5,0.375,0",
+    ]
+
+
+def test_inputs_that_could_never_fuse_are_refused():
+    Path("b.csv").write_text(TABLE.replace("\na,", "\na.jpg,").replace("\nb,", "\nb.jpg,"), "utf-8")
+    assert "its image 'a.jpg' is 'a' in in.csv" in run("fuse in.csv b.csv", status=1).stderr
+    box = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 5, 5], "score": 1}
+    for name in "cat", "dog":
+        document = {"categories": [{"id": 1, "name": name}], "annotations": [box]}
+        Path(f"{name}.json").write_text(json.dumps(document))
+    assert "differ on the id 1" in run("fuse cat.json dog.json", status=1).stderr

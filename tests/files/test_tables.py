@@ -1,6 +1,8 @@
 """CSV, TSV and Parquet, as people save and type them."""
 
 import csv
+import datetime
+import decimal
 
 import numpy as np
 import polars as pl
@@ -84,6 +86,7 @@ def test_every_ordinary_form_gives_the_clean_result(read, text, options):
         ("x_center,y_center,width,height\n1,2,3,4", {}, "cxcywh"),
         ("width,height,ymin,xmin,ymax,xmax\n640,480,2,1,4,3", {}, "xyxy"),
         ("cx,cy,w,h,r\n1,2,3,4,255", {"box_format": "cxcywh"}, "cxcywh"),
+        ("box\n\"{'x1': 1, 'y1': 2, 'x2': 3, 'y2': 4}\"", {"box_format": "xyxy"}, "xyxy"),
         ('width,bbox\n9,"[1, 2, 3.0, 4]"', {"box_format": "xywh"}, "xywh"),
     ],
 )
@@ -97,6 +100,10 @@ def test_headings_settle_the_format(read, text, options, box_format):
     [
         ("x,y,w,h,score\n1,2,3,4,1", "corner or the centre; pass box_format='xywh'"),
         ("cx,cy,w,h,angle\n1,2,3,4,1", "unit and direction"),
+        ("cx,cy,w,h,angle_degrees\n1,2,3,4,1", "unit and direction"),
+        ("xmin,ymin,width,height,angle\n1,2,3,4,1", "unit and direction"),
+        ("x1;y1;x2;y2\n0;0;1.200;1.100", "row 2 has '1.200'.*decimal=','"),
+        ('x1,y1,x2,y2,"a\nb"\n1,2,3,4,5', "line break"),
         ("Results\n\n" + CLEAN, "row 3 looks like it; pass skip_rows=2"),
         (ROWS, "no header row.*header="),
         ("a,b\n1,2", "no columns hold a box among 'a', 'b'"),
@@ -206,3 +213,27 @@ def test_parquet_keeps_float32_and_names_a_bad_row(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(ValueError, match="not a whole Parquet file"):
         boxcull.read(path)
+
+
+def test_the_images_size_is_never_taken_for_the_boxs(read):
+    found = read("width,height,cx,cy,bbox_width,bbox_height\n640,480,1,2,3,4")
+    assert found.boxes.tolist() == [[1, 2, 3, 4]]
+    with pytest.raises(ValueError, match="do not name a box in 'xywh'"):
+        read("width,height,xmin,ymin,xmax,ymax\n640,480,1,2,3,4", box_format="xywh")
+
+
+def test_numbers_as_pandas_and_excel_write_them(read):
+    found = read(",x1,y1,x2,y2,p,IsCrowd,area\n0,1,2,3,4,1e-05,True,north\n1,1,2,3,4,12,,south")
+    assert (found.columns[""].tolist(), found.columns["p"].tolist()) == ([0, 1], [1e-5, 12])
+    assert (found.iscrowd.tolist(), np.isnan(found.area).all()) == ([True, False], True)
+    assert read("x1;y1;x2;y2;p\n1;2;3;4;1,5").columns["p"].tolist() == [1.5]
+
+
+def test_other_columns_keep_their_types_through_a_record(tmp_path):
+    noon = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
+    others = {"list": [1, 2], "price": decimal.Decimal("1.10"), "raw": b"\0", "seen": noon}
+    pl.DataFrame([{"x1": 0, "y1": 0, "x2": 1, "y2": 1, **others}]).write_parquet(
+        tmp_path / "a.parquet"
+    )
+    boxcull.write(boxcull.read(tmp_path / "a.parquet"), tmp_path / "b.parquet")
+    assert pl.read_parquet(tmp_path / "b.parquet").select(others.keys()).to_dicts() == [others]

@@ -154,6 +154,7 @@ def _as_arrays(function: Callable[..., Any], a: ArrayLike, b: ArrayLike, *rest: 
     second = None if first is None else _as_array(b)
     if second is None or (result := function(first, second, *rest)) is None:
         return None
+    # Whichever is neither an array nor a list is a tensor; `is_tensor` would take longer.
     tensor = a if a is not first and type(a) is not list else b
     if tensor is second or type(tensor) is list:
         return result

@@ -1,5 +1,6 @@
 """The commands `fuse` and `merge`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
@@ -42,7 +43,9 @@ def fuse(
         shares = None if weights is None else [float(weight) for weight in weights.split(",")]
     except ValueError:
         raise ValueError(f"weights must be numbers such as 2,1, not {weights!r}") from None
-    sheets = [(path, files.load_scored(path, reading, weighing=True)) for path in sources]
+    sheets = [
+        (path, files.load_scored(path, _fitted(reading, path), weighing=True)) for path in sources
+    ]
     with messages.status(WORKING):
         result = fused(
             sheets,
@@ -53,6 +56,15 @@ def fuse(
         )
     files.save(result, output, reading)
     files.summarise(sum(len(sheet) for _, sheet in sheets), len(result), result.roles)
+
+
+def _fitted(reading: Reading, path: Path) -> Reading:
+    """One set of options serves every input, less those that a file's format has no use for."""
+    if path.suffix.lower() == ".json":
+        reading = dataclasses.replace(reading, box_format=None)
+    if path.suffix.lower() not in ("", ".txt") and reading.score_column in ("second", "last"):
+        reading = dataclasses.replace(reading, score_column=None)
+    return reading
 
 
 def merge(
@@ -76,6 +88,8 @@ def merge(
     boxcull merge candidates.csv -o final.csv --vote-threshold 0.8
     boxcull merge fragments.json -o whole.json --method union --metric ios
     """
+    import numpy as np
+
     from boxcull._cli import files
 
     files.check_output(output)
@@ -83,7 +97,7 @@ def merge(
     with messages.status(WORKING):
         merged = boxcull.merge(
             boxcull.Detections(
-                sheet.boxes, sheet.scores, **sheet.groups(), columns={"row": range(len(sheet))}
+                sheet.boxes, sheet.scores, **sheet.groups(), columns={"row": np.arange(len(sheet))}
             ),
             method=method,
             iou_threshold=iou_threshold,

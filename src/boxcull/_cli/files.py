@@ -9,7 +9,9 @@ from rich.text import Text
 
 from boxcull._cli.terminal import as_flags, messages, say, shown
 from boxcull._files import paths
+from boxcull._files.atomic import check_writable
 from boxcull._files.formats import delimited
+from boxcull._files.pixels import holds_fractions
 from boxcull._files.reading import Reading
 from boxcull._files.records import as_record
 from boxcull._files.roles import Roles
@@ -51,9 +53,7 @@ def load_with_truth(
     images = reading.images or images
     if images is None and isinstance(truth, Truth) and not are_fractions(truth.boxes):
         images = truth
-    sheet = load_scored(path, dataclasses.replace(reading, images=images))
-    with naming(path):
-        return as_record(sheet), truth
+    return load_record(path, dataclasses.replace(reading, images=images)), truth
 
 
 def check_output(output: Path | None) -> None:
@@ -61,6 +61,7 @@ def check_output(output: Path | None) -> None:
     if output is not None:
         with naming(output):
             paths.output_suffix(output)
+        check_writable(output)
 
 
 def save(sheet: Sheet, output: Path | None, reading: Reading) -> None:
@@ -69,6 +70,8 @@ def save(sheet: Sheet, output: Path | None, reading: Reading) -> None:
         return
     with messages.status(Text(shown(f"Writing {output}"))):
         left_out = paths.save(sheet, output, reading)
+    if output.suffix.lower() == ".json" and holds_fractions(sheet):
+        say("The boxes are fractions, where COCO has pixels; --images FOLDER gives their sizes")
     if left_out:
         say(f"YOLO text has no place for {', '.join(map(repr, left_out))}")
 
@@ -82,7 +85,7 @@ def summarise(given: int, kept: int, roles: Roles) -> None:
 
 def _print(sheet: Sheet) -> None:
     text = io.BytesIO()
-    delimited.write_to(sheet, text, getattr(sheet.style, "suffix", ".csv"))
+    delimited.write_to(sheet, text, None)
     if sys.stdout.isatty():
         for line in text.getvalue().decode("utf-8-sig").splitlines():
             sys.stdout.write("\t".join(map(shown, line.split("\t"))) + "\n")

@@ -15,7 +15,7 @@ from rich.progress import Progress
 import boxcull
 from boxcull._cli.options import AsJson, Source
 from boxcull._cli.terminal import messages, print_json, say, shown
-from boxcull._files.atomic import replacing
+from boxcull._files.atomic import check_writable, replacing
 from boxcull._files.reading import Reading, as_names
 
 TruthSource = Annotated[
@@ -119,6 +119,8 @@ def tune(
 
     if plot is not None and plot.suffix.lower() not in _PLOT_SUFFIXES:
         raise ValueError(f"{plot}: a plot's name must end in {', '.join(_PLOT_SUFFIXES)}")
+    if plot is not None:
+        check_writable(plot)
     candidates, objects = files.load_with_truth(source, reading, truth, truth_reading)
     bar = Progress(console=messages, transient=True, disable=not messages.is_terminal)
     with _naming_files(source, truth), bar:
@@ -161,7 +163,8 @@ def _naming_files(source: Path, truth: Path) -> Iterator[None]:
         text = re.sub(r"\bunlisted='(\w+)'", r"--unlisted \1", str(error))
         text = re.sub(r"(: |first in )row (\d+)", lambda m: f"{m[1]}box {int(m[2]) + 1}", text)
         if blamed := re.match(r"(detections|candidates|truth)[. ]", text):
-            text = f"{truth if blamed[1] == 'truth' else source}: {text[blamed.end() :]}"
+            subject = "it " * blamed[0].endswith(" ")
+            text = f"{truth if blamed[1] == 'truth' else source}: {subject}{text[blamed.end() :]}"
         raise ValueError(text) from None
 
 

@@ -71,6 +71,8 @@ def draw(
     if truth is not None:
         objects = _in_pixels(files.load_record(truth, truth_reading, "truth-"), image.size)
     chosen = id_by_name(photo, found, objects) if image_id is None else image_id
+    if chosen is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
+        chosen = photo.name  # The rows name their photographs, so none may be taken for this one.
     try:
         found = found[rows_of_image(found, objects, chosen)[0]]
     except ValueError as error:
@@ -112,9 +114,10 @@ def draw(
 
 def _in_pixels(record: "Detections", size: tuple[int, int]) -> "Detections":
     """YOLO text, and some tables, hold fractions of the photograph's width and height."""
+    from boxcull._files.pixels import SCALABLE
     from boxcull._inputs.boxes import are_fractions
 
     boxes = record.boxes
-    if record.box_format not in ("xyxy", "xywh", "cxcywh", "quad") or not are_fractions(boxes):
+    if record.box_format not in SCALABLE or not are_fractions(boxes):
         return record
     return dataclasses.replace(record, boxes=boxes * (size * (boxes.shape[1] // 2)))

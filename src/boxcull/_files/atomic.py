@@ -16,12 +16,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     A folder replaces another only if it has a new version of everything in that one.
     """
     target = Path(path).resolve()  # So that a link is written through.
-    if not target.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
-    if not os.access(target.parent, os.W_OK) or (
-        target.exists() and not os.access(target, os.W_OK)
-    ):
-        raise PermissionError(errno.EACCES, "it may not be written", str(path))
+    check_writable(path)
     with tempfile.TemporaryDirectory(prefix=".boxcull-", dir=target.parent) as beside:
         draft, former = Path(beside, f"new{Path(path).suffix}"), Path(beside, "old")
         yield draft
@@ -35,6 +30,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         finally:
             if former.exists() and not target.exists():
                 former.rename(target)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
+    if not os.access(target.parent, os.W_OK) or (
+        target.exists() and not os.access(target, os.W_OK)
+    ):
+        raise PermissionError(errno.EACCES, "it may not be written", str(path))
 
 
 def _check_nothing_is_lost(draft: Path, target: Path, shown: str) -> None:

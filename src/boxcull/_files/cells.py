@@ -1,6 +1,6 @@
 """Between a column of cells and an array. An Object column holds values as JSON has them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ Place = Callable[[int], str]  # What a file calls the row at an index.
 _SPACES = " \N{NO-BREAK SPACE}"
 _SPACE_IN_THOUSANDS = r"(\d)[ \xa0\u202f](\d{3})\b"
 _WHOLE = r"^(0|-?[1-9]\d{0,14})([.,]0+)?$|^-?\d\.\d+e\+\d\d$"  # The second is NumPy's savetxt.
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.(0|\d{0,19}[1-9]))?(e[+-]\d\d?)?$"
 _DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
 
 ABSENT = object()  # A field that this row lacks, as opposed to one that is null.
@@ -114,14 +115,15 @@ def refuse_first(is_bad: pl.Series | None, column: pl.Series, place: Place, want
         raise ValueError(f"{place(row)} has {cell!r:.60} for {column.name.strip()}, not {wanted}")
 
 
-def typed(text: pl.Series) -> pl.Series:
-    """A column of text as numbers, if writing those would give the same text again."""
-    if text.dtype == pl.String and text.count():
-        for dtype in pl.Int64, pl.Float64:
-            numbers = text.cast(dtype, strict=False)
-            if numbers.cast(pl.String).equals(text) and numbers.is_finite().all():
-                return numbers
-    return text
+def typed(text: pl.Series, decimal: str | None) -> pl.Series:
+    """A column of text as numbers, unless that would lose a digit, as of "007" or "1.10"."""
+    if text.dtype != pl.String or not text.count():
+        return text
+    integers = text.cast(pl.Int64, strict=False)
+    if integers.cast(pl.String).equals(text):
+        return integers
+    plain = text.str.replace_many({".": " ", ",": "."}) if decimal == "," else text
+    return plain.cast(pl.Float64) if plain.str.contains(_PLAIN_NUMBER).all() else text
 
 
 def as_series(name: str, values: Any) -> pl.Series:
@@ -137,9 +139,15 @@ def as_series(name: str, values: Any) -> pl.Series:
         return pl.Series(name, items, pl.Object)
 
 
+def as_frame(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """From a list, Polars would rename a column whose name is empty."""
+    return pl.DataFrame({column.name: column for column in columns})
+
+
 def as_array(column: pl.Series) -> Array:
-    """As objects, where NumPy would write a gap as NaN."""
-    if column.dtype != pl.Object and not column.has_nulls() and column.dtype != pl.Struct:
+    """As objects, where NumPy would lose a gap, a time zone or a list's shape."""
+    is_plain = column.dtype not in (pl.Object, pl.Struct, pl.List) and not column.has_nulls()
+    if is_plain and not getattr(column.dtype, "time_zone", None):
         return column.to_numpy(writable=True)
     values = (None if value is ABSENT else value for value in column.to_list())
     return np.fromiter(values, object, len(column))

@@ -1,5 +1,6 @@
 """Fuses the sheets of several files, which need not name or type their columns alike."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +10,13 @@ import numpy as np
 import polars as pl
 
 from boxcull._calls.conversion import convert
-from boxcull._files.cells import ABSENT, Ids, as_ids, as_series
-from boxcull._files.sheet import Catalogue, Sheet, naming
-from boxcull._inputs.boxes import are_fractions
+from boxcull._files.cells import ABSENT, Ids, as_frame, as_ids, as_series
+from boxcull._files.formats.folders import stem_of
+from boxcull._files.sheet import Catalogue, Sheet, as_json_text, naming
+from boxcull._inputs.boxes import would_never_meet
 from boxcull._records.detections import Detections
 from boxcull._records.fusion import fuse
+from boxcull._records.truth import Listing
 
 
 def fused(files: Sequence[tuple[Path, Sheet]], **options: Any) -> Sheet:
@@ -37,33 +40,69 @@ def fused(files: Sequence[tuple[Path, Sheet]], **options: Any) -> Sheet:
 def _check_alike(sheet: Sheet, first_path: Path, first: Sheet) -> None:
     """Boxes that could never meet would come out unfused, and with lower scores."""
     sheet.upright_boxes("xyxy", "fusion")
-    for what, describe in (
-        ("boxes", lambda s: "are fractions" if are_fractions(s.boxes) else "are in pixels"),
-        ("labels", lambda s: _kind(s.labels)),
-        ("image ids", lambda s: _kind(s.image_ids)),
+    if would_never_meet(sheet.boxes, first.boxes) or would_never_meet(first.boxes, sheet.boxes):
+        raise ValueError(f"only one of it and {first_path} is in pixels; pass images='FOLDER'")
+    for what, own, other in (
+        ("labels", _kind(sheet.labels), _kind(first.labels)),
+        ("image ids", _kind(sheet.image_ids, "given"), _kind(first.image_ids, "given")),
     ):
-        if (own := describe(sheet)) != (other := describe(first)):  # type: ignore[no-untyped-call]
-            raise ValueError(f"its {what} {own}, but those of {first_path} {other}")
+        if own != other:
+            raise ValueError(f"its {what} are {own}, but those of {first_path} are {other}")
+
+    ours, theirs = _image_names(sheet), _image_names(first)
+    alike = {_gist(name): name for name in theirs - ours}
+    for name in sorted(ours - theirs):
+        if _gist(name) in alike and ours.isdisjoint(theirs):
+            raise ValueError(
+                f"its image {name!r} is {alike[_gist(name)]!r} in {first_path}; name them alike"
+            )
+    for listing, field in ("images", "file_name"), ("categories", "name"):
+        entries, others = (getattr(s.catalogue, listing) or {} for s in (sheet, first))
+        for key in entries.keys() & others.keys():
+            if len({entries[key].get(field), others[key].get(field)} - {None}) > 1:
+                raise ValueError(
+                    f"its {listing} and those of {first_path} differ on the id {key!r}"
+                )
 
 
-def _kind(ids: Ids | None) -> str:
-    return "are missing" if ids is None else "are numbers" if ids.distinct is None else "are names"
+def _kind(ids: Ids | None, any_kind: str = "") -> str:
+    return (
+        "missing" if ids is None else any_kind or ("numbers" if ids.distinct is None else "names")
+    )
+
+
+def _image_names(sheet: Sheet) -> set[str]:
+    return (
+        set() if sheet.image_ids is None else set(map(str, set(sheet.image_ids.values().tolist())))
+    )
+
+
+def _gist(name: str) -> str:
+    return stem_of(name).lstrip("0")
 
 
 def _joined(sheets: list[Sheet], catalogues: list[Catalogue]) -> Sheet:
     first, roles = sheets[0], sheets[0].roles
-    is_uniform = all(sheet.from_text for sheet in sheets)
+    is_uniform = all(s.from_text and s.decimal == first.decimal for s in sheets)
     frames = [_renamed(s, s.cells if is_uniform else s.typed_cells(), first) for s in sheets]
     names = dict.fromkeys([*first.cells.columns, *(n for frame in frames for n in frame.columns)])
-    cells = pl.DataFrame(_stacked(name, frames) for name in names)
+    cells = as_frame(_stacked(name, frames) for name in names)
 
     def ids(field: str) -> Ids | None:
         if getattr(first, field) is None:
             return None
         values = np.concatenate([getattr(sheet, field).values() for sheet in sheets])
-        return as_ids(as_series(field, values), first.place, from_text=False)
+        column = as_series(field, values)  # Where only some are text, all become so.
+        column = as_json_text(column) if column.dtype == pl.Object and field != "labels" else column
+        return as_ids(column, first.place, from_text=False)
 
-    images = {key: fields for c in catalogues[::-1] for key, fields in (c.images or {}).items()}
+    def listed(listing: str) -> Listing | None:
+        if getattr(first.catalogue, listing) is None:
+            return None
+        return dict(collections.ChainMap(*(getattr(c, listing) or {} for c in catalogues)))
+
+    if first.catalogue.about is not None and "id" in cells:  # Each document numbered its own.
+        cells = cells.with_columns(pl.Series("id", np.arange(1, len(cells) + 1)))
     return dataclasses.replace(
         first,
         cells=cells,
@@ -74,19 +113,25 @@ def _joined(sheets: list[Sheet], catalogues: list[Catalogue]) -> Sheet:
         labels=ids("labels"),
         image_ids=ids("image_ids"),
         from_text=is_uniform,
-        catalogue=first.catalogue._replace(images=first.catalogue.images and images),
+        catalogue=first.catalogue._replace(
+            images=listed("images"), categories=listed("categories")
+        ),
     )
 
 
 def _renamed(sheet: Sheet, cells: pl.DataFrame, like: Sheet) -> pl.DataFrame:
-    """Without the box and score, which fusion replaces."""
+    """Under the first file's headings. The box and score are left blank, for fusion to fill."""
     own, new = sheet.roles, like.roles
-    names = {old: to for old, to in ((own.label, new.label), (own.image, new.image)) if old and to}
-    unwanted = {*own.box, own.score, *new.box, new.score, *names.values()} - set(names)
-    kept = [
-        c.alias(names.get(c.name, c.name)) for c in cells.iter_columns() if c.name not in unwanted
-    ]
-    return pl.DataFrame([pl.Series(new.box[0], np.zeros(len(sheet))), *kept])
+    taken = {*new.box, new.score, new.label, new.image}
+    ids = ((own.label, new.label), (own.image, new.image))
+    others = (cells[column.name] for column in sheet.other_columns())
+    return as_frame(
+        [
+            pl.Series(new.box[0], np.zeros(len(sheet))),
+            *(cells[old].alias(name) for old, name in ids if old and name),
+            *(column.alias(column.name + "_" * (column.name in taken)) for column in others),
+        ]
+    )
 
 
 def _stacked(name: str, frames: list[pl.DataFrame]) -> pl.Series:

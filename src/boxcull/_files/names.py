@@ -18,6 +18,8 @@ from boxcull._inputs.arrays import Array
 def with_names(sheet: Sheet, names: Any) -> Sheet:
     """The labels as names, all of which become the categories."""
     by_number = _by_number(names)
+    if _own_names(sheet):
+        return sheet
     categories = {name: {"name": name} for name in by_number.values()}
     sheet = dataclasses.replace(sheet, catalogue=sheet.catalogue._replace(categories=categories))
     if sheet.labels is None or sheet.labels.distinct is not None:
@@ -32,15 +34,21 @@ def with_names(sheet: Sheet, names: Any) -> Sheet:
 def class_numbers(sheet: Sheet, names: Any) -> Array:
     if sheet.labels is None:
         return np.zeros(len(sheet), np.int64)
-    if sheet.labels.distinct is None or len(sheet) == 0:
+    own = {} if names is None else _own_names(sheet)
+    if (sheet.labels.distinct is None and not own) or len(sheet) == 0:
         return sheet.labels.codes
     if names is None:
         raise ValueError("YOLO text has class numbers, not names; list the names with names='FILE'")
     by_name = {name: number for number, name in _by_number(names).items()}
-    labels = sheet.labels.values().tolist()
+    labels = [own.get(label, label) for label in sheet.labels.values().tolist()]
     if unknown := [label for label in dict.fromkeys(labels) if label not in by_name]:
         raise ValueError(f"the label {unknown[0]!r} is not among the {len(by_name)} names")
     return np.array([by_name[label] for label in labels])
+
+
+def _own_names(sheet: Sheet) -> dict[Any, str]:
+    categories = sheet.catalogue.categories or {}
+    return {key: fields["name"] for key, fields in categories.items() if "name" in fields}
 
 
 def _by_number(names: Any) -> dict[int, str]:

@@ -8,6 +8,7 @@ from boxcull._files import atomic
 from boxcull._files.formats import coco, delimited, parquet, voc, yolo
 from boxcull._files.formats.folders import files_in
 from boxcull._files.names import with_names
+from boxcull._files.pixels import in_pixels
 from boxcull._files.reading import Reading
 from boxcull._files.records import as_record, as_sheet
 from boxcull._files.sheet import Sheet, naming
@@ -67,9 +68,9 @@ def read(
     decimal : {".", ","}, optional
     encoding : str
     names : list of str, or the path of a file with one a line, optional
-        Integer labels are replaced by these.
+        Integer labels are replaced by these, unless the file names its own categories.
     images : Truth, mapping like `Truth.images`, or the path of the photographs' folder, optional
-        Their sizes turn YOLO's fractions into pixels.
+        Their sizes turn fractions, such as YOLO's, into pixels.
 
     Returns
     -------
@@ -120,6 +121,7 @@ def load(path: PathLike, reading: Reading) -> Sheet:
         if suffix not in _READERS:
             raise ValueError(f"its name must end in one of {', '.join(_READERS)}, for its format")
         sheet = _READERS[suffix](source, reading)
+        sheet = sheet if reading.images is None else in_pixels(sheet, reading.images)
         return sheet if reading.names is None else with_names(sheet, reading.names)
 
 

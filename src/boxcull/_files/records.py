@@ -1,13 +1,13 @@
 """Between a `Sheet` and `Detections`."""
 
+import re
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from boxcull._calls.conversion import convert
-from boxcull._files.cells import as_array, as_numbers, as_series, typed
-from boxcull._files.roles import HEADINGS, Roles
+from boxcull._files.cells import as_array, as_frame, as_numbers, as_series, typed
+from boxcull._files.roles import HEADINGS, Roles, key_of
 from boxcull._files.sheet import Catalogue, Sheet
 from boxcull._inputs.arrays import Array, as_floats, as_numpy
 from boxcull._records.detections import Detections
@@ -23,7 +23,10 @@ def as_record(sheet: Sheet) -> Detections:
         sheet.labels and sheet.labels.values().copy(),
         sheet.image_ids and sheet.image_ids.values().copy(),
     )
-    columns = {c.name: as_array(typed(c) if sheet.from_text else c) for c in sheet.other_columns()}
+    columns = {
+        c.name: as_array(typed(c, sheet.decimal) if sheet.from_text else c)
+        for c in sheet.other_columns()
+    }
     if sheet.scores is not None and sheet.catalogue.about is None:
         return Detections(*fields, box_format=roles.box_format, columns=columns)
     return Truth(
@@ -36,16 +39,17 @@ def as_record(sheet: Sheet) -> Detections:
     )
 
 
-def _optional_numbers(sheet: Sheet, name: str, default: float) -> Array | None:
-    if name not in sheet.cells.columns:
+def _optional_numbers(sheet: Sheet, key: str, default: float) -> Array | None:
+    """None if no column has that heading, or if it holds something other than numbers."""
+    column = next((c for c in sheet.other_columns() if key_of(c.name) == key), None)
+    if column is None:
         return None
-    words = {None: default, "": default, "false": 0, "true": 1, False: 0, True: 1}
-    values = [
-        words.get(str(value).strip().lower(), value) if value is not None else default
-        for value in as_array(sheet.cells[name]).tolist()
-    ]
-    decimal = getattr(sheet.style, "decimal", None)
-    return as_numbers(as_series(name, values), sheet.place, decimal).to_numpy(writable=True)
+    words = {"none": default, "": default, "false": 0, "true": 1}
+    values = [words.get(str(v).strip().lower(), v) for v in as_array(column).tolist()]
+    if key == "area" and not any(re.search(r"^\s*\d", str(value)) for value in values):
+        return None
+    numbers = as_numbers(as_series(column.name, values), sheet.place, sheet.decimal)
+    return numbers.to_numpy(writable=True)
 
 
 def as_sheet(record: Detections) -> Sheet:
@@ -58,7 +62,8 @@ def as_sheet(record: Detections) -> Sheet:
         boxes, box_format = convert(boxes, box_format, "xyxy"), "xyxy"
 
     box = HEADINGS[box_format].split()
-    optional = {"score": record.scores, "label": record.labels, "image_id": record.image_ids}
+    label = "category_id" if "label" in record.columns else "label"
+    optional = {"score": record.scores, label: record.labels, "image_id": record.image_ids}
     roles = Roles(tuple(box), box_format, *(None if v is None else k for k, v in optional.items()))
     columns: dict[str, Any] = {"image_id": None, **dict(zip(box, boxes.T, strict=True)), **optional}
     columns = {name: values for name, values in columns.items() if values is not None}
@@ -73,5 +78,5 @@ def as_sheet(record: Detections) -> Sheet:
             columns["iscrowd"] = record.iscrowd.astype(np.int64)
         if not np.isnan(record.area).all():
             columns["area"] = np.where(np.isnan(record.area), None, record.area)  # type: ignore[call-overload]
-    cells = pl.DataFrame(as_series(str(k), as_numpy(str(k), v)) for k, v in columns.items())
+    cells = as_frame(as_series(str(k), as_numpy(str(k), v)) for k, v in columns.items())
     return Sheet.parse(cells, roles, "row {} of the detections".format, catalogue=catalogue)

@@ -20,7 +20,7 @@ class Roles(NamedTuple):
     image: str | None = None
 
 
-# Headings are compared in lower case, without punctuation.
+# Patterns for headings, which are compared in lower case and without punctuation.
 _SPELLINGS = {
     "x1": "x1 xmin minx left xtl xleft",
     "y1": "y1 ymin miny top ytl ytop",
@@ -32,7 +32,7 @@ _SPELLINGS = {
     "cy": "cy yc ycenter ycentre centery centrey",
     "w": "w width",
     "h": "h height",
-    "angle": "angle theta rotation r angledeg anglerad",
+    "angle": "angle.* theta.* rot rotation rotationdeg.* rotationrad.* r",
     "start": "start begin onset starttime tstart",
     "end": "end stop offset endtime tend",
     "box": "bbox box boxes",
@@ -64,6 +64,7 @@ _LAYOUTS: list[tuple[str, str | None, list[str]]] = [
     *((HEADINGS[name], name, [name]) for name in _ROTATED),
     ("cx cy w h angle", None, _ROTATED),
     ("x y w h angle", None, _ROTATED),
+    ("x1 y1 w h angle", None, []),
     (HEADINGS["cxcywh"], "cxcywh", ["cxcywh"]),
     (HEADINGS["xywh"], "xywh", ["xywh"]),
     ("x y w h", None, ["xywh", "cxcywh"]),
@@ -73,15 +74,16 @@ _LAYOUTS: list[tuple[str, str | None, list[str]]] = [
 _DOUBTS = {
     4: "x and y may be the corner or the centre; pass box_format='xywh' or box_format='cxcywh'",
     5: "the angle's unit and direction are unknown; pass box_format='rotated_deg' or "
-    "box_format='rotated_rad' if it is clockwise, or box_format='cxcywhr' if not",
+    "box_format='rotated_rad' if it is clockwise, or box_format='cxcywhr' if not; "
+    "the format of an upright box ignores the angle",
     1: "its numbers may be corners or sizes; pass box_format='xywh', box_format='xyxy' or another",
 }
 
-# For each other role: the usual spellings, and those that count only without the first of them.
+# For each other role: the usual spellings, and those that count only without our own.
 _OTHERS = {
     "score": ("score conf confidence scores", "prob probability confidencescore detectionscore"),
     "label": (
-        "label categoryid class classid cls labelid labels classes",
+        "categoryid label class classid cls labelid labels classes",
         "classname labelname categoryname name category",
     ),
     "image": (
@@ -101,14 +103,19 @@ def find_roles(cells: pl.DataFrame, reading: Reading) -> Roles:
         _other(cells, role, free) if given is None else given and _existing(cells.columns, given)
         for role, given in zip(_OTHERS, named, strict=True)
     )
-    return Roles(box, box_format, *(name or None for name in others))
+    roles = Roles(box, box_format, *(name or None for name in others))
+    taken = [name for name in (*box, roles.score, roles.label, roles.image) if name]
+    if twice := [name for name in taken if taken.count(name) > 1]:
+        raise ValueError(f"the column {twice[0]!r} is named twice; give each role its own")
+    return roles
 
 
 def names_a_box(names: Sequence[str], reading: Reading) -> bool:
     """Whether a row of text could be the header."""
     if reading.box_columns is not None:
-        return set(map(_key, as_names(reading.box_columns))) <= set(map(_key, names))
-    return any(_spelt(names, parts) for parts, _, _ in _LAYOUTS)
+        return set(map(key_of, as_names(reading.box_columns))) <= set(map(key_of, names))
+    keys = _by_key(names)
+    return any(_spelt(keys, parts) for parts, _, _ in _LAYOUTS)
 
 
 def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
@@ -123,7 +130,7 @@ def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
             raise ValueError(f"{wanted!r} takes {COLUMNS[FORMATS[wanted]]} columns, not {len(box)}")
         return box, wanted
 
-    found = [(_spelt(names, parts), meant, allowed) for parts, meant, allowed in _LAYOUTS]
+    found = [(_spelt(_by_key(names), parts), meant, allowed) for parts, meant, allowed in _LAYOUTS]
     found = [layout for layout in found if layout[0]]
     if not found:
         raise ValueError(
@@ -135,9 +142,11 @@ def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
             raise ValueError(f"with {_listed(box)}, {_DOUBTS[len(box)]}")
         if wanted is None or wanted in allowed:
             for name in box:
-                if twins := [other for other in names if _key(other) == _key(name)][1:]:
+                if twins := [other for other in names if key_of(other) == key_of(name)][1:]:
                     raise ValueError(f"both {name!r} and {twins[0]!r} name one side; rename one")
             return box, wanted or str(meant)
+        if meant is not None and len(box) == 4:  # Later headings would be the image's size.
+            break
     box = found[0][0]
     raise ValueError(
         f"{_listed(box)} do not name a box in {wanted!r}; if that is what they hold, "
@@ -145,24 +154,30 @@ def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
     )
 
 
-def _spelt(names: Sequence[str], parts: str) -> tuple[str, ...]:
-    """The columns that spell all the parts, under one prefix; or none."""
-    by_key = {_key(name): name for name in reversed(names)}
-    for prefix in _PREFIXES:
-        choices = (_SPELLINGS.get(part, _key(part)).split() for part in parts.split())
-        box = [[by_key[prefix + key] for key in keys if prefix + key in by_key] for keys in choices]
-        if all(box):
-            return tuple(columns[0] for columns in box)
-    return ()
+def _spelt(keys: dict[str, str], parts: str) -> tuple[str, ...]:
+    """The columns that spell all the parts, or none. `bbox_width` comes before `width`."""
+    box, every = [], "\n".join(keys)
+    for part in parts.split():
+        patterns = itertools.product(_PREFIXES, _SPELLINGS.get(part, key_of(part)).split())
+        matches = (re.search(f"(?m)^{prefix}{word}$", every) for prefix, word in patterns)
+        if (match := next(filter(None, matches), None)) is None:
+            return ()
+        box.append(keys[match[0]])
+    return tuple(box)
+
+
+def _by_key(names: Sequence[str]) -> dict[str, str]:
+    return {key_of(name): name for name in reversed(names)}
 
 
 def _other(cells: pl.DataFrame, role: str, names: Sequence[str]) -> str | None:
     usual, looser = (keys.split() for keys in _OTHERS[role])
-    keys = usual if usual[0] in map(_key, names) else usual + looser
-    rivals = [name for key, name in itertools.product(keys, names) if _key(name) == key]
+    role_key = "imageid" if role == "image" else role
+    keys = usual if role_key in map(key_of, names) else usual + looser
+    rivals = [name for key, name in itertools.product(keys, names) if key_of(name) == key]
     for rival in rivals[1:]:
         one, other = cells[rivals[0]], cells[rival]
-        if not (one.equals(other) if role == "score" else _group_alike(one, other)):
+        if not _agree(one, other, exactly=role == "score"):
             raise ValueError(
                 f"both {one.name!r} and {rival!r} could be the {role}, and they differ; "
                 f"pass {role}_column={one.name!r} or {role}_column={rival!r}"
@@ -170,7 +185,12 @@ def _other(cells: pl.DataFrame, role: str, names: Sequence[str]) -> str | None:
     return rivals[0] if rivals else None
 
 
-def _group_alike(one: pl.Series, other: pl.Series) -> bool:
+def _agree(one: pl.Series, other: pl.Series, *, exactly: bool) -> bool:
+    """Ids need only group the rows alike."""
+    if pl.Object in (one.dtype, other.dtype):
+        return False
+    if exactly:
+        return one.equals(other)
     return one.n_unique() == other.n_unique() == pl.DataFrame([one, other]).n_unique()
 
 
@@ -178,12 +198,12 @@ def _existing(names: Sequence[str], wanted: str) -> str:
     if wanted in names:
         return wanted
     for name in names:
-        if _key(name) == _key(wanted):
+        if key_of(name) == key_of(wanted):
             return name
     raise ValueError(f"there is no column {wanted!r} among {_listed(names)}")
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 

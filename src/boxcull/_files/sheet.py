@@ -11,13 +11,15 @@ import polars as pl
 
 from boxcull import _cpu
 from boxcull._calls.conversion import convert
-from boxcull._files.cells import ABSENT, Ids, Place, as_ids, as_numbers, as_series, typed
+from boxcull._files.cells import ABSENT, Ids, Place, as_frame, as_ids, as_numbers, as_series, typed
 from boxcull._files.roles import Roles
 from boxcull._formats import COLUMNS, FORMATS, UPRIGHT
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._records.truth import Listing
 from boxcull._rules import IOU
+
+_KEY = r"""["']?\w+["']?\s*:"""  # Ultralytics writes a box as {"x1": ..., "y1": ...}.
 
 
 class Catalogue(NamedTuple):
@@ -38,7 +40,9 @@ class Sheet:
     labels: Ids | None
     image_ids: Ids | None
     from_text: bool = False  # The file gave its cells no types.
-    style: Any = None  # What the writer of the same format needs, to make the file look alike.
+    decimal: str | None = None  # That text's decimal mark, if it was not simply a point.
+    was_fractions: bool = False  # The file had fractions, and we have made them pixels.
+    style: object = None  # What the writer of the same format needs, to make the file look alike.
     catalogue: Catalogue = dataclasses.field(default_factory=Catalogue)
 
     @classmethod
@@ -66,7 +70,8 @@ class Sheet:
             None if name is None else as_ids(cells[name], place, from_text=from_text)
             for name in (roles.label, roles.image)
         )
-        return cls(cells, roles, place, boxes, scores, labels, image_ids, from_text, **others)
+        parsed = boxes, scores, labels, image_ids
+        return cls(cells, roles, place, *parsed, from_text, decimal, **others)
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -132,10 +137,10 @@ class Sheet:
         known = self.with_boxes(self.boxes)
         known = known if self.scores is None else known.with_scores(self.scores)
         ids = {self.roles.label: self.labels, self.roles.image: self.image_ids}
-        return pl.DataFrame(
+        return as_frame(
             as_series(column.name, some.values())
             if (some := ids.get(column.name))
-            else typed(column)
+            else typed(column, self.decimal)
             for column in known.cells.iter_columns()
         )
 
@@ -157,7 +162,7 @@ def naming(path: object) -> Iterator[None]:
 def as_json_text(column: pl.Series) -> pl.Series:
     """For a format that cannot hold the column's values as they are."""
     texts = (
-        None if v is None or v is ABSENT else v if isinstance(v, str) else to_json(v)
+        None if v is None or v is ABSENT else to_json(v) if isinstance(v, list | dict) else str(v)
         for v in column.to_list()
     )
     return pl.Series(column.name, texts, pl.String)
@@ -177,7 +182,7 @@ def _sides(cells: pl.DataFrame, roles: Roles, place: Place) -> list[pl.Series]:
     if isinstance(lists.dtype, pl.Array):
         lists = lists.arr.to_list()
     elif not isinstance(lists.dtype, pl.List):
-        lists = as_json_text(lists).str.extract_all(r"[^\s,\[\]()]+")
+        lists = as_json_text(lists).str.replace_all(_KEY, "").str.extract_all(r"[^\s,\[\](){}]+")
     if (is_odd := lists.list.len().fill_null(0) != count).any():
         raise ValueError(f"{place(is_odd.arg_true()[0])} has no {lists.name} of {count} numbers")
     return [lists.list.get(side).alias(f"{lists.name}[{side}]") for side in range(count)]

@@ -54,6 +54,11 @@ def are_fractions(boxes: Array) -> bool:
     return bool(abs(boxes).max(initial=0) <= 2)
 
 
+def would_never_meet(fractions: Array, pixels: Array) -> bool:
+    """Whether the first boxes are surely fractions, and the others surely in pixels."""
+    return are_fractions(fractions) and bool((fractions % 1).any() and pixels.max(initial=0) > 16)
+
+
 def _shape_hint(name: str, shape: tuple[int, ...], columns: int) -> str:
     if shape == (columns,):
         return "; put a single box in a list"

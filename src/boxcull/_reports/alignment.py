@@ -7,7 +7,7 @@ import numpy as np
 
 from boxcull._formats import FORMATS, UPRIGHT, XYWH, XYXY, recast
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.boxes import are_fractions, as_boxes
+from boxcull._inputs.boxes import as_boxes, would_never_meet
 from boxcull._inputs.faults import raise_first_fault, raise_for_boxes, raise_for_scores
 from boxcull._inputs.groups import as_group_ids
 from boxcull._inputs.options import choose
@@ -25,8 +25,6 @@ from boxcull._reports.listings import (
     look_up,
     some_of,
 )
-
-_SURELY_PIXELS = 16
 
 
 class Found(NamedTuple):
@@ -92,7 +90,7 @@ def align(
 def _check_units(records: dict[str, Array]) -> None:
     """Fractions of an image would match nothing that is in pixels, and silently score 0."""
     for (name, boxes), (other, others) in itertools.permutations(records.items()):
-        if are_fractions(boxes) and (boxes % 1).any() and others.max(initial=0) > _SURELY_PIXELS:
+        if would_never_meet(boxes, others):
             raise ValueError(
                 f"{name} has boxes in fractions, but {other} in pixels; for YOLO text, read it "
                 "with images='FOLDER' of the photographs"

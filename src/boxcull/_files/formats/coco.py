@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from boxcull._files import limits
-from boxcull._files.cells import ABSENT, as_series
+from boxcull._files.cells import ABSENT, as_frame, as_series
 from boxcull._files.reading import Reading
 from boxcull._files.roles import Roles, find_roles
 from boxcull._files.sheet import Catalogue, Sheet, to_json
@@ -83,7 +83,7 @@ def _cells(entries: list[dict[str, Any]], noun: str) -> pl.DataFrame:
             columns += [_numbers(side, [box[i] for box in values]) for i, side in enumerate(_SIDES)]
         else:
             columns.append(as_series(key, values))
-    return pl.DataFrame(columns)
+    return as_frame(columns)
 
 
 def _numbers(name: str, values: list[Any]) -> pl.Series:
@@ -99,16 +99,21 @@ def _roles(cells: pl.DataFrame, reading: Reading) -> Roles:
         own if name is None and own in cells else name
         for name, own in zip(given, _OWN, strict=True)
     )
-    return find_roles(cells, Reading("xywh", _SIDES, score, label, image))
+    return find_roles(
+        cells, Reading("xywh", _SIDES, score_column=score, label_column=label, image_column=image)
+    )
 
 
 def write(sheet: Sheet, path: Path, reading: Reading) -> None:
     cells, roles = sheet.typed_cells(), sheet.roles
     boxes = sheet.upright_boxes("xywh", "COCO JSON")
-    if "bbox" in cells and "bbox" not in roles.box:
-        raise ValueError("COCO JSON needs the name 'bbox', which another column has; rename that")
-    ours = zip((roles.score, roles.label, roles.image), _OWN, strict=True)
-    renamed = {old: new for old, new in ours if new not in cells}
+    ours = zip((roles.box[0], roles.score, roles.label, roles.image), ("bbox", *_OWN), strict=True)
+    renamed = {old: new for old, new in ours if old is not None}
+    for old, new in renamed.items():
+        if new in cells and new not in renamed:
+            raise ValueError(f"{old!r} must become {new!r} in JSON, so rename the column {new!r}")
+    if sheet.style is not _AS_READ:  # JSON has no NaN.
+        cells = cells.with_columns(c.fill_nan(None) for c in cells if c.dtype.is_float())
 
     fields: dict[str, list[Any]] = {}
     for column in cells.iter_columns():
@@ -134,9 +139,10 @@ def _complete(catalogue: Catalogue, fields: dict[str, list[Any]], areas: list[fl
     fields.setdefault("iscrowd", [0] * len(areas))
     given = fields.get("area", areas)
     fields["area"] = [own if area is None else area for area, own in zip(given, areas, strict=True)]
+    categories = catalogue.categories or {key: {} for key in fields.get("category_id", ())}
     return catalogue._replace(
         images=catalogue.images or {key: {} for key in fields.get("image_id", ())},
-        categories=catalogue.categories or {key: {} for key in fields.get("category_id", ())},
+        categories={key: {"name": str(key), **entry} for key, entry in categories.items()},
     )
 
 

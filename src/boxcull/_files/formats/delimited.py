@@ -8,6 +8,7 @@ from typing import IO
 import polars as pl
 
 from boxcull._files import limits
+from boxcull._files.cells import as_frame
 from boxcull._files.formats import formulas
 from boxcull._files.formats.dialects import Dialect, decimal_mark, find_dialect, is_utf8
 from boxcull._files.reading import Reading
@@ -34,8 +35,8 @@ def read(path: Path, reading: Reading) -> Sheet:
     cells = cells.with_columns(formulas.unguarded(c) for c in cells.iter_columns())
     roles = find_roles(cells, reading)
     numeric = [name for name in (*(box if len(box) > 1 else ()), roles.score) if name]
-    decimal = reading.decimal or (decimal_mark(cells[numeric], place) if numeric else None)
-    style = dialect._replace(headings=tuple(headings), decimal=decimal or ".")
+    decimal = reading.decimal or decimal_mark(cells, numeric, dialect.separator, place)
+    style = dialect._replace(headings=tuple(headings))
     return Sheet.parse(cells, roles, place, decimal=decimal, from_text=True, style=style)
 
 
@@ -112,14 +113,14 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
         write_to(sheet, file, path.suffix.lower())
 
 
-def write_to(sheet: Sheet, file: IO[bytes], suffix: str) -> None:
-    cells, dialect = sheet.cells, sheet.style
-    if not (isinstance(dialect, Dialect) and dialect.suffix == suffix):
-        if isinstance(dialect, Dialect) and dialect.decimal == ",":
-            cells = sheet.typed_cells()
-        dialect = Dialect(suffix, "\t" if suffix == ".tsv" else ",")
+def write_to(sheet: Sheet, file: IO[bytes], suffix: str | None) -> None:
+    """Without a suffix, in the sheet's own dialect if it has one."""
+    cells, dialect, decimal = sheet.cells, sheet.style, sheet.decimal
+    if not (isinstance(dialect, Dialect) and suffix in (dialect.suffix, None)):
+        dialect = Dialect("", "\t" if suffix == ".tsv" else ",")
+        cells, decimal = sheet.typed_cells() if decimal else cells, None
     headings = [*dialect.headings, *cells.columns[len(dialect.headings) :]]
-    body = pl.DataFrame(map(_text, cells.iter_columns()))
+    body = as_frame(map(_text, cells.iter_columns()))
     header = pl.DataFrame([formulas.guarded(pl.Series(headings)).replace("", None)]).transpose()
     for part, bom in (header, dialect.bom), (body, False):
         part.write_csv(
@@ -128,7 +129,7 @@ def write_to(sheet: Sheet, file: IO[bytes], suffix: str) -> None:
             include_bom=bom,
             separator=dialect.separator,
             line_terminator=dialect.newline,
-            decimal_comma=dialect.decimal == ",",
+            decimal_comma=decimal == ",",
         )
 
 

@@ -24,11 +24,9 @@ class Dialect(NamedTuple):
     lines_above_rows: int = 0
     newline: str = "\n"
     bom: bool = False
-    decimal: str = "."
 
 
 def find_dialect(path: Path, reading: Reading) -> Dialect:
-    """All but the decimal mark."""
     with path.open(encoding=reading.encoding, newline="") as file:
         every = iter(lambda: file.readline(limits.LONGEST_LINE), "")
         head = itertools.islice(every, reading.skip_rows, reading.skip_rows + _LINES_SEARCHED)
@@ -67,13 +65,15 @@ def is_utf8(encoding: str) -> bool:
 def _header(lines: dict[int, str], reading: Reading) -> tuple[str, list[str]]:
     first, first_line = next(iter(lines.items()))
     for (number, line), separator in itertools.product(lines.items(), (*_SEPARATORS, " ")):
-        headings = _split(line, separator)
+        headings = _split(line, separator)[: limits.MOST_COLUMNS + 1]
         if names_a_box(headings, reading) and (separator != " " or len(headings) > 3):
             if number > first:
                 raise ValueError(
                     f"row {first} is not the header, but row {number} looks like it; "
                     f"pass skip_rows={number - 1} to leave out what stands above"
                 )
+            if any(heading.endswith(("\n", "\r")) for heading in headings):
+                raise ValueError(f"a heading in row {number} holds a line break; remove that")
             return separator, headings
     separator = max(_SEPARATORS[::-1], key=first_line.count)
     cells = _split(first_line, separator)
@@ -94,10 +94,14 @@ def _split(line: str, separator: str) -> list[str]:
         raise ValueError(f"its first rows are not CSV: {error}") from None
 
 
-def decimal_mark(numbers: pl.DataFrame, place: Place) -> str | None:
-    """A comma if the numbers have any and could not mean otherwise; None if they have none."""
-    if not any(numbers.select(pl.all().str.contains(",", literal=True).any()).row(0)):
-        return None
+def decimal_mark(
+    cells: pl.DataFrame, numeric: list[str], separator: str, place: Place
+) -> str | None:
+    """The mark that the `numeric` columns prove; None where plain numbers need no thought."""
+    numbers = cells[numeric]
+    doubtful = _first(numbers, "[,.]" if separator == ";" else ",")
+    if doubtful is None:
+        return "," if separator == ";" and _first(cells.head(1000), r"^-?\d+,\d+$") else None
     proofs = {
         mark: _first(numbers, rf"(^\s*[+-]?(0?|\d{{4,}})\{mark}|\{mark}(\d{{1,2}}|\d{{4,}})(\D|$))")
         for mark in ",."
@@ -111,9 +115,8 @@ def decimal_mark(numbers: pl.DataFrame, place: Place) -> str | None:
             f"{place(row)} has {cell!r:.40}, but {place(other_row)} has {other_cell!r:.40}; "
             "write every number with one decimal mark"
         )
-    row, cell = _first(numbers, ",") or (0, "")
     raise ValueError(
-        f"{place(row)} has {cell!r:.40}, whose comma may mark decimals or thousands; "
+        f"{place(doubtful[0])} has {doubtful[1]!r:.40}, which may mark decimals or thousands; "
         "pass decimal=',' or decimal='.'"
     )
 

@@ -12,11 +12,11 @@ from PIL import ExifTags, Image
 
 from boxcull._files import limits
 from boxcull._files.cells import as_ids
+from boxcull._files.reading import Reading
 from boxcull._files.sheet import Catalogue, Sheet
-from boxcull._inputs.arrays import Array
 from boxcull._records.truth import Listing, Truth
 
-_NOT_OF_AN_IMAGE = {"classes.txt", "labels.txt", "license.txt", "readme.txt"}
+_NOT_OF_AN_IMAGE = {"classes.txt", "labels.txt", "license.txt"}
 _TURNED = 5, 6, 7, 8  # EXIF orientations that swap width and height.
 
 
@@ -31,6 +31,13 @@ def files_in(path: Path, suffix: str) -> list[Path]:
         ]
     limits.check_files(*files)
     return files
+
+
+def own_roles(reading: Reading, **known: Any) -> Reading:
+    """The options that choose among the columns of one file's rows."""
+    if reading.image_column is not None:
+        raise ValueError("its files' names are its images; leave out image_column=''")
+    return dataclasses.replace(reading, image_column="", **known)
 
 
 def with_images(sheet: Sheet, stems: list[str], owners: list[int], fields: list[Any]) -> Sheet:
@@ -50,7 +57,7 @@ def file_names(image_ids: list[Any], listing: Listing) -> list[str]:
     """A name for each image's file, which can neither leave the folder nor stand for two."""
     owners: dict[str, Any] = {}
     names = [
-        _stem(key if isinstance(key, str) else fields.get("file_name", key))
+        stem_of(key if isinstance(key, str) else fields.get("file_name", key))
         for key, fields in zip(image_ids, look_up(image_ids, listing), strict=True)
     ]
     for key, name in zip(image_ids, names, strict=True):
@@ -62,10 +69,10 @@ def file_names(image_ids: list[Any], listing: Listing) -> list[str]:
 
 
 def _is_of_an_image(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _NOT_OF_AN_IMAGE
+    return not name.lower().startswith((".", "readme.")) and name.lower() not in _NOT_OF_AN_IMAGE
 
 
-def _stem(photograph: Any) -> str:
+def stem_of(photograph: Any) -> str:
     """Its name, without its folder or extension."""
     name = PureWindowsPath(str(photograph))  # It knows both slashes.
     return name.stem if name.suffix.lower() in Image.registered_extensions() else name.name
@@ -91,19 +98,6 @@ def as_listing(images: Any) -> Listing:
 
 def look_up(image_ids: list[Any], listing: Listing) -> list[Mapping[str, Any]]:
     """Each image's fields, found by its id or its photograph's name."""
-    by_name = {_stem(fields.get("file_name", "")): fields for fields in listing.values()}
-    by_name |= {_stem(key): fields for key, fields in listing.items()}
-    return [listing.get(key) or by_name.get(_stem(key), {}) for key in image_ids]
-
-
-def sizes_of(image_ids: list[Any], listing: Listing) -> Array:
-    """A row of width and height for each."""
-    sizes = []
-    for key, fields in zip(image_ids, look_up(image_ids, listing), strict=True):
-        size = fields.get("width"), fields.get("height")
-        if not all(isinstance(side, int | float | np.number) and side > 0 for side in size):
-            raise ValueError(
-                f"the size of image {key!r} is unknown; pass images='FOLDER' of the photographs"
-            )
-        sizes.append(size)
-    return np.array(sizes, np.float64).reshape(-1, 2)
+    by_name = {stem_of(fields.get("file_name", "")): fields for fields in listing.values()}
+    by_name |= {stem_of(key): fields for key, fields in listing.items()}
+    return [listing.get(key) or by_name.get(stem_of(key), {}) for key in image_ids]

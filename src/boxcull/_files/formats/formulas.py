@@ -6,7 +6,7 @@ Text that already looks guarded is guarded again, so that it too reads back unch
 import polars as pl
 
 _FORMULA = r"^'*(\s*[=+\-@]|[\t\r])(?s:.)"
-_NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
+_NUMBER = r"(?i)^\s*[+-]([\d.,]+(e[+-]?\d+)?%?|inf)\s*$"
 
 
 def guarded(text: pl.Series) -> pl.Series:

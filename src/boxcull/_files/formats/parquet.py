@@ -1,12 +1,13 @@
 """Parquet."""
 
+import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from boxcull._files import limits
-from boxcull._files.cells import ABSENT, as_series
+from boxcull._files.cells import ABSENT, as_frame
 from boxcull._files.reading import Reading
 from boxcull._files.roles import find_roles
 from boxcull._files.sheet import Sheet, as_json_text
@@ -42,13 +43,14 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
         _native(c) if c.dtype == pl.Object else c for c in sheet.typed_cells().iter_columns()
     )
     metadata = sheet.style.pairs if isinstance(sheet.style, _Metadata) else None
-    pl.DataFrame(columns).write_parquet(path, metadata=metadata)
+    as_frame(columns).write_parquet(path, metadata=metadata)
 
 
 def _native(column: pl.Series) -> pl.Series:
-    """Values of one plain type stay so; any others become JSON."""
+    """In one of Parquet's types, if one gives the values back; otherwise as JSON."""
     values = [None if value is ABSENT else value for value in column.to_list()]
-    if {type(value) for value in values} >= {int, float}:
-        values = [float(v) if type(v) is int and abs(v) < 2**53 else v for v in values]
-    native = as_series(column.name, values)
-    return as_json_text(column) if native.dtype == pl.Object else native
+    with contextlib.suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        native = pl.Series(column.name, values, strict=False)
+        if native.dtype not in (pl.Object, pl.Int128) and native.to_list() == values:
+            return native
+    return as_json_text(column)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import polars as pl
 
 from boxcull._files import limits
-from boxcull._files.formats.folders import files_in, with_images
+from boxcull._files.formats.folders import files_in, own_roles, with_images
 from boxcull._files.reading import Reading
 from boxcull._files.roles import find_roles
 from boxcull._files.sheet import Sheet
@@ -50,17 +50,30 @@ def read(path: Path, reading: Reading) -> Sheet:
         images.append(_image(root))
         for number, found in enumerate(root.iterfind("object"), 1):
             corners = {corner: _text(found.find(f"bndbox/{corner}")) for corner in _CORNERS}
-            plain = {child.tag: _text(child) for child in found if len(child) == 0}
-            rows.append({**plain, **corners})
+            rows.append(_other_fields(found) | corners)
             owners.append(owner)
             places.append(f"{within}object {number}")
 
     names = dict.fromkeys([*_CORNERS, "name", *(name for row in rows for name in row)])
     limits.check_width(len(names))
     cells = pl.DataFrame(rows, dict.fromkeys(names, pl.String))
-    roles = find_roles(cells, Reading(box_format, _CORNERS, reading.score_column, "name", ""))
+    label = "name" if reading.label_column is None else reading.label_column
+    chosen = own_roles(reading, box_format=box_format, box_columns=_CORNERS, label_column=label)
+    roles = find_roles(cells, chosen)
     sheet = Sheet.parse(cells, roles, places.__getitem__, decimal=reading.decimal, from_text=True)
     return with_images(sheet, [file.stem for file in files], owners, images)
+
+
+def _other_fields(found: ElementTree.Element) -> dict[str, str | None]:
+    """Nested ones, such as parts, as their XML."""
+    fields: dict[str, str | None] = {}
+    for child in found:
+        if len(child) == 0:
+            fields[child.tag] = _text(child)
+        elif child.tag != "bndbox":
+            xml = ElementTree.tostring(child, "unicode").strip()
+            fields[child.tag] = (fields.get(child.tag) or "") + xml
+    return fields
 
 
 def _image(root: ElementTree.Element) -> dict[str, Any]:

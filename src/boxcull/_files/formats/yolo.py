@@ -1,10 +1,8 @@
 """YOLO text: a file for each image, with a line of class, box and perhaps score for each object."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from boxcull._files.cells import Place
@@ -13,10 +11,11 @@ from boxcull._files.formats.folders import (
     file_names,
     files_in,
     look_up,
-    sizes_of,
+    own_roles,
     with_images,
 )
 from boxcull._files.names import class_numbers
+from boxcull._files.pixels import scales
 from boxcull._files.reading import Reading, as_names
 from boxcull._files.roles import HEADINGS, find_roles
 from boxcull._files.sheet import Sheet
@@ -44,10 +43,9 @@ def read(path: Path, reading: Reading) -> Sheet:
     words = pl.Series(lines, dtype=pl.String).str.extract_all(r"\S+")
     headings = _headings(words.list.len(), reading, place)
     cells = pl.DataFrame(words.list.get(i).alias(name) for i, name in enumerate(headings))
-    roles = find_roles(cells, Reading(reading.box_format, reading.box_columns, image_column=""))
+    roles = find_roles(cells, own_roles(reading, score_column=None))
     sheet = Sheet.parse(cells, roles, place, decimal=reading.decimal, from_text=True, style=_WORDS)
-    is_relative = are_fractions(sheet.boxes)
-    if not is_relative and reading.box_format is None and reading.header is None:
+    if not are_fractions(sheet.boxes) and reading.box_format is None and reading.header is None:
         raise ValueError(
             f"{place(int(abs(sheet.boxes).max(axis=1).argmax()))} is in pixels, where YOLO has "
             "fractions, so its box may be corners or sizes; pass box_format='xyxy', "
@@ -57,11 +55,7 @@ def read(path: Path, reading: Reading) -> Sheet:
     stems = [file.stem for file in files]
     listing = {} if reading.images is None else as_listing(reading.images)
     fields = [{k: v for k, v in image.items() if k != "id"} for image in look_up(stems, listing)]
-    sheet = with_images(sheet, stems, owners, fields)
-    if is_relative and reading.images is not None:
-        scale = np.tile(sizes_of(stems, listing)[owners], sheet.boxes.shape[1] // 2)
-        return dataclasses.replace(sheet.with_boxes(sheet.boxes * scale), style=None)
-    return sheet
+    return with_images(sheet, stems, owners, fields)
 
 
 def _headings(lengths: pl.Series, reading: Reading, place: Place) -> list[str]:
@@ -84,7 +78,8 @@ def _headings(lengths: pl.Series, reading: Reading, place: Place) -> list[str]:
     if len(odd := (lengths != len(headings)).arg_true()):
         raise ValueError(
             f"{place(odd[0])} has {lengths[odd[0]]} columns, not the {len(headings)} of "
-            f"{' '.join(headings)}; mend it, or name them, as in header='label,cx,cy,w,h,score,id'"
+            f"{' '.join(headings)}; mend it, pass box_format='quad' for oriented boxes, or name "
+            "them, as in header='label,cx,cy,w,h,score,id'"
         )
     return headings
 
@@ -96,9 +91,7 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
         raise ValueError("YOLO files are named after images, and there are no image ids")
     owners = [None] * len(sheet) if sheet.image_ids is None else sheet.image_ids.values().tolist()
     texts: dict[Any, list[str]] = {image: [] for image in (*listing, *owners)}
-    lines = _words(sheet, owners, known, reading.names).select(
-        pl.concat_str(pl.all(), separator=" ")
-    )
+    lines = _words(sheet, known, reading.names).select(pl.concat_str(pl.all(), separator=" "))
     for image, line in zip(owners, lines.to_series(), strict=True):
         texts[image].append(f"{line}\n")
 
@@ -121,8 +114,10 @@ def _is_words(sheet: Sheet) -> bool:
     return sheet.style is _WORDS and sheet.cells.columns[-1] == "image_id"
 
 
-def _words(sheet: Sheet, owners: list[Any], images: Listing, names: Any) -> pl.DataFrame:
+def _words(sheet: Sheet, images: Listing, names: Any) -> pl.DataFrame:
     if _is_words(sheet):
+        if sheet.was_fractions:
+            sheet = sheet.with_boxes(sheet.boxes / scales(sheet, images))
         words = sheet.cells.drop("image_id")
         if names is None or sheet.roles.label is None:
             return words
@@ -131,9 +126,7 @@ def _words(sheet: Sheet, owners: list[Any], images: Listing, names: Any) -> pl.D
     is_quad = sheet.roles.box_format == "quad"
     boxes = sheet.boxes if is_quad else sheet.upright_boxes("cxcywh", "YOLO text")
     if not are_fractions(boxes):
-        places = {image: place for place, image in enumerate(dict.fromkeys(owners))}
-        sizes = sizes_of(list(places), images)[[places[image] for image in owners]]
-        boxes = boxes / np.tile(sizes, boxes.shape[1] // 2)
+        boxes = boxes / scales(sheet, images)
     scores = [] if sheet.scores is None else [sheet.scores]
     columns = [class_numbers(sheet, names), *boxes.T, *scores]
     return pl.DataFrame({str(place): column for place, column in enumerate(columns)})
