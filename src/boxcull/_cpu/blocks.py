@@ -6,8 +6,8 @@ A table is a flat array that holds eight x1, eight y1, eight x2, eight y2, and t
 from typing import NamedTuple
 
 from boxcull._cpu.compiler import Array, inlined
-from boxcull._cpu.lanes import WIDTH, Lanes, bits, counting_from, minimum, spread
-from boxcull._cpu.loads import gather_columns, load, load_spread, scatter_columns, store
+from boxcull._cpu.lanes import WIDTH, Lanes, bits, counting_from, lane, minimum, spread
+from boxcull._cpu.loads import gather_columns, load, load_columns, load_spread, store, store_columns
 from boxcull._formats import LARGEST_COORDINATE
 
 _LARGEST_32, _LARGEST_64 = LARGEST_COORDINATE[4], LARGEST_COORDINATE[8]
@@ -37,18 +37,21 @@ def rows_from(bounds: Array, start: int) -> Lanes:
 
 @inlined
 def block_from(bounds: Array, start: int) -> Block:
-    if start + WIDTH <= len(bounds):  # The same rows, but LLVM can see that they are adjacent.
-        return gather_block(bounds, counting_from(start))
-    return gather_block(bounds, rows_from(bounds, start))
+    if start + WIDTH > len(bounds):
+        return gather_block(bounds, rows_from(bounds, start))
+    x1, y1, x2, y2 = load_columns(bounds, start)
+    return Block(x1, y1, x2, y2, counting_from(start))
 
 
 @inlined
 def write_rows(bounds: Array, start: int, columns: tuple[Lanes, ...]) -> None:
     """The reverse of `block_from`."""
     if start + WIDTH <= len(bounds):
-        scatter_columns(bounds, counting_from(start), columns)
-    else:
-        scatter_columns(bounds, rows_from(bounds, start), columns)
+        store_columns(bounds, start, columns)
+        return
+    for i in range(len(bounds) - start):
+        for side in range(4):
+            bounds[start + i, side] = lane(columns[side], i)
 
 
 @inlined

@@ -5,6 +5,7 @@
 - It does not notice when a function in another source file changes. Here the files' names depend
   on all the kernels' source.
 - It will not read a folder that it cannot write, which is how warmed-up images are deployed.
+- Before loading, it spends half a second on readying its compiler and runtime. Kernels use neither.
 """
 
 import contextlib
@@ -59,6 +60,10 @@ class _Folders(caching.CompileResultCacheImpl):
 
 class _Cache(caching.FunctionCache):
     _impl_class = _Folders
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk is no reason to withhold the answer.

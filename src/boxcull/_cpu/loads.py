@@ -23,11 +23,6 @@ def _address(context: Any, builder: Any, kind: Any, values: Any, count: int) -> 
     )
 
 
-def _row_address(context: Any, builder: Any, table: Any, values: Any, index: int) -> Any:
-    row = builder.zext(builder.extract_element(values[1], INT32(index)), cgutils.intp_t)
-    return _address(context, builder, table, (values[0], builder.mul(row, row.type(4))), 4)
-
-
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
     """Eight elements from `start` on."""
@@ -76,43 +71,76 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, lanes), emit
 
 
+def _transposed(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[ir.Value]:
+    """Each half as a 4 x 4 matrix. With row i beside row i + 4, no shuffle leaves its half."""
+
+    def weave(p: ir.Value, q: ir.Value) -> list[ir.Value]:
+        low = (0, 8, 1, 9, 4, 12, 5, 13)
+        return [builder.shuffle_vector(p, q, indices(i + by for i in low)) for by in (0, 2)]
+
+    (ac_low, ac_high), (bd_low, bd_high) = weave(a, c), weave(b, d)
+    return weave(ac_low, bd_low) + weave(ac_high, bd_high)
+
+
 @intrinsic
 def gather_columns(_: Any, table: Any, rows: Any) -> Any:
     """The four columns of eight rows of an (N, 4) array."""
     columns = types.UniTuple(LanesType(table.dtype), 4)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
-        parts = [
-            builder.load(_row_address(context, builder, table, values, index), align=1)
-            for index in range(WIDTH)
-        ]
-        # Pairing row i with row i + 4 keeps the shuffles that follow within 128-bit halves.
-        a, b, c, d = (
+        parts = []
+        for index in range(WIDTH):
+            row = builder.zext(builder.extract_element(values[1], INT32(index)), cgutils.intp_t)
+            start = values[0], builder.mul(row, row.type(4))
+            parts.append(builder.load(_address(context, builder, table, start, 4), align=1))
+        pairs = [
             builder.shuffle_vector(parts[i], parts[i + 4], indices(range(8))) for i in range(4)
-        )
-
-        def weave(p: ir.Value, q: ir.Value) -> list[ir.Value]:
-            low = (0, 8, 1, 9, 4, 12, 5, 13)
-            return [builder.shuffle_vector(p, q, indices(i + by for i in low)) for by in (0, 2)]
-
-        (ac_low, ac_high), (bd_low, bd_high) = weave(a, c), weave(b, d)
-        return context.make_tuple(builder, columns, weave(ac_low, bd_low) + weave(ac_high, bd_high))
+        ]
+        return context.make_tuple(builder, columns, _transposed(builder, *pairs))
 
     return columns(table, rows), emit
 
 
 @intrinsic
-def scatter_columns(_: Any, table: Any, rows: Any, columns: Any) -> Any:
-    """The reverse of `gather_columns`."""
+def load_columns(_: Any, table: Any, start: Any) -> Any:
+    """Like `gather_columns`, of the eight rows from `start` on."""
+    columns = types.UniTuple(LanesType(table.dtype), 4)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
+        a, b, c, d = (
+            builder.load(at, align=1) for at in _pair_addresses(context, builder, table, values)
+        )
+        pairs = _halves(builder, a, c) + _halves(builder, b, d)
+        return context.make_tuple(builder, columns, _transposed(builder, *pairs))
+
+    return columns(table, types.intp), emit
+
+
+@intrinsic
+def store_columns(_: Any, table: Any, start: Any, columns: Any) -> Any:
+    """The reverse of `load_columns`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        a, b, c, d = cgutils.unpack_tuple(builder, values[2])
-        ab, cd = (builder.shuffle_vector(*pair, indices(range(16))) for pair in ((a, b), (c, d)))
-        for index in range(WIDTH):
-            row = builder.shuffle_vector(ab, cd, indices(range(index, 32, WIDTH)))
-            builder.store(row, _row_address(context, builder, table, values, index), align=1)
+        p, q, r, s = _transposed(builder, *cgutils.unpack_tuple(builder, values[2]))
+        (a, c), (b, d) = _halves(builder, p, q), _halves(builder, r, s)
+        for pair, at in zip(
+            (a, b, c, d), _pair_addresses(context, builder, table, values), strict=True
+        ):
+            builder.store(pair, at, align=1)
 
-    return types.none(table, rows, columns), emit
+    return types.none(table, types.intp, columns), emit
+
+
+def _pair_addresses(context: Any, builder: Any, table: Any, values: Any) -> list[Any]:
+    first = builder.mul(values[1], cgutils.intp_t(4))
+    starts = (builder.add(first, cgutils.intp_t(WIDTH * pair)) for pair in range(4))
+    return [_address(context, builder, table, (values[0], start), WIDTH) for start in starts]
+
+
+def _halves(builder: Any, p: Any, q: Any) -> list[ir.Value]:
+    """Their lower halves together, and their upper ones."""
+    low = (0, 1, 2, 3, 8, 9, 10, 11)
+    return [builder.shuffle_vector(p, q, indices(i + by for i in low)) for by in (0, 4)]
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """CSV and TSV. Cells are held as text, so that those we do not change go back as they came."""
 
 import csv
+import dataclasses
 import itertools
 from pathlib import Path
 from typing import IO
@@ -21,23 +22,37 @@ def read(path: Path, reading: Reading) -> Sheet:
     dialect = find_dialect(path, reading)
     headings = formulas.unguarded(pl.Series(dialect.headings, dtype=pl.String)).to_list()
     schema = dict.fromkeys(_distinct(headings), pl.String)
-    cells = _by_polars(path, dialect, schema, reading.encoding)
+    box = find_roles(pl.DataFrame(schema=schema), reading).box
+    cells = _by_polars(path, dialect, schema, reading.encoding, box)
     if cells is None:
         cells = _row_by_row(path, dialect, schema, reading.encoding)
-
-    box = find_roles(cells.clear(), reading).box
-    kept = _filled_rows(cells, box[0])
+    sides = box if len(box) > 1 else ()
+    numbers = _plain_numbers(cells, sides, dialect, reading)
+    kept = None if numbers.width else _filled_rows(cells, box[0])
     cells = cells if kept is None else cells[kept]
 
     def place(row: int) -> str:
         return f"row {dialect.lines_above_rows + 1 + (row if kept is None else kept[row])}"
 
-    cells = cells.with_columns(formulas.unguarded(c) for c in cells.iter_columns())
+    cells = cells.with_columns(formulas.unguarded(c) for c in cells if c.name not in sides)
     roles = find_roles(cells, reading)
-    numeric = [name for name in (*(box if len(box) > 1 else ()), roles.score) if name]
-    decimal = reading.decimal or decimal_mark(cells, numeric, dialect.separator, place)
+    numeric = [*sides, roles.score] if roles.score else [*sides]
+    doubtful = [name for name in numeric if name not in numbers]
+    decimal = reading.decimal or decimal_mark(cells, doubtful, dialect.separator, place)
     style = dialect._replace(headings=tuple(headings))
-    return Sheet.parse(cells, roles, place, decimal=decimal, from_text=True, style=style)
+    given = cells.with_columns(numbers)
+    sheet = Sheet.parse(given, roles, place, decimal=decimal, from_text=True, style=style)
+    return dataclasses.replace(sheet, cells=cells)
+
+
+def _plain_numbers(
+    cells: pl.DataFrame, sides: tuple[str, ...], dialect: Dialect, reading: Reading
+) -> pl.DataFrame:
+    """The box's sides, read on every core, if they raise no doubt; otherwise no columns."""
+    if dialect.separator == ";" or reading.decimal == ",":
+        return pl.DataFrame()
+    numbers = cells.select(pl.col(side).cast(pl.Float64, strict=False) for side in sides)
+    return pl.DataFrame() if any(side.has_nulls() for side in numbers) else numbers
 
 
 def _distinct(headings: list[str]) -> list[str]:
@@ -52,7 +67,11 @@ def _distinct(headings: list[str]) -> list[str]:
 
 
 def _by_polars(
-    path: Path, dialect: Dialect, schema: dict[str, type[pl.String]], encoding: str
+    path: Path,
+    dialect: Dialect,
+    schema: dict[str, type[pl.String]],
+    encoding: str,
+    box: tuple[str, ...],
 ) -> pl.DataFrame | None:
     try:
         cells = pl.read_csv(
@@ -68,7 +87,7 @@ def _by_polars(
     except pl.exceptions.PolarsError:
         return None
     # To Polars, a quote that follows a space is part of the text.
-    is_padded = cells.select(pl.all().str.starts_with(' "').any()).row(0)
+    is_padded = cells.select(pl.exclude(box[1:]).str.starts_with(' "').any()).row(0)
     return None if any(is_padded) else cells
 
 
@@ -120,7 +139,8 @@ def write_to(sheet: Sheet, file: IO[bytes], suffix: str | None) -> None:
         dialect = Dialect("", "\t" if suffix == ".tsv" else ",")
         cells, decimal = sheet.typed_cells() if decimal else cells, None
     headings = [*dialect.headings, *cells.columns[len(dialect.headings) :]]
-    body = as_frame(map(_text, cells.iter_columns()))
+    numeric = (*sheet.roles.box, sheet.roles.score) if len(sheet.roles.box) > 1 else ()
+    body = as_frame(c if c.name in numeric and c.dtype == pl.String else _text(c) for c in cells)
     header = pl.DataFrame([formulas.guarded(pl.Series(headings)).replace("", None)]).transpose()
     for part, bom in (header, dialect.bom), (body, False):
         part.write_csv(
