@@ -19,7 +19,7 @@ from boxcull._inputs.boxes import OFFERED
 from boxcull._inputs.groups import as_group_ids
 from boxcull._inputs.scores import in_precision, lowest_passing
 from boxcull._inputs.settings import Settings
-from boxcull._rules import IOU, Hard
+from boxcull._rules import CIOU, IOU, Hard
 
 _MOST_BOXES = 8192  # Beyond it, batches and early stopping start to matter more.
 _MOST_PAIRS = 1 << 24
@@ -126,7 +126,7 @@ def _converter(box_type: Any, src: str, dst: str) -> Any:
 def _shape_maker(box_type: Any, layout: int, measure: int, *, alone: bool) -> tuple[Any, ...]:
     """The columns, the precision, a function from rows to shapes, and some such shapes.
 
-    A kernel takes a bare tuple for `Boxes`, so xyxy boxes need no function.
+    A kernel takes a bare tuple for a named one, so xyxy boxes under IoU need no function.
     """
     if layout not in COLUMNS:
         raise TypeError("masks go the general way")
@@ -135,12 +135,16 @@ def _shape_maker(box_type: Any, layout: int, measure: int, *, alone: bool) -> tu
     def make(rows: Array) -> Any:
         return _cpu.as_shapes(asarray(rows, precision), layout, measure, alone)
 
-    def corners(rows: Array) -> tuple[Array]:
-        return _cpu.convert(asarray(rows, precision), layout, XYXY)[:1]
+    like = make(empty((0, COLUMNS[layout])))
+    others = like[1:]
 
-    is_plain = layout in UPRIGHT and measure == IOU
-    quickest = make if not is_plain else None if layout == XYXY else corners
-    return COLUMNS[layout], precision, quickest, make(empty((0, COLUMNS[layout])))
+    def make_upright(rows: Array) -> tuple[Any, ...]:
+        if layout == XYXY:
+            return ascontiguousarray(rows, precision), *others
+        return _cpu.convert(asarray(rows, precision), layout, XYXY)[0], *others
+
+    quickest = make_upright if layout in UPRIGHT and measure != CIOU else make
+    return COLUMNS[layout], precision, None if (layout, measure) == (XYXY, IOU) else quickest, like
 
 
 def _precision(box_type: Any) -> Any:

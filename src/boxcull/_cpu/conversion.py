@@ -10,7 +10,7 @@ from numpy import empty
 
 from boxcull._cpu.blocks import Block, block_from, is_good, write_rows
 from boxcull._cpu.compiler import Array, Kernel, inlined
-from boxcull._cpu.lanes import WIDTH, bits, minimum, where
+from boxcull._cpu.lanes import WIDTH, bits, lane, minimum
 from boxcull._formats import WITH_SIZES, XYXY, recast
 
 _recast = inlined(recast)
@@ -40,17 +40,20 @@ def _convert(boxes: Array, src: int, dst: int, out: Array) -> bool:
                 boxes[i, 3],
             )
         boxes = out
-    all_good = 255
+    all_good = True
     for start in range(0, len(boxes), WIDTH):
         a, b, c, d, rows = block_from(boxes, start)
         x1, y1, x2, y2 = _recast(src, XYXY, a, b, c, d)
         good = is_good(out, Block(x1, y1, x2, y2, rows))
         if src in WITH_SIZES:  # A small negative size can vanish when added to a large corner.
             good = good & (minimum(c, d) >= 0)
-        all_good &= bits(good)
-        a, b, c, d = _recast(src, dst, a, b, c, d)
-        write_rows(out, start, (where(good, a, math.nan), b, c, d))
-    return all_good == 255
+        write_rows(out, start, _recast(src, dst, a, b, c, d))
+        if bits(good) != 255:
+            all_good = False
+            for i in range(WIDTH):
+                if not lane(good, i):
+                    out[lane(rows, i), 0] = math.nan
+    return all_good
 
 
 def as_integers(values: Array) -> Array | None:

@@ -19,6 +19,7 @@ from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._records.truth import Listing
 from boxcull._rules import IOU
 
+_CHECKED_AT_ONCE = 1 << 16  # So that checking takes no fresh memory.
 _KEY = r"""["']?\w+["']?\s*:"""  # Ultralytics writes a box as {"x1": ..., "y1": ...}.
 
 
@@ -190,7 +191,8 @@ def _sides(cells: pl.DataFrame, roles: Roles, place: Place) -> list[pl.Series]:
 
 def _check_boxes(boxes: Array, box_format: str, place: Place) -> None:
     try:
-        convert(boxes, box_format, box_format)
+        for start in range(0, len(boxes), _CHECKED_AT_ONCE):
+            convert(boxes[start : start + _CHECKED_AT_ONCE], box_format, box_format)
     except ValueError:
         layout = FORMATS[box_format]
         raise_for_boxes(place, boxes, layout, _cpu.as_shapes(boxes, layout, IOU).bounds)

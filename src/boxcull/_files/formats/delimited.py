@@ -22,22 +22,21 @@ def read(path: Path, reading: Reading) -> Sheet:
     dialect = find_dialect(path, reading)
     headings = formulas.unguarded(pl.Series(dialect.headings, dtype=pl.String)).to_list()
     schema = dict.fromkeys(_distinct(headings), pl.String)
-    box = find_roles(pl.DataFrame(schema=schema), reading).box
+    box, _, score, _, _ = find_roles(pl.DataFrame(schema=schema), reading)
     cells = _by_polars(path, dialect, schema, reading.encoding, box)
     if cells is None:
         cells = _row_by_row(path, dialect, schema, reading.encoding)
-    sides = box if len(box) > 1 else ()
-    numbers = _plain_numbers(cells, sides, dialect, reading)
+    numeric = [name for name in (*(box if len(box) > 1 else ()), score) if name]
+    numbers = _plain_numbers(cells, numeric, dialect, reading)
     kept = None if numbers.width else _filled_rows(cells, box[0])
     cells = cells if kept is None else cells[kept]
 
     def place(row: int) -> str:
         return f"row {dialect.lines_above_rows + 1 + (row if kept is None else kept[row])}"
 
-    cells = cells.with_columns(formulas.unguarded(c) for c in cells if c.name not in sides)
+    cells = cells.with_columns(formulas.unguarded(c) for c in cells if c.name not in numeric)
     roles = find_roles(cells, reading)
-    numeric = [*sides, roles.score] if roles.score else [*sides]
-    doubtful = [name for name in numeric if name not in numbers]
+    doubtful = [] if numbers.width else numeric
     decimal = reading.decimal or decimal_mark(cells, doubtful, dialect.separator, place)
     style = dialect._replace(headings=tuple(headings))
     given = cells.with_columns(numbers)
@@ -46,13 +45,13 @@ def read(path: Path, reading: Reading) -> Sheet:
 
 
 def _plain_numbers(
-    cells: pl.DataFrame, sides: tuple[str, ...], dialect: Dialect, reading: Reading
+    cells: pl.DataFrame, names: list[str], dialect: Dialect, reading: Reading
 ) -> pl.DataFrame:
-    """The box's sides, read on every core, if they raise no doubt; otherwise no columns."""
+    """Those columns, read on every core, if they raise no doubt; otherwise none."""
     if dialect.separator == ";" or reading.decimal == ",":
         return pl.DataFrame()
-    numbers = cells.select(pl.col(side).cast(pl.Float64, strict=False) for side in sides)
-    return pl.DataFrame() if any(side.has_nulls() for side in numbers) else numbers
+    numbers = cells.select(pl.col(name).cast(pl.Float64, strict=False) for name in names)
+    return pl.DataFrame() if any(column.has_nulls() for column in numbers) else numbers
 
 
 def _distinct(headings: list[str]) -> list[str]:
