@@ -113,6 +113,13 @@ def test_a_huge_image_among_small_ones_is_cut_too(loads):
     assert max(loads) < 2 * 2000
 
 
+def test_the_cap_holds_in_each_partition():
+    kept = distributed.nms(
+        frame_of(table_of(scenes.objects(100))), 1, max_detections=30, part_size=25
+    )
+    assert sum(len(partition.compute()) for partition in kept.partitions) == 30
+
+
 def test_whole_images_need_one_round():
     assert len(agrees(table_of(scenes.objects(6000), image_id=np.arange(6000) % 60), 4, 1000)) == 1
 

@@ -145,6 +145,11 @@ def test_a_folder_for_each_image_keeps_the_images_apart(command, tmp_path):
         (tmp_path / f"image_id={image}").mkdir()
         box.write_parquet(tmp_path / f"image_id={image}" / "0.parquet")
     assert command("nms", tmp_path).stdout.split()[1:] == ["0,0,5,5,0.75,2", "0,0,5,5,0.75,10"]
+    (tmp_path / "image_id=10").rename(tmp_path / "image_id=002")
+    assert command("nms", tmp_path).stdout.split()[1:] == ["0,0,5,5,0.75,002", "0,0,5,5,0.75,2"]
+    assert "part of the input" in command("nms", tmp_path, "-o", tmp_path / "out").stderr
+    box.write_parquet(tmp_path / "a.parquet.gzip")
+    assert "its folders name other columns" in command("nms", tmp_path).stderr
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,23 @@ def test_an_upgrade_does_not_run_stale_kernels(install):
     assert finish(start(script, PYTHONPATH=install)) == "compiled"
 
 
+def test_files_work_in_a_forked_child(tmp_path):
+    code = f"""
+import multiprocessing, boxcull
+path = {str(tmp_path / "a.parquet")!r}
+boxcull.write(boxcull.Detections([[0, 0, 1, 1]] * 9), path)
+found = boxcull.read(path)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply_async(boxcull.write, (found[:5], path)).get(60)
+    print(len(pool.apply_async(boxcull.read, (path,)).get(60)), end=" ")
+    try:
+        pool.apply_async(boxcull.read, (path,), dict(score_column="x")).get(60)
+    except ValueError as error:
+        print("no column 'x'" in str(error))
+"""
+    assert finish(start(code)) == "5 True"
+
+
 def test_nothing_compiles_after_a_warm_up():
     boxcull.warm_up()
     code = """
@@ -142,6 +159,7 @@ with event.install_recorder("numba:compile") as recorder:
     for table in rows, rows.astype("f4"), rows.astype("f2"), (rows * 99).astype(int):
         boxes = boxcull.convert(table[:, :4], "xywh", "xyxy")
         boxes += np.arange(70_000)[:, None]
+        boxcull.explain(boxes[:9].tolist(), table[:9, 4], labels=[1] * 9, image_ids=np.ones(9))
         boxcull.iou(table[:9, :4], table[:9, :4], box_format="cxcywh", paired=True)
         for groups in {"labels": np.arange(70_000) % 9}, {"image_ids": np.arange(70_000) % 9}:
             boxcull.nms(boxes, rows[:, 4], 0.01, **groups)

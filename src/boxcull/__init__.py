@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from boxcull import _extras
+from boxcull import _extras, _forks  # noqa: F401 (it must see every fork)
 
 __all__ = [
     "Detections",
@@ -25,7 +25,7 @@ __all__ = [
     "warm_up",
     "write",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from boxcull._calls.conversion import convert
@@ -48,22 +48,22 @@ else:
     _HOMES = {
         "convert": "_calls.conversion",
         "explain": "_calls.explanation",
-        "read": "_files.paths",
-        "write": "_files.paths",
         "iou": "_calls.overlap",
         "matrix_nms": "_calls.suppression",
         "nms": "_calls.suppression",
         "soft_nms": "_calls.suppression",
-        "warm_up": "_warm_up",
+        "draw": "_drawing.picture",
+        "read": "_files.paths",
+        "write": "_files.paths",
         "Detections": "_records.detections",
         "Truth": "_records.truth",
         "from_yolo": "_records.yolo",
         "fuse": "_records.fusion",
         "merge": "_records.merging",
         "merge_tiles": "_records.tiles",
-        "draw": "_drawing.picture",
         "evaluate": "_reports.evaluation",
         "tune": "_reports.tuning",
+        "warm_up": "_warm_up",
     }
 
     def __getattr__(name):

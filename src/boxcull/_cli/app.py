@@ -10,6 +10,7 @@ import boxcull
 from boxcull._cli import combining, explaining, judging, pictures, suppressing
 from boxcull._cli.options import command
 from boxcull._cli.terminal import errors_in_one_line, messages, results, say
+from boxcull._files.atomic import replacing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for function in (
@@ -52,7 +53,8 @@ def demo(
                 score_threshold=score_threshold,
             )
         results.print(sample.table(found, keep))
-        sample.before_and_after(found, keep).save(output)
+        with replacing(output) as draft:
+            sample.before_and_after(found, keep).save(draft)
     say(f"Saved {output}")
 
 

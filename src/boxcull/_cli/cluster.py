@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import boxcull.distributed
-from boxcull._cli import dataset, files
+from boxcull._cli import files
 from boxcull._cli.terminal import messages, say
-from boxcull._files import atomic
+from boxcull._files import atomic, dataset
 from boxcull._files.reading import Reading
 from boxcull._files.roles import Roles, find_roles
 from boxcull._files.sheet import naming
@@ -54,8 +54,8 @@ def suppress(
         roles = find_roles(sample, reading)
         if roles.score is None:
             raise ValueError("no column holds a score; pass score_column='NAME' to name one")
-    if output is not None and found.is_within(output):
-        raise ValueError(f"{output}: the input is there; choose another place")
+    if output is not None:
+        found.check_apart_from(output)
 
     with contextlib.ExitStack() as stack:
         if output is not None and is_parquet:

@@ -12,6 +12,7 @@ from boxcull._files.pixels import in_pixels
 from boxcull._files.reading import Reading
 from boxcull._files.records import as_record, as_sheet
 from boxcull._files.sheet import Sheet, naming
+from boxcull._forks import safe_after_fork
 from boxcull._inputs.options import as_limit
 from boxcull._records.detections import Detections
 
@@ -35,6 +36,7 @@ _WRITERS = {
 }
 
 
+@safe_after_fork("polars")
 def read(
     path: PathLike,
     *,
@@ -91,6 +93,7 @@ def read(
         return as_record(sheet)
 
 
+@safe_after_fork("polars")
 def write(detections: Detections, path: PathLike, *, names: Any = None, images: Any = None) -> None:
     """Write boxes to a file, whole or not at all, with the rows in the order given.
 

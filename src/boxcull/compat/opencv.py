@@ -143,7 +143,7 @@ def softNMSBoxes(
 def _as_scores(scores: ArrayLike, score_threshold: float, top_k: int) -> tuple[Array, float]:
     """The scores, with those beyond the `top_k` best sunk to the floor; and that floor."""
     values, floor = np.asarray(scores, FLOAT32), as_number("score_threshold", score_threshold)
-    if top_k > 0 and values.ndim == 1 and top_k < len(values):
+    if top_k and top_k > 0 and values.ndim == 1 and top_k < len(values):
         least = np.partition(values, -top_k)[-top_k]
         if least > floor:
             is_out, ties = values < least, (values == least).nonzero()[0]

@@ -89,6 +89,8 @@ def _method(meta: Part) -> str:
 
 def _suits_arrow(dtype: Any) -> bool:
     """A cluster's usual shuffle goes through Arrow, and finds each type again by its name."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return not isinstance(dtype.categories.dtype, pd.IntervalDtype)
     try:
         pd.api.types.pandas_dtype(str(dtype))
     except (TypeError, NotImplementedError):  # Arrow's own lists and decimals, for example.

@@ -42,7 +42,8 @@ def in_order(
     if limit >= boxes:
         return frame
     endings = dask.compute(*answers(frame, _ending, columns=columns))
-    return each_part(frame, _capped, meta, columns=columns, endings=endings, limit=limit)
+    # At once, since Dask would renumber the partitions for a caller who selects some.
+    return each_part(frame, _capped, meta, columns=columns, endings=endings, limit=limit).persist()
 
 
 def _order(part: Part, columns: Columns) -> Array:

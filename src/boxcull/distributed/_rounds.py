@@ -67,12 +67,12 @@ def soft(
 ) -> Frame:
     """The picked rows, with their decayed scores. Groups stay whole, so one round is enough."""
     parts = _in_parts(frame, left, columns, part_size, "kept whole")
-    meta = decayed(frame._meta, columns, options)
+    meta = _decayed(frame._meta, columns, options)
     picked = each_part(parts, _picked, meta, columns=columns, options=options)
     return start("round 1", left.boxes, parts.npartitions, picked, watch)
 
 
-def decayed(part: Part, columns: Columns, options: dict[str, Any]) -> Part:
+def _decayed(part: Part, columns: Columns, options: dict[str, Any]) -> Part:
     given = part[columns.score]
     keep, scores = boxcull.soft_nms(
         columns.boxes(part),
@@ -117,5 +117,5 @@ def _having(part: Part, verdict: int) -> Part:
 
 
 def _picked(part: Part, columns: Columns, options: dict[str, Any]) -> Part:
-    in_order = part.drop(columns=_MARKS).sort_values(ROW)
-    return decayed(in_order, columns, options).reset_index(drop=True)
+    by_row = part.drop(columns=_MARKS).sort_values(ROW)
+    return _decayed(by_row, columns, options).reset_index(drop=True)

@@ -17,6 +17,8 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
+from boxcull._files.cells import typed
+
 _ROWS_PER_PIECE = 1_000_000
 _SAMPLED_PIECES, _SAMPLED_ROWS = 16, 256
 
@@ -29,7 +31,7 @@ class Dataset:
     """
 
     def __init__(self, source: str) -> None:
-        self._files = _files_of(source)
+        self._source, self._files = Path(source), _files_of(source)
         fragments, from_folders = _opened(self._files, source)
         self._pieces, counts, schemas = [], [], []
         for path, fragment in zip(self._files, fragments, strict=True):
@@ -44,9 +46,17 @@ class Dataset:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def is_within(self, path: Path) -> bool:
-        target = path.resolve()
-        return any(file.resolve().is_relative_to(target) for file in self._files)
+    def check_apart_from(self, output: Path) -> None:
+        """Refuses, before the work is done, an output that would replace or join other files."""
+        target = output.resolve()
+        if any(file.resolve().is_relative_to(target) for file in self._files):
+            raise ValueError(f"{output}: the input is there; choose another place")
+        is_parquet = target.suffix.lower() in ("", ".parquet")
+        if is_parquet and self._source.is_dir() and target.is_relative_to(self._source.resolve()):
+            raise ValueError(f"{output}: it would become part of the input; choose another place")
+        for entry in target.iterdir() if target.is_dir() else ():
+            if not entry.match("part-*.parquet"):
+                raise ValueError(f"{output}: it holds {entry.name!r}; choose a new folder")
 
     def place(self, row: int) -> str:
         """The file that holds a row of the whole, and the row there, counted from 1."""
@@ -93,7 +103,8 @@ def _files_of(source: str) -> list[Path]:
         found = [
             path
             for path in Path(source).rglob("*")
-            if path.suffix.lower() in (".parquet", ".parq", ".pq")
+            if {".parquet", ".parq", ".pq"} & set(map(str.lower, path.suffixes[-2:]))
+            and path.suffix != ".crc"
             and not any(name[0] in "._" for name in path.relative_to(source).parts)
         ]
     elif Path(source).exists():
@@ -110,15 +121,28 @@ def _opened(files: list[Path], source: str) -> tuple[Iterator[Any], list[Any]]:
     """Arrow's handle on each file, and the columns that only the folders below `source` give."""
     top = Path(*itertools.takewhile(lambda name: not glob.has_magic(name), Path(source).parts))
     top = Path(source) if Path(source).exists() else top
-    keys = {name.partition("=")[0] for name in files[0].relative_to(top).parts[:-1] if "=" in name}
+    folders = [
+        dict(name.split("=", 1) for name in path.relative_to(top).parts[:-1] if "=" in name)
+        for path in files
+    ]
+    for path, own in zip(files, folders, strict=True):
+        if own.keys() != folders[0].keys():
+            raise ValueError(f"{path}: its folders name other columns than those of {files[0]}")
     with _reading(files[0]):
-        keys -= set(pq.read_schema(files[0]).names)
+        keys = [key for key in folders[0] if key not in pq.read_schema(files[0]).names]
+        fields = [pa.field(key, _type_of({own[key] for own in folders})) for key in keys]
         whole = ds.dataset(
             [str(path.absolute()) for path in files],
-            partitioning="hive" if keys else None,
+            partitioning=ds.partitioning(pa.schema(fields), flavor="hive") if keys else None,
             partition_base_dir=str(top.absolute()),
         )
-    return whole.get_fragments(), [field for field in whole.schema if field.name in keys]
+    return whole.get_fragments(), fields
+
+
+def _type_of(values: set[str]) -> Any:
+    """Arrow's own guess would make 7 of "007"."""
+    is_whole = typed(pl.Series(list(values)), None).dtype == pl.Int64
+    return pa.int64() if is_whole else pa.string()
 
 
 def _pieces_of(fragment: Any) -> Iterator[Any]:
