@@ -79,6 +79,11 @@ def _nms_with_labels(boxes, scores, labels):
     }
 
 
+def _nms_of_four_images(boxes, scores, labels):
+    ids = np.arange(len(scores)) * 4 // len(scores)
+    return partial(boxcull.nms, boxes, scores, labels=labels, image_ids=ids), {}
+
+
 def _soft_nms(boxes, scores, labels):
     def by_opencv():
         sizes = peers.xywh(_array(boxes)).astype(np.int32)
@@ -135,6 +140,7 @@ JOBS = {
     "`iou`": (_iou, [10, 100, 1000]),
     "GIoU": (_giou, [10, 1000]),
     "`convert`": (_convert, [10, 50_000]),
+    "`nms`, labels and image ids": (_nms_of_four_images, [10, 50_000]),
     "`matrix_nms`": (_without_peer(boxcull.matrix_nms), [10, 50_000]),
     "`explain`": (_without_peer(boxcull.explain), [10, 50_000]),
     "`merge`": (_on_a_record(boxcull.merge), [10, 50_000]),

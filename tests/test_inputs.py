@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import boxcull
 from benchmarks import scenes
 from boxcull import _cpu
+from boxcull._calls import everyday
+from tests import examples
 
 BOXES = [[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11], [20, 20, 30, 30]]
 SCORES = [2, 4, 3, 1]
@@ -236,6 +238,18 @@ def test_lists_are_read_exactly_or_left_to_numpy(values):
 def test_lists_of_anything_else_are_left_to_numpy(odd):
     assert _cpu.read_list([1.0, odd], np.dtype(float)) is None
     assert _cpu.read_list([[1.0, 1.0], [1.0, odd]], np.dtype(float)) is None
+
+
+@given(examples.scenes(), st.sampled_from(["nms", "soft_nms"]), st.data())
+def test_the_short_way_gives_what_the_general_way_does(monkeypatch, scene, name, data):
+    boxes, scores = scene
+    options = data.draw(examples.options(len(boxes)))
+    if options["image_ids"] is not None:
+        options["image_ids"].sort()
+    short = getattr(boxcull, name)(boxes, scores, **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(everyday, "_MOST_BOXES", -1)
+        np.testing.assert_equal(short, getattr(boxcull, name)(boxes, scores, **options))
 
 
 def test_remembered_options_hide_no_change_and_no_fault():

@@ -1,4 +1,4 @@
-"""A short way through `nms`, `soft_nms`, `matrix_nms`, `iou` and `convert` for one small image.
+"""A short way through `nms`, `soft_nms`, `matrix_nms`, `iou` and `convert` for small inputs.
 
 On a few dozen boxes, the general way spends most of its time in Python. Here all that follows from
 the options and the dtypes is worked out once and remembered. Each function returns None for
@@ -31,11 +31,12 @@ def suppress(
     boxes: ArrayLike,
     scores: ArrayLike,
     labels: ArrayLike | None,
+    image_ids: ArrayLike | None,
     parse: Callable[..., Settings],
     options: tuple[Any, ...],
 ) -> Any:
     if type(boxes) is not ndarray or type(scores) is not ndarray:
-        return _as_arrays(suppress, boxes, scores, labels, parse, options)
+        return _as_arrays(suppress, boxes, scores, labels, image_ids, parse, options)
     try:
         size, columns = boxes.shape
         run, wanted, precision, held, make, finish = _suppressor(
@@ -47,8 +48,14 @@ def suppress(
         return None
     if labels is not None:
         labels = ascontiguousarray(as_group_ids("labels", labels, size), INT64)
+    stops = None
+    if image_ids is not None:
+        edges = _cpu.edges_of_runs(as_group_ids("image_ids", image_ids, size))
+        if edges is None:
+            return None
+        stops = edges[1:]
     shapes = make(boxes) if make else (ascontiguousarray(boxes, precision),)
-    result = run(shapes, ascontiguousarray(scores, held), labels, None)
+    result = run(shapes, ascontiguousarray(scores, held), labels, stops)
     return finish(*result) if finish and result else result
 
 

@@ -159,7 +159,7 @@ def _suppress(
     options: tuple[Any, ...],
 ) -> tuple[ArrayLike, ArrayLike]:
     """The picks and, unless the rule is hard, their final scores."""
-    if image_ids is None and (found := everyday.suppress(boxes, scores, labels, parse, options)):
+    if found := everyday.suppress(boxes, scores, labels, image_ids, parse, options):
         return found  # type: ignore[no-any-return]
 
     rule, layout, measure, score_threshold, limit = parse(*options)

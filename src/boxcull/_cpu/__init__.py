@@ -16,7 +16,7 @@ from boxcull._cpu.pairwise import matrix_filler, overlaps
 from boxcull._cpu.plans import FEW
 from boxcull._cpu.seams import join_objects, views_of_seams
 from boxcull._cpu.shapes import as_shapes
-from boxcull._cpu.sort import falling_order
+from boxcull._cpu.sort import edges_of_runs, falling_order
 from boxcull._cpu.yolo import decode, promising_anchors, to_photograph
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "convert",
     "converter",
     "decode",
+    "edges_of_runs",
     "falling_order",
     "join_objects",
     "matrix_filler",

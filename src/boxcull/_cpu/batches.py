@@ -16,7 +16,7 @@ import numpy as np
 from boxcull._cpu.compiler import Array
 from boxcull._cpu.engine import Result, suppress_images
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.sort import falling_order
+from boxcull._cpu.sort import edges_of_runs, falling_order
 from boxcull._rules import Hard, Rule
 
 _SMALLEST_BATCH = 16_384  # Half a millisecond: several times the cost of starting a thread.
@@ -35,12 +35,13 @@ def suppress(
     lowest: float,
     limit: int,
 ) -> Result:
-    if (
-        image_ids is not None
-        and len(image_ids)
-        and (image_ids[-1] != image_ids[0] or (image_ids != image_ids[0]).any())
-    ):
-        return _by_image(rule, shapes, scores, labels, image_ids, lowest, limit)
+    if image_ids is not None:
+        order, edges = None, edges_of_runs(image_ids)
+        if edges is None:
+            order = falling_order(~image_ids)
+            edges = edges_of_runs(image_ids.take(order))
+        if edges is not None and len(edges) > 2:
+            return _by_image(rule, shapes, scores, labels, order, edges, lowest, limit)
     if len(scores) > max(32 * limit, _SMALL):
         for floor in _trial_floors(scores, lowest, limit):
             # Lower scores cannot change the fate of higher ones, so a full result is the result.
@@ -105,14 +106,12 @@ def _by_image(
     shapes: Shapes,
     scores: Array,
     labels: Array | None,
-    ids: Array,
+    order: Array | None,
+    edges: Array,
     lowest: float,
     limit: int,
 ) -> Result:
-    order, edges = None, _edges(ids)
-    if (ids[edges[1:-1]] < ids[edges[:-2]]).any():
-        order = falling_order(~ids)
-        edges = _edges(ids.take(order))
+    """`edges` are those of the images, once the rows are in `order`."""
 
     def run(images: tuple[int, int]) -> Result:
         start, stops = edges[images[0]], edges[images[0] + 1 : images[1] + 1]
@@ -127,11 +126,11 @@ def _by_image(
             result[1],
         )
 
-    if len(ids) < 2 * _SMALLEST_BATCH:
+    if len(scores) < 2 * _SMALLEST_BATCH:
         return run((0, len(edges) - 1))
     threads = _thread_limit()
-    batch_size = min(max(len(ids) // (8 * threads), _SMALLEST_BATCH), _LARGEST_BATCH)
-    cuts = {*np.searchsorted(edges, range(0, len(ids), batch_size)).tolist(), len(edges) - 1}
+    batch_size = min(max(len(scores) // (8 * threads), _SMALLEST_BATCH), _LARGEST_BATCH)
+    cuts = {*np.searchsorted(edges, range(0, len(scores), batch_size)).tolist(), len(edges) - 1}
     batches = list(itertools.pairwise(sorted(cuts)))
     return _joined(_map_on_threads(run, batches, threads))
 
@@ -169,11 +168,6 @@ def _map_on_threads(
     for future in futures:
         future.result()
     return results
-
-
-def _edges(ids: Array) -> Array:
-    """Where each run of one id starts, and where the last stops."""
-    return np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
 
 
 def _thread_limit() -> int:

@@ -25,6 +25,27 @@ def falling_order(values: Array) -> Array:
     return rows.astype(np.int64)
 
 
+def edges_of_runs(ids: Array) -> Array | None:
+    """Where each run of one id starts, and where the last stops. None unless the ids rise."""
+    edges = np.empty(len(ids) + 1, np.int64)
+    count = _find_edges(None, np.ascontiguousarray(ids, np.int64), edges)
+    return edges[:count] if count else None
+
+
+@Kernel
+def _find_edges(ids: Array, edges: Array) -> int:
+    edges[0], count = 0, 1
+    for i in range(1, len(ids)):
+        before, this = ids[unsigned(i - 1)], ids[unsigned(i)]
+        if this != before:
+            if this < before:
+                return 0
+            edges[count] = i
+            count += 1
+    edges[min(count, len(ids))] = len(ids)
+    return min(count, len(ids)) + 1
+
+
 @Kernel
 def _sort(rows: Array, values: Array, scratch: Array) -> None:
     sort_rows(rows, values, scratch)

@@ -47,6 +47,13 @@ def beside(tensor: Any, result: Array) -> ArrayLike:
     return wrapped if tensor.is_cpu else wrapped.to(tensor.device)
 
 
+def take(values: ArrayLike, rows: Array) -> ArrayLike:
+    """Those rows, which may count from the end. Plain indexing is several times as slow."""
+    if type(values) is ndarray:
+        return values.take(rows, axis=0)
+    return values[beside(values, rows) if is_tensor(values) else rows]
+
+
 def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
     if not is_tensor(values):
         return values.astype(dtype)

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from boxcull._formats import FORMATS, MASK
-from boxcull._inputs.arrays import ArrayLike, as_floats, as_numpy, check_one_per_box, is_tensor
+from boxcull._inputs.arrays import (
+    ArrayLike,
+    as_floats,
+    as_numpy,
+    check_one_per_box,
+    is_tensor,
+    take,
+)
 from boxcull._inputs.boxes import as_boxes, as_rows
 from boxcull._inputs.groups import as_id_array
 from boxcull._inputs.options import choose
@@ -84,7 +91,7 @@ class Detections:
         rows = as_positions(index, len(self))
 
         def pick(values: ArrayLike) -> ArrayLike:
-            return None if values is None else values[rows]
+            return None if values is None else take(values, rows)
 
         return Detections(
             *map(pick, (self.boxes, self.scores, self.labels, self.image_ids)),

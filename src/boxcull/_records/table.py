@@ -8,7 +8,7 @@ import numpy as np
 
 from boxcull import _cpu
 from boxcull._formats import FORMATS, UPRIGHT, XYXY
-from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, beside, cast_to, is_tensor
+from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, beside, cast_to, is_tensor, take
 from boxcull._inputs.boxes import as_boxes
 from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
 from boxcull._inputs.groups import as_group_ids
@@ -44,13 +44,13 @@ class Table(NamedTuple):
         if scores is not None:
             precision = precision_of(self.given["scores"], self.scores)
             fields["scores"] = cast_to(beside(self.tensor, scores[order]), precision)
-        columns = {key: values[rows] for key, values in self.columns.items()}
+        columns = {key: take(values, rows) for key, values in self.columns.items()}
         boxes = beside(self.tensor, boxes)
         return Detections(boxes, **fields, box_format=self.box_format, columns=columns)
 
     def _of_rows(self, values: ArrayLike, rows: Array) -> ArrayLike:
         if values is None or is_tensor(values):
-            return values if values is None else values[rows]
+            return values if values is None else take(values, rows)
         is_numeric = values.dtype.kind in "biuf" and values.dtype.isnative
         return beside(self.tensor if is_numeric else None, values[rows])
 
