@@ -55,7 +55,7 @@ def take(values: ArrayLike, rows: Array) -> ArrayLike:
 
 
 def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
-    if not is_tensor(values):
+    if type(values) is ndarray or not is_tensor(values):
         return values.astype(dtype)
     return values.to(
         getattr(sys.modules["torch"], dtype.name) if isinstance(dtype, np.dtype) else dtype

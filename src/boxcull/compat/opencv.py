@@ -12,9 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import boxcull
-from boxcull._formats import XYWH
 from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, check_one_per_box
-from boxcull._inputs.boxes import as_boxes
 from boxcull._inputs.faults import raise_first_fault
 from boxcull._inputs.groups import as_group_ids
 from boxcull._inputs.options import as_limit, as_number, as_positive, choose
@@ -38,7 +36,6 @@ ArrayOrEmpty: TypeAlias = Array | tuple[()]
 
 _DECAYS: dict[Any, str] = {1: "linear", 2: "gaussian"}
 _INT32 = np.dtype(np.int32)
-_LONG_LIST = 64
 
 
 def NMSBoxes(
@@ -75,7 +72,7 @@ def NMSBoxesBatched(
     array([1, 0], dtype=int32)
     """
     values, floor = _as_scores(scores, score_threshold, top_k)
-    boxes, first = _as_upright(bboxes, values, floor), None
+    boxes, first = _as_upright(bboxes), None
     if eta != 1 and as_positive("eta", eta) < 1 and nms_threshold > 0.5:
         boxes = _lenient.unflipped("bboxes", boxes, "xywh")
         first, values, nms_threshold = _tighten(boxes, values, class_ids, floor, nms_threshold, eta)
@@ -122,7 +119,7 @@ def softNMSBoxes(
     (array([0.9, 0.4], dtype=float32), array([0, 1], dtype=int32))
     """
     values, floor = _as_scores(scores, _just_below(score_threshold), 0)
-    boxes = _as_upright(bboxes, values, floor)
+    boxes = _as_upright(bboxes)
     decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
     decayed = functools.partial(
         boxcull.soft_nms,
@@ -152,17 +149,8 @@ def _as_scores(scores: ArrayLike, score_threshold: float, top_k: int) -> tuple[A
     return values, floor
 
 
-def _as_upright(bboxes: ArrayLike, scores: Array, floor: float) -> ArrayLike:
-    """Something that boxcull reads as float64."""
-    if type(bboxes) is not list:
-        return np.asarray(as_floats("bboxes", bboxes), FLOAT64)
-    if len(bboxes) > _LONG_LIST and scores.shape == (len(bboxes),):
-        rows = (scores > floor).nonzero()[0]
-        if 2 * len(rows) < len(bboxes):  # Reading a list takes longer than suppressing it.
-            boxes = np.zeros((len(bboxes), 4))
-            boxes[rows] = as_boxes("bboxes", [bboxes[row] for row in rows.tolist()], XYWH)
-            return boxes
-    return bboxes
+def _as_upright(bboxes: ArrayLike) -> Array:
+    return np.asarray(as_floats("bboxes", bboxes), FLOAT64)
 
 
 def _as_rotated(bboxes: ArrayLike) -> Array:
