@@ -229,6 +229,11 @@ def test_numbers_as_pandas_and_excel_write_them(read):
     assert read("x1;y1;x2;y2;p\n1;2;3;4;1,5").columns["p"].tolist() == [1.5]
 
 
+@pytest.mark.parametrize("cell", ["0.123456789012345678", "1\u0662.5", "1e+999", "+1", "1e5"])
+def test_text_that_a_float_would_alter_stays_text(read, cell):
+    assert read(f"x1,y1,x2,y2,p\n1,2,3,4,{cell}").columns["p"].tolist() == [cell]
+
+
 def test_other_columns_keep_their_types_through_a_record(tmp_path):
     noon = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
     others = {"list": [1, 2], "price": decimal.Decimal("1.10"), "raw": b"\0", "seen": noon}

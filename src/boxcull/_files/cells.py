@@ -13,7 +13,8 @@ Place = Callable[[int], str]  # What a file calls the row at an index.
 _SPACES = " \N{NO-BREAK SPACE}"
 _SPACE_IN_THOUSANDS = r"(\d)[ \xa0\u202f](\d{3})\b"
 _WHOLE = r"^(0|-?[1-9]\d{0,14})([.,]0+)?$|^-?\d\.\d+e\+\d\d$"  # The second is NumPy's savetxt.
-_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.(0|\d{0,19}[1-9]))?(e[+-]\d\d?)?$"
+_PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?(e[+-][0-9]{1,2})?$"
+_TOO_PRECISE = r"[1-9](\.?[0-9]){17}"
 _DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
 
 ABSENT = object()  # A field that this row lacks, as opposed to one that is null.
@@ -123,7 +124,8 @@ def typed(text: pl.Series, decimal: str | None) -> pl.Series:
     if integers.cast(pl.String).equals(text):
         return integers
     plain = text.str.replace_many({".": " ", ",": "."}) if decimal == "," else text
-    return plain.cast(pl.Float64) if plain.str.contains(_PLAIN_NUMBER).all() else text
+    fits = plain.str.contains(_PLAIN_NUMBER).all() and not plain.str.contains(_TOO_PRECISE).any()
+    return plain.cast(pl.Float64) if fits else text
 
 
 def as_series(name: str, values: Any) -> pl.Series:
