@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import multiprocessing
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -121,6 +122,19 @@ def test_rows_have_no_cap_and_need_no_matrix():
     result = evaluate(Detections(truth.boxes[::-1] + 0.5, np.ones(len(truth))), truth)
     np.testing.assert_array_equal(result.match, np.arange(len(truth))[::-1])
     assert (result.f1, result.stats[8]) == (1, pytest.approx(0.6 * 100 / len(truth)))
+
+
+def test_a_pile_of_boxes_takes_no_memory_for_its_pairs():
+    count, rng = 1500, np.random.default_rng(0)
+    boxes = rng.normal([100, 100, 200, 200], 2, (count, 4))
+    found, truth = Detections(boxes, rng.random(count)), Detections(boxes[::-1])
+    evaluate(found[:1], truth[:1])
+    tracemalloc.start()
+    result = evaluate(found, truth)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(result.match, np.arange(count)[::-1])
+    assert peak < 2000 * count
 
 
 def test_thresholds_crowds_and_counts():

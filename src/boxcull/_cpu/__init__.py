@@ -7,6 +7,7 @@ deals the images out to threads.
 """
 
 from boxcull._cpu.batches import suppress
+from boxcull._cpu.claims import NO_MATCH, Claims, claim
 from boxcull._cpu.clusters import cluster
 from boxcull._cpu.conversion import as_integers, convert, converter
 from boxcull._cpu.engine import prepare
@@ -21,8 +22,11 @@ from boxcull._cpu.yolo import decode, promising_anchors, to_photograph
 
 __all__ = [
     "FEW",
+    "NO_MATCH",
+    "Claims",
     "as_integers",
     "as_shapes",
+    "claim",
     "close_pairs",
     "cluster",
     "convert",

@@ -15,7 +15,7 @@ from boxcull._inputs.arrays import Array, as_numpy
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Truth
 from boxcull._reports.alignment import align
-from boxcull._reports.matching import match, rival_pairs
+from boxcull._reports.matching import claims, match
 from boxcull._rules import IOU
 
 Names = Mapping[Any, str]
@@ -85,9 +85,7 @@ def against_truth(detections: Detections, truth: Detections, iou_threshold: floa
     """Both hold one image. A false detection shows its best IoU with an object of its label."""
     found, objects = align(_unplaced(detections), _unplaced(truth), "count")
     fates = match(found, objects, iou_threshold)
-    near, overlaps = rival_pairs(found, objects, fates.is_false, 0.0), fates.overlap.copy()
-    is_object = ~objects.iscrowd[near.objects]
-    np.maximum.at(overlaps, near.rows[is_object], near.overlaps[is_object])
+    overlaps = fates.overlap + claims(found, objects, fates.is_false, [0.0]).closest
 
     quiet: dict[str, Any] = {"is_bold": False, "has_captions": False}
     layers = [

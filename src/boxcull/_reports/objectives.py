@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxcull._cpu import NO_MATCH
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.groups import as_group_ids
 from boxcull._inputs.scores import as_scores, lowest_passing
 from boxcull._records.detections import Detections
 from boxcull._reports.alignment import Found, Objects, coco_boxes
-from boxcull._reports.matching import match, rival_pairs, settle
+from boxcull._reports.matching import claims, match
 from boxcull._reports.settings import Settings
 
 _OVERLAPS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)  # COCO's.
@@ -81,19 +82,14 @@ class Curves:
         self._objects, self._classes = objects, len(objects.categories)
         rows = np.flatnonzero(found.is_listed)
         rows = rows[np.lexsort((found.images[rows], -found.scores[rows], found.labels[rows]))]
-        rank_of = np.zeros(len(found.scores), np.int64)
-        rank_of[rows] = np.arange(len(rows))
         self._images = found.images[rows]
         self._class_starts = np.searchsorted(found.labels[rows], np.arange(self._classes))
 
         # Only the matches are listed, since a curve is read only where it rises.
-        pairs = rival_pairs(found, objects, found.is_listed, _OVERLAPS[0])
-        matches = [settle(pairs, objects.iscrowd, overlap) for overlap in _OVERLAPS]
-        level = np.arange(len(matches)).repeat([len(some.rows) for some in matches])
-        rows, things, _ = map(np.concatenate, zip(*matches, strict=True))
-        order = np.lexsort((rank_of[rows], level))
-        self._ranks, self._is_true = rank_of[rows][order], ~objects.iscrowd[things][order]
-        self._curves = (level * self._classes + found.labels[rows])[order]
+        partners = claims(found, objects, found.is_listed, _OVERLAPS).partners[:, rows]
+        level, self._ranks = np.nonzero(partners != NO_MATCH)
+        self._is_true = ~objects.iscrowd[partners[level, self._ranks]]
+        self._curves = level * self._classes + found.labels[rows[self._ranks]]
 
     def ap(self, images: Array) -> float:
         """The mean over the curves, had there been only these images."""
