@@ -246,6 +246,17 @@ def test_the_first_bad_row_is_counted_from_the_top_of_the_frame(call, column, va
         getattr(distributed, call)(frame_of(table))
 
 
+def test_a_label_is_quoted_as_it_is_in_an_error():
+    table = table_of(scenes.objects(100), label="field: row 3").astype({"label": object})
+    table.loc[70, "label"] = 5
+    complaint = "labels: row 70 is 5, but an earlier one is 'field: row 3'"
+    with (
+        dask.config.set({"dataframe.convert-string": False}),
+        pytest.raises(ValueError, match=complaint),
+    ):
+        distributed.nms(frame_of(table))
+
+
 def test_boxes_below_the_score_threshold_are_not_inspected():
     table = table_of(scenes.objects(1000))
     table.loc[table.score < 0.1, "x1"] = np.nan

@@ -323,6 +323,8 @@ def test_the_commands_errors_name_the_file_and_the_option():
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert result.stderr.startswith("boxcull: odd.csv: labels has '[bold]' (first in box 2)")
     assert "--unlisted count" in result.stderr
+    boxcull.write(two(labels=["ant", "field: row 3"]), "rows.csv")
+    assert "'field: row 3' (first in box 2)" in run("evaluate", "rows.csv", "truth.json").stderr
     assert (
         "[bold]"
         in run("evaluate", "odd.csv", "truth.json", "--unlisted=count", "--per-class").stdout

@@ -165,6 +165,8 @@ with event.install_recorder("numba:compile") as recorder:
             boxcull.nms(boxes, rows[:, 4], 0.01, **groups)
             boxcull.nms(boxes, table[:, 4], **groups)
             boxcull.soft_nms(boxes, table[:, 4], decay="linear", **groups)
+    found = boxcull.Detections(boxes[:9], rows[:9, 4], [1] * 9)
+    boxcull.evaluate(found, found)
 print(len(recorder.buffer))
 """
     cache = {key: value for key, value in os.environ.items() if key == "NUMBA_CACHE_DIR"}

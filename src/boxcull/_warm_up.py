@@ -61,6 +61,8 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
 
 def _warm_up_records(metrics: list[str]) -> None:
     """These also compile the sorts that cut large calls into batches."""
+    flags = np.zeros(1, bool)
+    _cpu.claim(np.ones((1, 4)), flags, flags, np.array([1]), np.ones(1))  # That of `evaluate`.
     for dtype in np.float16, np.float32:
         from_yolo(np.ones((1, 5, 1), dtype), "v8", input_hw=(1, 1), image_hw=(1, 1))
     for precision, metric in itertools.product(_PRECISIONS, metrics):

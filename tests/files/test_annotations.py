@@ -1,6 +1,8 @@
 """COCO JSON, YOLO text and VOC XML."""
 
 import json
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +64,30 @@ def test_annotations_read_as_truth_and_are_written_whole(put):
     assert (list(truth.images), truth.categories[3]["name"]) == ([1, 5], "dog")
     boxcull.write(truth[[0]], path)
     assert json.loads(path.read_text()) == DOCUMENT
+
+
+def test_a_missing_field_stays_missing_and_a_null_stays_null(put):
+    results = [RESULT | {"track": 7}, RESULT, RESULT | {"track": None}]
+    found = pickle.loads(pickle.dumps(boxcull.read(put("in.json", results))))
+    assert [value or 0 for value in found.columns["track"]] == [7, 0, 0]
+    boxcull.write(found[::-1], "out.json")
+    assert json.loads(Path("out.json").read_text()) == results[::-1]
+    for table in "out.csv", "out.parquet":
+        boxcull.write(found, table)
+        assert boxcull.read(table).columns["track"].tolist() == [7, None, None]
+
+
+def test_an_accent_may_be_a_character_of_its_own(put):
+    whole, apart = "caf\u00e9", "cafe\u0301"
+    rows = [RESULT | {"category_id": name, "image_id": apart} for name in (apart, whole)]
+    found = boxcull.read(put("in.json", rows))
+    assert (found.labels.tolist(), found.image_ids.tolist()) == ([whole] * 2, [apart] * 2)
+
+    images = {1: {"file_name": f"{whole}.jpg", "width": 10, "height": 20}}
+    truth = Truth([[1, 2, 4.5, 6]], labels=[apart], image_ids=[1], images=images)
+    assert boxcull.evaluate(found, truth).match.tolist() == [0, -1]
+    boxcull.write(found[:1], "out", names=["dog", apart], images=truth)
+    assert Path("out", f"{apart}.txt").read_text() == "1 0.275 0.2 0.35 0.2 0.5\n"
 
 
 def test_pycocotools_takes_what_we_write():

@@ -144,8 +144,7 @@ def _explained(found: dataset.Dataset) -> Iterator[None]:
         yield
     except ValueError as error:
         if bad := _BAD_ROW.fullmatch(str(error)):
-            cause = re.sub(r"but row \d+ is", "but another is", bad[3])
-            raise ValueError(f"{found.place(int(bad[2]))} {_SUBJECTS[bad[1]]}{cause}") from None
+            raise ValueError(f"{found.place(int(bad[2]))} {_SUBJECTS[bad[1]]}{bad[3]}") from None
         raise
     except distributed.KilledWorker:
         raise OSError("the workers kept dying on one task; they may need more memory") from None

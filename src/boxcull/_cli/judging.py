@@ -32,6 +32,7 @@ Unlisted = Annotated[
 ]
 
 _PLOT_SUFFIXES = ".png", ".svg", ".pdf"
+_ROW = re.compile(r"(^[\w.]+: | \(first in )row (\d+)")  # Not one in a label that is quoted.
 
 
 def evaluate(
@@ -161,7 +162,7 @@ def _naming_files(source: Path, truth: Path) -> Iterator[None]:
         yield
     except ValueError as error:
         text = re.sub(r"\bunlisted='(\w+)'", r"--unlisted \1", str(error))
-        text = re.sub(r"(: |first in )row (\d+)", lambda m: f"{m[1]}box {int(m[2]) + 1}", text)
+        text = _ROW.sub(lambda m: f"{m[1]}box {int(m[2]) + 1}", text)
         if blamed := re.match(r"(detections|candidates|truth)[. ]", text):
             subject = "it " * blamed[0].endswith(" ")
             text = f"{truth if blamed[1] == 'truth' else source}: {subject}{text[blamed.end() :]}"

@@ -17,7 +17,21 @@ _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?(e[+-][0-9]{1,2})?$
 _TOO_PRECISE = r"[1-9](\.?[0-9]){17}"
 _DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
 
-ABSENT = object()  # A field that this row lacks, as opposed to one that is null.
+
+class _Absent:
+    """A field that a row lacks, as opposed to one that is null. False, as None is."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "<absent>"
+
+    def __reduce__(self) -> str:
+        return "ABSENT"  # A copy, or another process, gets this very object.
+
+
+ABSENT = _Absent()
 
 
 class Ids(NamedTuple):
@@ -88,8 +102,11 @@ def as_ids(column: pl.Series, place: Place, *, from_text: bool) -> Ids:
         refuse_first((meant == "")[places] if (meant == "").any() else None, column, place, wanted)
         if (integers := _integers(meant)) is not None:
             return Ids(integers.to_numpy()[places])
-    ranks = meant.rank("dense").to_numpy().astype(np.int64) - 1
-    return Ids(ranks[places], meant.unique().sort().to_numpy())
+    # An accent may be a character of its own. Such twins are one id, in a spelling that was given.
+    twins = pl.DataFrame({"plain": meant.str.normalize("NFC"), "given": meant})
+    ranks = twins["plain"].rank("dense").to_numpy().astype(np.int64) - 1
+    spellings = twins.group_by("plain").agg(pl.max("given")).sort("plain")["given"]
+    return Ids(ranks[places], spellings.to_numpy())
 
 
 def _is_whole(value: object) -> bool:
@@ -151,5 +168,4 @@ def as_array(column: pl.Series) -> Array:
     is_plain = column.dtype not in (pl.Object, pl.Struct, pl.List) and not column.has_nulls()
     if is_plain and not getattr(column.dtype, "time_zone", None):
         return column.to_numpy(writable=True)
-    values = (None if value is ABSENT else value for value in column.to_list())
-    return np.fromiter(values, object, len(column))
+    return np.fromiter(column.to_list(), object, len(column))

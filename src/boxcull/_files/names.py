@@ -13,6 +13,7 @@ from boxcull._files import limits
 from boxcull._files.cells import as_ids, refuse_first
 from boxcull._files.sheet import Sheet, naming
 from boxcull._inputs.arrays import Array
+from boxcull._records.truth import composed
 
 
 def with_names(sheet: Sheet, names: Any) -> Sheet:
@@ -39,8 +40,8 @@ def class_numbers(sheet: Sheet, names: Any) -> Array:
         return sheet.labels.codes
     if names is None:
         raise ValueError("YOLO text has class numbers, not names; list the names with names='FILE'")
-    by_name = {name: number for number, name in _by_number(names).items()}
-    labels = [own.get(label, label) for label in sheet.labels.values().tolist()]
+    by_name = {composed(name): number for number, name in _by_number(names).items()}
+    labels = [composed(own.get(label, label)) for label in sheet.labels.values().tolist()]
     if unknown := [label for label in dict.fromkeys(labels) if label not in by_name]:
         raise ValueError(f"the label {unknown[0]!r} is not among the {len(by_name)} names")
     return np.array([by_name[label] for label in labels])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from boxcull._calls.conversion import convert
-from boxcull._files.cells import as_array, as_frame, as_numbers, as_series, typed
+from boxcull._files.cells import ABSENT, as_array, as_frame, as_numbers, as_series, typed
 from boxcull._files.roles import HEADINGS, Roles, key_of
 from boxcull._files.sheet import Catalogue, Sheet
 from boxcull._inputs.arrays import Array, as_floats, as_numpy
@@ -45,7 +45,8 @@ def _optional_numbers(sheet: Sheet, key: str, default: float) -> Array | None:
     if column is None:
         return None
     words = {"none": default, "": default, "false": 0, "true": 1}
-    values = [words.get(str(v).strip().lower(), v) for v in as_array(column).tolist()]
+    given = (None if value is ABSENT else value for value in column.to_list())
+    values = [words.get(str(value).strip().lower(), value) for value in given]
     if key == "area" and not any(re.search(r"^\s*\d", str(value)) for value in values):
         return None
     numbers = as_numbers(as_series(column.name, values), sheet.place, sheet.decimal)

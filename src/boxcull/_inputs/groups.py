@@ -48,7 +48,7 @@ def _ranks(name: str, values: Any) -> Array:
         raise TypeError(f"{name} must hold integers or strings: {error}") from None
     for value in distinct:
         if any(isinstance(value, text) != isinstance(values[0], text) for text in (str, bytes)):
-            complaint = f"but row 0 is {values[0]!r}; use strings or integers, not both"
+            complaint = f"but an earlier one is {values[0]!r}; use strings or integers, not both"
         elif not (isinstance(value, str | bytes) or _is_whole(value)):
             complaint = "not an integer or a string; is this the right column?"
         else:

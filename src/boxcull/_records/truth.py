@@ -1,6 +1,7 @@
 """The record of what is really in the images."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,11 @@ from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_
 from boxcull._records.detections import Detections, as_positions
 
 Listing = Mapping[Any, Mapping[str, Any]]
+
+
+def composed(name: Any) -> Any:
+    """For comparing names. macOS, for one, saves an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name) if isinstance(name, str) else name
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)

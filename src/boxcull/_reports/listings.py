@@ -8,7 +8,7 @@ import numpy as np
 
 from boxcull._inputs.arrays import Array, ArrayLike, as_numpy
 from boxcull._inputs.groups import as_group_ids
-from boxcull._records.truth import Listing
+from boxcull._records.truth import Listing, composed
 
 UNLISTED = -1
 SHARED = -2  # The place of a name that several entries have.
@@ -36,9 +36,10 @@ def distinct(name: str, column: ArrayLike | None, count: int) -> tuple[list[Any]
 
 def look_up(field: Field, values: list[Any], listing: Listing) -> Array:
     """Reads the whole column in one way: the first in which the list knows any of it."""
+    values = list(map(composed, values))
     for keys, read in _readings(field, listing):
         place_of: dict[Any, int] = {}
-        for place, key in enumerate(keys):
+        for place, key in enumerate(map(composed, keys)):
             place_of[key] = SHARED if key in place_of else place
         places = np.array([place_of.get(read(value), UNLISTED) for value in values], np.int64)
         if (places != UNLISTED).any():

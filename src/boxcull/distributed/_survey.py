@@ -16,7 +16,7 @@ from boxcull.distributed._frames import Frame, Part, Watcher, answers, start
 # would take less time than Dask takes to schedule it.
 SMALLEST_PART, LARGEST_PART = 20_000, 1_000_000
 _SAMPLED = 512  # Of each part's worth of rows.
-_ROW_IN_MESSAGE = re.compile(r"(?<=: row )\d+|(?<=, but row )\d+")
+_ROW_IN_MESSAGE = re.compile(r"^(\w+: row )(\d+)")  # Only at the start: a label may be quoted.
 
 
 class Survey(NamedTuple):
@@ -83,4 +83,4 @@ def _size_like(rows: int) -> int:
 
 
 def _counted_from(first: int, error: Exception) -> Exception:
-    return type(error)(_ROW_IN_MESSAGE.sub(lambda row: str(first + int(row[0])), str(error)))
+    return type(error)(_ROW_IN_MESSAGE.sub(lambda m: f"{m[1]}{first + int(m[2])}", str(error)))

@@ -14,7 +14,7 @@ from boxcull._files import limits
 from boxcull._files.cells import as_ids
 from boxcull._files.reading import Reading
 from boxcull._files.sheet import Catalogue, Sheet
-from boxcull._records.truth import Listing, Truth
+from boxcull._records.truth import Listing, Truth, composed
 
 _NOT_OF_AN_IMAGE = {"classes.txt", "labels.txt", "license.txt"}
 _TURNED = 5, 6, 7, 8  # EXIF orientations that swap width and height.
@@ -100,4 +100,5 @@ def look_up(image_ids: list[Any], listing: Listing) -> list[Mapping[str, Any]]:
     """Each image's fields, found by its id or its photograph's name."""
     by_name = {stem_of(fields.get("file_name", "")): fields for fields in listing.values()}
     by_name |= {stem_of(key): fields for key, fields in listing.items()}
-    return [listing.get(key) or by_name.get(stem_of(key), {}) for key in image_ids]
+    by_name = {composed(name): fields for name, fields in by_name.items()}
+    return [listing.get(key) or by_name.get(composed(stem_of(key)), {}) for key in image_ids]
