@@ -134,6 +134,41 @@ def test_a_rotated_box_inside_another_is_suppressed_unless_it_touches():
     assert agree("NMSBoxesRotated", [outer, inside, touching], [2, 3, 1], 0, 0.5) == [1, 2]
 
 
+@pytest.mark.parametrize("eta", [1, 0.9])
+def test_rotated_boxes_on_whole_pixels_at_quarter_turns(eta):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        boxes = rng.integers([0, 0, 1, 1, 0], [20, 20, 16, 16, 2], (30, 5)) * [1, 1, 1, 1, 90]
+        agree("NMSBoxesRotated", as_tuples(boxes), rng.random(30), 0.1, 0.7137, eta)
+
+
+def test_a_long_chain_of_rotated_boxes_that_nest():
+    """Each small box lies inside both its large neighbours, so each fate hangs on the last."""
+    links = [(0, 12, 5), (4.5, 2, 2)]
+    chain = [((9.0 * i + x, 0), (w, h), 0) for i in range(600) for x, w, h in links]
+    scores = np.linspace(1, 0.5, len(chain))
+    assert agree("NMSBoxesRotated", chain, scores, 0, 0.5) == list(range(0, 1200, 2))
+
+
+@pytest.mark.parametrize("angle", range(0, 180, 7))
+def test_rotated_boxes_with_edges_in_common_do_not_nest(angle):
+    boxes = [((50, 70), (20, 8), angle), ((50, 70), (4, 8), angle)]
+    assert ours.NMSBoxesRotated(boxes, [2, 1], 0, 0.5).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("eta", [1, 0.9])
+def test_a_bad_rotated_row_is_named(eta):
+    boxes = np.array([[0, 0, 4, 2, 0], [9, 9, 4, 2, 0], [9, 9, 4, 2, np.nan]])
+    assert ours.NMSBoxesRotated(boxes, [1, np.inf, 0], 0, 0.7, eta).tolist() == [1, 0]
+    for scores, message in [
+        ([1, 2, 3], "bboxes: row 2 is not finite"),
+        ([1, np.nan, 0], "scores: row 1 is (NaN|not finite)"),
+        ([1, 2], "scores has 2 entries for 3 boxes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ours.NMSBoxesRotated(boxes, scores, 0, 0.7, eta)
+
+
 def test_real_rotated_boxes(recorded):
     recorded("coco/yolov8n")
     with np.load(scenes.DATA / "rotated" / "coco_min_area_rects.npz") as data:

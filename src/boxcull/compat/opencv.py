@@ -16,7 +16,7 @@ from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats
 from boxcull._inputs.faults import raise_first_fault
 from boxcull._inputs.groups import as_group_ids
 from boxcull._inputs.options import as_limit, as_number, as_positive, choose
-from boxcull.compat import _lenient, _nesting
+from boxcull.compat import _lenient, _rotated
 
 __all__ = [
     "SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN",
@@ -96,10 +96,11 @@ def NMSBoxesRotated(
     array([0], dtype=int32)
     """
     values, floor = _as_scores(scores, score_threshold, top_k)
-    boxes, first = _as_rotated(bboxes), None
+    boxes, first = _rotated.as_rows(bboxes), None
     if eta != 1 and as_positive("eta", eta) < 1 and nms_threshold > 0.5:
         first, values, nms_threshold = _tighten(boxes, values, None, floor, nms_threshold, eta)
-    return _as_indices(first, _nesting.nms(boxes, values, _at_most_1(nms_threshold), floor))
+    threshold = _at_most_1(nms_threshold)
+    return _as_indices(first, _rotated.nms(boxes, values, threshold, floor))
 
 
 def softNMSBoxes(
@@ -153,18 +154,6 @@ def _as_upright(bboxes: ArrayLike) -> Array:
     return np.asarray(as_floats("bboxes", bboxes), FLOAT64)
 
 
-def _as_rotated(bboxes: ArrayLike) -> Array:
-    if not hasattr(bboxes, "shape") or bboxes.dtype == object:
-        bboxes = list(map(_five_numbers, bboxes))
-    return _lenient.unflipped("bboxes", bboxes, "rotated_deg").astype(FLOAT32, copy=False)
-
-
-def _five_numbers(box: Any) -> Any:
-    if hasattr(box, "center"):
-        return (*box.center, *box.size, box.angle)
-    return (*box[0], *box[1], box[2]) if len(box) == 3 else box
-
-
 def _as_indices(first: list[int] | None, keep: Array) -> ArrayOrEmpty:
     if first:
         keep = np.concatenate([first, keep])
@@ -180,17 +169,17 @@ def _tighten(
     """
     check_one_per_box("scores", scores, len(boxes))
     ids = None if labels is None else as_group_ids("class_ids", labels, len(boxes))
-    is_rotated = boxes.shape[1] == 5
     raise_first_fault("scores", scores, {"is NaN; drop such rows first": np.isnan(scores)})
     live = (scores > floor).nonzero()[0]
     live = live[np.argsort(-scores[live], kind="stable")]
+    shapes = _rotated.checked(boxes, scores > floor) if boxes.shape[1] == 5 else None
     first, most, threshold = [], np.zeros(len(live), boxes.dtype), np.float32(start)
     while threshold > 0.5 and len(live):
         pick, live, most = live[:1], live[1:], most[1:]
         first.append(int(pick[0]))
         threshold *= np.float32(eta)
-        if is_rotated:
-            found, spared = _nesting.overlaps(boxes[pick], boxes[live]), float(threshold)
+        if shapes is not None:
+            found, spared = _rotated.overlaps(shapes, pick, live), float(threshold)
         else:
             found = boxcull.iou(boxes[pick], boxes[live], box_format="xywh")[0]
             spared = _largest_spared(float(threshold))

@@ -114,6 +114,22 @@ def _is_convex(xs: Any, ys: Any, blur: float, epsilon: float) -> bool:
     return convex
 
 
+@step
+def lies_inside(shapes: Polygons, row: int, others: Polygons, other_row: int) -> bool:
+    """Whether each corner of the first is further inside the second than rounding explains."""
+    inner, outer = shapes.vertices[row], others.vertices[other_row]
+    shift_x, shift_y = inner[8] - outer[8], inner[9] - outer[9]
+    for edge in range(4):
+        x, y = outer[edge], outer[4 + edge]
+        along_x, along_y = outer[edge + 1 & 3] - x, outer[4 + (edge + 1 & 3)] - y
+        noise = 10 * _NOISE * (abs(along_x) + abs(along_y)) * (abs(x) + abs(y))
+        for corner in range(4):
+            to_x, to_y = inner[corner] + shift_x - x, inner[4 + corner] + shift_y - y
+            if along_x * to_y - along_y * to_x <= noise:
+                return False
+    return True
+
+
 implements(overlap, Polygons)(outlined_overlap)
 
 
