@@ -246,6 +246,14 @@ def test_the_first_bad_row_is_counted_from_the_top_of_the_frame(call, column, va
         getattr(distributed, call)(frame_of(table))
 
 
+@pytest.mark.parametrize("column", ["label", "image_id"])
+def test_names_are_one_however_their_accents_are_encoded(column):
+    table = table_of(scenes.objects(1000), **{column: ["caf\u00e9", "cafe\u0301"] * 500})
+    expected = boxcull.nms(table[SIDES].to_numpy(), table.score.to_numpy(), max_detections=30)
+    found = distributed.nms(frame_of(table), part_size=20, max_detections=30).compute()
+    assert found.index.tolist() == table.index[expected].tolist()
+
+
 def test_a_label_is_quoted_as_it_is_in_an_error():
     table = table_of(scenes.objects(100), label="field: row 3").astype({"label": object})
     table.loc[70, "label"] = 5

@@ -77,6 +77,20 @@ def test_a_missing_field_stays_missing_and_a_null_stays_null(put):
         assert boxcull.read(table).columns["track"].tolist() == [7, None, None]
 
 
+def test_a_gap_is_no_crowd_no_area_and_no_score(put):
+    first = DOCUMENT["annotations"][0] | {"score": 0.5}
+    bare = {key: first[key] for key in ("id", "image_id", "category_id", "bbox")}
+    truth = boxcull.read(put("in.json", DOCUMENT | {"annotations": [first, bare]}))
+    again = Truth(truth.boxes, iscrowd=truth.columns["iscrowd"], area=truth.columns["area"])
+    assert (truth.scores, again.iscrowd.tolist()) == (None, [True, False])
+    np.testing.assert_array_equal(again.area, [7.5, np.nan])
+    for gap in None, np.nan:
+        assert Truth(truth.boxes, iscrowd=[gap, 1]).iscrowd.tolist() == [False, True]
+    boxcull.write(truth[[1]], "out.json")
+    (written,) = json.loads(Path("out.json").read_text())["annotations"]
+    assert written == bare | {"area": 12, "iscrowd": 0}
+
+
 def test_an_accent_may_be_a_character_of_its_own(put):
     whole, apart = "caf\u00e9", "cafe\u0301"
     rows = [RESULT | {"category_id": name, "image_id": apart} for name in (apart, whole)]

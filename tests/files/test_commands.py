@@ -237,3 +237,46 @@ def test_inputs_that_could_never_fuse_are_refused():
         document = {"categories": [{"id": 1, "name": name}], "annotations": [box]}
         Path(f"{name}.json").write_text(json.dumps(document))
     assert "differ on the id 1" in run("fuse cat.json dog.json", status=1).stderr
+
+
+RESULT = {"image_id": 1, "category_id": 1, "bbox": [100, 0, 10, 10], "score": 0.9}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    "fields", [{"cx": 0.5, "cy": 0.5}, {"xmax": 500, "ymax": 500}, {"a": {"b": {}}}, {"^a$": 1.5}]
+)
+def test_no_field_disturbs_a_table(fields, suffix):
+    results = [RESULT | fields, RESULT | {"bbox": [200, 0, 10, 10]}]
+    Path("in.json").write_text(json.dumps(results))
+    run(f"nms in.json -o out.{suffix}")
+    for found in map(boxcull.read, ("in.json", f"out.{suffix}")):
+        assert (found.box_format, len(found.columns)) == ("xywh", len(fields))
+        assert found.boxes.tolist() == [result["bbox"] for result in results]
+
+
+def test_a_table_is_said_to_lack_a_documents_other_sections():
+    document = {"info": {"year": 2017}, "images": [{"id": 1}], "annotations": [RESULT]}
+    Path("in.json").write_text(json.dumps(document))
+    assert "out.csv has no place for 'info', 'images'" in run("nms in.json -o out.csv").stderr
+    assert "no place" not in run("nms in.json -o out.json").stderr
+
+
+def test_yolo_files_keep_their_names_however_they_are_spelt():
+    whole, apart = "caf\u00e9.jpg.txt", "cafe\u0301.jpg.txt"
+    for path in Path("a", apart), Path("b", whole):
+        path.parent.mkdir()
+        path.write_text("0 0.5 0.5 0.25 0.25 0.5\n")
+    run("fuse a b -o a --score-column last")
+    written = {path.name: path.read_text() for path in Path("a").iterdir()}
+    assert written == {apart: "0 0.5 0.5 0.25 0.25 0.5\n"}
+    assert "is kept" in run(f"explain a --score-column last --image-id {whole[:-4]}").stdout
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "status"), [("000139", "139", 1), ("a.jpg", "a", 1), ("x/a", "y/a", 0)]
+)
+def test_one_image_under_two_names_is_refused_though_others_agree(one, other, status):
+    for name, image in ("a.csv", one), ("b.csv", other):
+        Path(name).write_text(f"image,x1,y1,x2,y2,score\n{image},0,0,9,9,1\nboth,0,0,9,9,1")
+    assert ("name them alike" in run("fuse a.csv b.csv", status).stderr) == bool(status)

@@ -229,9 +229,46 @@ def test_numbers_as_pandas_and_excel_write_them(read):
     assert read("x1;y1;x2;y2;p\n1;2;3;4;1,5").columns["p"].tolist() == [1.5]
 
 
-@pytest.mark.parametrize("cell", ["0.123456789012345678", "1\u0662.5", "1e+999", "+1", "1e5"])
+@pytest.mark.parametrize(
+    "cell", ["0.123456789012345678", "9.999999999999999", "1\u0662.5", "1e+999", "+1", "1e5"]
+)
 def test_text_that_a_float_would_alter_stays_text(read, cell):
     assert read(f"x1,y1,x2,y2,p\n1,2,3,4,{cell}").columns["p"].tolist() == [cell]
+
+
+def test_every_float_that_python_prints_is_read_as_one(read):
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=2000) * 10.0 ** rng.integers(-20, 14, 2000)).tolist()
+    found = read("x1,y1,x2,y2,p\n" + "".join(f"1,2,3,4,{value}\n" for value in values))
+    assert found.columns["p"].tolist() == values
+
+
+def test_ids_that_may_be_thousands_stay_apart(read):
+    found = read("image;x1;y1;x2;y2\n1;0;0;1;0,5\n1.000;0;0;1;1")
+    assert found.image_ids.tolist() == ["1", "1.000"]
+
+
+@pytest.mark.parametrize("others", ["cx cy", "xmin ymin xmax ymax", "w", "x1 y1 x2 y2", "x2 y2"])
+@pytest.mark.parametrize("box_format", ["xywh", "xyxy", "cxcywh"])
+def test_no_other_column_takes_the_place_of_a_side(tmp_path, others, box_format):
+    columns = {name: [0.5] for name in others.split()}
+    given = Detections([[1, 2, 3, 4]], [0.9], box_format=box_format, columns=columns)
+    boxcull.write(given, tmp_path / "a.csv")
+    found = boxcull.read(tmp_path / "a.csv")
+    assert (found.box_format, found.boxes.tolist()) == (box_format, [[1, 2, 3, 4]])
+    assert {name: values.tolist() for name, values in found.columns.items()} == columns
+
+
+def test_nanoseconds_and_long_integers_survive(tmp_path):
+    table = pl.DataFrame({"x1": 0, "y1": 0, "x2": 1, "y2": 1, "score": [0.5, 0.5]}).with_columns(
+        seen=pl.Series([1_700_000_000_123_456_789, None]).cast(pl.Datetime("ns")),
+        key=pl.Series([2**100, 1], dtype=pl.Int128),
+    )
+    table.write_parquet(tmp_path / "a.parquet")
+    boxcull.write(boxcull.read(tmp_path / "a.parquet"), tmp_path / "b.json")
+    columns = boxcull.read(tmp_path / "b.json").columns
+    assert columns["seen"].tolist() == ["2023-11-14 22:13:20.123456789", None]
+    assert columns["key"].tolist() == [2**100, 1]
 
 
 def test_other_columns_keep_their_types_through_a_record(tmp_path):

@@ -33,6 +33,7 @@ def explain(
     import numpy as np
 
     from boxcull._cli import files
+    from boxcull._inputs.groups import composed
 
     sheet = files.load_scored(source, reading)
     with messages.status(WORKING):
@@ -54,7 +55,8 @@ def explain(
         if some is not None:
             ids[name] = some.values().tolist()
         if wanted is not None:
-            is_wanted &= [str(value) == wanted for value in ids[name]] if name in ids else False
+            texts = [composed(str(value)) for value in ids.get(name, ())]
+            is_wanted &= [text == composed(wanted) for text in texts] or False
             if not is_wanted.any():
                 raise ValueError(f"{source}: no box has the {name} {wanted!r}")
     rows = np.flatnonzero(is_wanted).tolist()

@@ -73,7 +73,7 @@ def save(sheet: Sheet, output: Path | None, reading: Reading) -> None:
     if output.suffix.lower() == ".json" and holds_fractions(sheet):
         say("The boxes are fractions, where COCO has pixels; --images FOLDER gives their sizes")
     if left_out:
-        say(f"YOLO text has no place for {', '.join(map(repr, left_out))}")
+        say(f"{output} has no place for {', '.join(map(repr, left_out))}")
 
 
 def summarise(given: int, kept: int, roles: Roles) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from boxcull._inputs.arrays import Array, as_numpy
+from boxcull._inputs.arrays import Array
+from boxcull._inputs.groups import composed
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Listing, Truth
 from boxcull._reports.listings import IMAGES, SHARED, UNLISTED, distinct, look_up, some_of
@@ -64,4 +65,5 @@ def _find(names: list[Any], listing: Listing) -> Any:
 def _rows(record: Detections | None, key: Any) -> Array:
     if record is None or record.image_ids is None:
         return np.arange(0 if record is None else len(record))
-    return np.flatnonzero(as_numpy("image_ids", record.image_ids) == key)
+    ids, places = distinct("image_ids", record.image_ids, len(record))
+    return np.flatnonzero(np.array([composed(own) == composed(key) for own in ids], bool)[places])

@@ -12,6 +12,7 @@ from boxcull._calls.explanation import Explanation
 from boxcull._drawing.painting import Mark
 from boxcull._formats import FORMATS, MASK, UPRIGHT
 from boxcull._inputs.arrays import Array, as_numpy
+from boxcull._inputs.groups import composed
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Truth
 from boxcull._reports.alignment import align
@@ -138,5 +139,5 @@ def _unplaced(record: Detections) -> Detections:
 
 def _colour_of(label: Any) -> str:
     """The same in every picture and process."""
-    number = label if isinstance(label, int) else zlib.crc32(ascii(label).encode())
+    number = label if isinstance(label, int) else zlib.crc32(ascii(composed(label)).encode())
     return _PALETTE[0 if label is None else number % len(_PALETTE)]

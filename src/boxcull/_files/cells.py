@@ -14,15 +14,19 @@ _SPACES = " \N{NO-BREAK SPACE}"
 _SPACE_IN_THOUSANDS = r"(\d)[ \xa0\u202f](\d{3})\b"
 _WHOLE = r"^(0|-?[1-9]\d{0,14})([.,]0+)?$|^-?\d\.\d+e\+\d\d$"  # The second is NumPy's savetxt.
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?(e[+-][0-9]{1,2})?$"
-_TOO_PRECISE = r"[1-9](\.?[0-9]){17}"
+_LONG = r"[1-9](\.?[0-9]){15}"  # A float keeps any fifteen digits, but only some longer numbers.
+_NOT_SIGNIFICANT = r"^[-0.]+|e.*|\."
 _DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
 
 
 class _Absent:
-    """A field that a row lacks, as opposed to one that is null. False, as None is."""
+    """A field that a row lacks, as opposed to one that is null. It converts as None does."""
 
     def __bool__(self) -> bool:
         return False
+
+    def __float__(self) -> float:
+        return np.nan
 
     def __repr__(self) -> str:
         return "<absent>"
@@ -74,7 +78,7 @@ def _plain_numbers(text: pl.Series, decimal: str | None) -> pl.Series:
     return text.str.replace(decimal, ".", literal=True)
 
 
-def as_ids(column: pl.Series, place: Place, *, from_text: bool) -> Ids:
+def as_ids(column: pl.Series, place: Place, *, from_text: bool, decimal: str | None = None) -> Ids:
     """Text becomes integers only if all of it is written as integers are: "007" is not."""
     wanted = "an integer or a name"
     if column.dtype == pl.Object or column.dtype.is_nested() or column.dtype == pl.Binary:
@@ -100,7 +104,7 @@ def as_ids(column: pl.Series, place: Place, *, from_text: bool) -> Ids:
     places = column.cast(pl.Enum(written)).to_physical().to_numpy()
     if from_text:
         refuse_first((meant == "")[places] if (meant == "").any() else None, column, place, wanted)
-        if (integers := _integers(meant)) is not None:
+        if (integers := _integers(meant, decimal)) is not None:
             return Ids(integers.to_numpy()[places])
     # An accent may be a character of its own. Such twins are one id, in a spelling that was given.
     twins = pl.DataFrame({"plain": meant.str.normalize("NFC"), "given": meant})
@@ -113,11 +117,12 @@ def _is_whole(value: object) -> bool:
     return type(value) is float and value.is_integer()
 
 
-def _integers(text: pl.Series) -> pl.Series | None:
+def _integers(text: pl.Series, decimal: str | None) -> pl.Series | None:
     integers = text.cast(pl.Int64, strict=False)
     if integers.cast(pl.String).equals(text):
         return integers
-    if text.str.contains(_WHOLE).all():
+    may_be_thousands = decimal and text.str.ends_with(".000" if decimal == "," else ",000").any()
+    if text.str.contains(_WHOLE).all() and not may_be_thousands:
         numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         if (numbers.cast(pl.Int64, strict=False) == numbers).all(ignore_nulls=False):
             return numbers.cast(pl.Int64)
@@ -141,8 +146,14 @@ def typed(text: pl.Series, decimal: str | None) -> pl.Series:
     if integers.cast(pl.String).equals(text):
         return integers
     plain = text.str.replace_many({".": " ", ",": "."}) if decimal == "," else text
-    fits = plain.str.contains(_PLAIN_NUMBER).all() and not plain.str.contains(_TOO_PRECISE).any()
-    return plain.cast(pl.Float64) if fits else text
+    if not plain.str.contains(_PLAIN_NUMBER).all():
+        return text
+    long = plain.filter(plain.str.contains(_LONG))
+    given, kept = (
+        some.str.replace_all(_NOT_SIGNIFICANT, "").str.strip_chars_end("0")
+        for some in (long, long.cast(pl.Float64).cast(pl.String))
+    )
+    return plain.cast(pl.Float64) if given.equals(kept) else text
 
 
 def as_series(name: str, values: Any) -> pl.Series:
@@ -165,7 +176,13 @@ def as_frame(columns: Iterable[pl.Series]) -> pl.DataFrame:
 
 def as_array(column: pl.Series) -> Array:
     """As objects, where NumPy would lose a gap, a time zone or a list's shape."""
-    is_plain = column.dtype not in (pl.Object, pl.Struct, pl.List) and not column.has_nulls()
-    if is_plain and not getattr(column.dtype, "time_zone", None):
+    is_odd = column.dtype in (pl.Object, pl.Struct, pl.List, pl.Int128, pl.UInt128)
+    is_plain = not (is_odd or column.has_nulls() or getattr(column.dtype, "time_zone", None))
+    if is_plain or has_nanoseconds(column):
         return column.to_numpy(writable=True)
     return np.fromiter(column.to_list(), object, len(column))
+
+
+def has_nanoseconds(column: pl.Series) -> bool:
+    """Python's own times would lose them."""
+    return column.dtype == pl.Datetime and bool((column.dt.nanosecond() % 1000 != 0).any())

@@ -1,9 +1,8 @@
 """Fuses the sheets of several files, which need not name or type their columns alike."""
 
-import collections
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from boxcull._files.cells import ABSENT, Ids, as_frame, as_ids, as_series
 from boxcull._files.formats.folders import stem_of
 from boxcull._files.sheet import Catalogue, Sheet, as_json_text, naming
 from boxcull._inputs.boxes import would_never_meet
+from boxcull._inputs.groups import composed
 from boxcull._records.detections import Detections
 from boxcull._records.fusion import fuse
 from boxcull._records.truth import Listing
@@ -50,16 +50,16 @@ def _check_alike(sheet: Sheet, first_path: Path, first: Sheet) -> None:
             raise ValueError(f"its {what} are {own}, but those of {first_path} are {other}")
 
     ours, theirs = _image_names(sheet), _image_names(first)
-    alike = {_gist(name): name for name in theirs - ours}
+    # Where some names agree, two folders may well each have a photograph of one name.
+    folders_count = not ours.isdisjoint(theirs)
+    alike = {_gist(name, folders_count): name for name in theirs - ours}
     for name in sorted(ours - theirs):
-        if _gist(name) in alike and ours.isdisjoint(theirs):
-            raise ValueError(
-                f"its image {name!r} is {alike[_gist(name)]!r} in {first_path}; name them alike"
-            )
+        if (twin := alike.get(_gist(name, folders_count))) is not None:
+            raise ValueError(f"its image {name!r} is {twin!r} in {first_path}; name them alike")
     for listing, field in ("images", "file_name"), ("categories", "name"):
         entries, others = (getattr(s.catalogue, listing) or {} for s in (sheet, first))
         for key in entries.keys() & others.keys():
-            if len({entries[key].get(field), others[key].get(field)} - {None}) > 1:
+            if len({composed(some[key].get(field)) for some in (entries, others)} - {None}) > 1:
                 raise ValueError(
                     f"its {listing} and those of {first_path} differ on the id {key!r}"
                 )
@@ -72,13 +72,13 @@ def _kind(ids: Ids | None, any_kind: str = "") -> str:
 
 
 def _image_names(sheet: Sheet) -> set[str]:
-    return (
-        set() if sheet.image_ids is None else set(map(str, set(sheet.image_ids.values().tolist())))
-    )
+    ids = () if sheet.image_ids is None else set(sheet.image_ids.values().tolist())
+    return {composed(str(image)) for image in ids}
 
 
-def _gist(name: str) -> str:
-    return stem_of(name).lstrip("0")
+def _gist(name: str, with_folder: bool) -> tuple[str, ...]:
+    folder = PureWindowsPath(name).parent.parts if with_folder else ()
+    return *folder, stem_of(name).lstrip("0")
 
 
 def _joined(sheets: list[Sheet], catalogues: list[Catalogue]) -> Sheet:
@@ -99,7 +99,11 @@ def _joined(sheets: list[Sheet], catalogues: list[Catalogue]) -> Sheet:
     def listed(listing: str) -> Listing | None:
         if getattr(first.catalogue, listing) is None:
             return None
-        return dict(collections.ChainMap(*(getattr(c, listing) or {} for c in catalogues)))
+        entries: dict[Any, Any] = {}
+        for catalogue in catalogues:
+            for key, fields in (getattr(catalogue, listing) or {}).items():
+                entries.setdefault(composed(key), (key, fields))
+        return dict(entries.values())
 
     if first.catalogue.about is not None and "id" in cells:  # Each document numbered its own.
         cells = cells.with_columns(pl.Series("id", np.arange(1, len(cells) + 1)))

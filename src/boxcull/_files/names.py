@@ -13,7 +13,7 @@ from boxcull._files import limits
 from boxcull._files.cells import as_ids, refuse_first
 from boxcull._files.sheet import Sheet, naming
 from boxcull._inputs.arrays import Array
-from boxcull._records.truth import composed
+from boxcull._inputs.groups import composed
 
 
 def with_names(sheet: Sheet, names: Any) -> Sheet:
@@ -21,7 +21,9 @@ def with_names(sheet: Sheet, names: Any) -> Sheet:
     by_number = _by_number(names)
     if _own_names(sheet):
         return sheet
-    categories = {name: {"name": name} for name in by_number.values()}
+    used = None if sheet.labels is None else sheet.labels.distinct
+    as_used = {} if used is None else {composed(name): name for name in used}
+    categories = {as_used.get(composed(n), n): {"name": n} for n in by_number.values()}
     sheet = dataclasses.replace(sheet, catalogue=sheet.catalogue._replace(categories=categories))
     if sheet.labels is None or sheet.labels.distinct is not None:
         return sheet

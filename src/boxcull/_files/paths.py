@@ -129,12 +129,13 @@ def load(path: PathLike, reading: Reading) -> Sheet:
 
 
 def save(sheet: Sheet, path: PathLike, reading: Reading) -> list[str]:
-    """Returns the columns that the format has no place for."""
+    """Returns the columns and sections that the format has no place for."""
     with naming(path):
         writer = _WRITERS[output_suffix(path)]
         with atomic.replacing(path) as draft:
             writer(sheet, draft, reading)
-    return yolo.left_out(sheet) if writer is yolo.write else []
+    columns = yolo.left_out(sheet) if writer is yolo.write else []
+    return columns + ([] if writer is coco.write else coco.other_sections(sheet))
 
 
 def output_suffix(path: PathLike) -> str:

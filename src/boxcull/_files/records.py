@@ -7,7 +7,7 @@ import numpy as np
 
 from boxcull._calls.conversion import convert
 from boxcull._files.cells import ABSENT, as_array, as_frame, as_numbers, as_series, typed
-from boxcull._files.roles import HEADINGS, Roles, key_of
+from boxcull._files.roles import HEADINGS, Roles, headings_beside, key_of
 from boxcull._files.sheet import Catalogue, Sheet
 from boxcull._inputs.arrays import Array, as_floats, as_numpy
 from boxcull._records.detections import Detections
@@ -24,7 +24,8 @@ def as_record(sheet: Sheet) -> Detections:
         sheet.image_ids and sheet.image_ids.values().copy(),
     )
     columns = {
-        c.name: as_array(typed(c, sheet.decimal) if sheet.from_text else c)
+        # Unnamed, since Polars would take a name like ^a$ for a pattern.
+        c.name: as_array(typed(c, sheet.decimal) if sheet.from_text else c.alias(""))
         for c in sheet.other_columns()
     }
     if sheet.scores is not None and sheet.catalogue.about is None:
@@ -62,10 +63,10 @@ def as_sheet(record: Detections) -> Sheet:
     if box_format not in HEADINGS:  # No heading could tell these from "xyxy".
         boxes, box_format = convert(boxes, box_format, "xyxy"), "xyxy"
 
-    box = HEADINGS[box_format].split()
+    box = headings_beside(list(map(str, record.columns)), box_format)
     label = "category_id" if "label" in record.columns else "label"
     optional = {"score": record.scores, label: record.labels, "image_id": record.image_ids}
-    roles = Roles(tuple(box), box_format, *(None if v is None else k for k, v in optional.items()))
+    roles = Roles(box, box_format, *(None if v is None else k for k, v in optional.items()))
     columns: dict[str, Any] = {"image_id": None, **dict(zip(box, boxes.T, strict=True)), **optional}
     columns = {name: values for name, values in columns.items() if values is not None}
     if taken := columns.keys() & record.columns.keys():

@@ -1,5 +1,6 @@
 """Which columns hold the box, the score, the label and the image, going by their names."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Sequence
@@ -118,6 +119,15 @@ def names_a_box(names: Sequence[str], reading: Reading) -> bool:
     return any(_spelt(keys, parts) for parts, _, _ in _LAYOUTS)
 
 
+def headings_beside(others: Sequence[str], box_format: str) -> tuple[str, ...]:
+    """Headings for a box that will read back as that box, whatever the `others` are called."""
+    plain = tuple(HEADINGS[box_format].split())
+    with contextlib.suppress(ValueError):
+        if _box([*plain, *others], Reading()) == (plain, box_format):
+            return plain
+    return tuple(f"bbox_{name}" for name in plain)
+
+
 def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
     wanted = reading.box_format
     if wanted is not None and choose("box_format", wanted, FORMATS) not in COLUMNS:
@@ -132,6 +142,9 @@ def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
 
     found = [(_spelt(_by_key(names), parts), meant, allowed) for parts, meant, allowed in _LAYOUTS]
     found = [layout for layout in found if layout[0]]
+    # Where a whole set of headings says "bbox", a stray `cx` or `xmax` is some other column.
+    marked = [set(box) for box, _, _ in found if len(box) > 1 and all(map(_is_marked, box))]
+    found = [layout for layout in found if not marked or any(m <= set(layout[0]) for m in marked)]
     if not found:
         raise ValueError(
             f"no columns hold a box among {_listed(names)}; call them x1, y1, x2, y2, "
@@ -152,6 +165,10 @@ def _box(names: Sequence[str], reading: Reading) -> tuple[tuple[str, ...], str]:
         f"{_listed(box)} do not name a box in {wanted!r}; if that is what they hold, "
         f"pass box_columns='{','.join(box)}' too"
     )
+
+
+def _is_marked(name: str) -> bool:
+    return key_of(name).startswith(_PREFIXES[:-1])
 
 
 def _spelt(keys: dict[str, str], parts: str) -> tuple[str, ...]:

@@ -68,7 +68,9 @@ class Sheet:
             if not np.isfinite(scores).all():
                 raise_for_scores(scores, name=_of_score(place), negative_is_bad=False)
         labels, image_ids = (
-            None if name is None else as_ids(cells[name], place, from_text=from_text)
+            None
+            if name is None
+            else as_ids(cells[name], place, from_text=from_text, decimal=decimal)
             for name in (roles.label, roles.image)
         )
         parsed = boxes, scores, labels, image_ids

@@ -1,6 +1,7 @@
 """Labels and image ids, as integers that are equal and ordered just as the originals are."""
 
 import numbers
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,11 @@ def as_id_array(name: str, value: ArrayLike) -> Array:
     return array
 
 
+def composed(name: Any) -> Any:
+    """The form in which names are compared: an accent may also be a character of its own."""
+    return unicodedata.normalize("NFC", name) if isinstance(name, str) else name
+
+
 def _ranks(name: str, values: Any) -> Array:
     try:
         distinct = dict.fromkeys(values)
@@ -55,7 +61,9 @@ def _ranks(name: str, values: Any) -> Array:
             continue
         row = next(row for row, other in enumerate(values) if other is value)
         raise ValueError(f"{name}: row {row} is {value!r}, {complaint}")
-    rank = {value: place for place, value in enumerate(sorted(distinct))}
+    forms = list(map(composed, distinct))
+    place_of = {form: place for place, form in enumerate(sorted(forms))}
+    rank = dict(zip(distinct, map(place_of.__getitem__, forms), strict=True))
     return np.fromiter(map(rank.__getitem__, values), np.int64, len(values))
 
 

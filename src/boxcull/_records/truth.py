@@ -1,7 +1,6 @@
 """The record of what is really in the images."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +10,6 @@ from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_
 from boxcull._records.detections import Detections, as_positions
 
 Listing = Mapping[Any, Mapping[str, Any]]
-
-
-def composed(name: Any) -> Any:
-    """For comparing names. macOS, for one, saves an accent as a character of its own."""
-    return unicodedata.normalize("NFC", name) if isinstance(name, str) else name
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -66,7 +60,7 @@ class Truth(Detections):
     ) -> None:
         super().__init__(boxes, scores, labels, image_ids, box_format=box_format, columns=columns)
         count = len(self)
-        iscrowd = np.zeros(count, bool) if iscrowd is None else as_numpy("iscrowd", iscrowd) != 0
+        iscrowd = np.zeros(count, bool) if iscrowd is None else _as_flags(iscrowd)
         area = np.full(count, np.nan) if area is None else as_floats("area", area)
         check_one_per_box("iscrowd", iscrowd, count)
         check_one_per_box("area", area, count)
@@ -95,6 +89,12 @@ class Truth(Detections):
             categories=self.categories,
             about=self.about,
         )
+
+
+def _as_flags(iscrowd: ArrayLike) -> Array:
+    """A gap, such as None or NaN, is no crowd."""
+    flags = as_numpy("iscrowd", iscrowd)
+    return flags if flags.dtype == bool else abs(as_floats("iscrowd", flags)) > 0
 
 
 def _listing(name: str, given: Listing | None, used: ArrayLike | None) -> Listing:

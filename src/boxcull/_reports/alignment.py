@@ -9,7 +9,7 @@ from boxcull._formats import FORMATS, UPRIGHT, XYWH, XYXY, recast
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.boxes import as_boxes, would_never_meet
 from boxcull._inputs.faults import raise_first_fault, raise_for_boxes, raise_for_scores
-from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.groups import as_group_ids, composed
 from boxcull._inputs.options import choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._records.detections import Detections
@@ -144,8 +144,8 @@ def _places(
             )
         return own_rows, true_rows, listing or {None: {}}
 
-    place_of = {key: place for place, key in enumerate(listing)}
-    if strays := [key for key in true_ids if key not in place_of]:
+    place_of = {composed(key): place for place, key in enumerate(listing)}
+    if strays := [key for key in true_ids if composed(key) not in place_of]:
         raise ValueError(
             f"truth.{field.column} has {some_of(strays)}, which truth.{field.listing} does not list"
         )
@@ -166,5 +166,5 @@ def _places(
     if unlisted == "count":
         places[places == UNLISTED] = len(listing) + np.arange(len(strays))
         listing |= {key: {} for key in strays}
-    true_places = np.array([place_of[key] for key in true_ids], np.int64)
+    true_places = np.array([place_of[composed(key)] for key in true_ids], np.int64)
     return places[own_rows], true_places[true_rows], listing

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._inputs.arrays import Array, ArrayLike, as_numpy
-from boxcull._inputs.groups import as_group_ids
-from boxcull._records.truth import Listing, composed
+from boxcull._inputs.groups import as_group_ids, composed
+from boxcull._records.truth import Listing
 
 UNLISTED = -1
 SHARED = -2  # The place of a name that several entries have.

@@ -10,7 +10,7 @@ from boxcull import _cpu
 from boxcull._formats import FORMATS, UPRIGHT
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.boxes import as_boxes
-from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.groups import as_group_ids, composed
 from boxcull._inputs.options import choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._rules import IOU
@@ -68,7 +68,7 @@ class Columns:
         for name in self._grouping:
             codes, distinct = pd.factorize(part[name])
             ids = distinct.to_numpy().tolist()
-            words = [str(x if isinstance(x, str | bytes) else int(x)) for x in ids]
+            words = [str(composed(x) if isinstance(x, str | bytes) else int(x)) for x in ids]
             hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(np.array(words, object))[codes])
         return hashes
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from boxcull import _cpu
 from boxcull._inputs.arrays import Array
+from boxcull._inputs.groups import composed
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._frames import (
     ROW,
@@ -79,7 +80,7 @@ def _ending(part: Part, columns: Columns) -> tuple[Any, int]:
 
 
 def _image_at(part: Part, columns: Columns, place: int) -> Any:
-    return None if columns.image is None else part[columns.image].iloc[place]
+    return None if columns.image is None else composed(part[columns.image].iloc[place])
 
 
 def _capped(

@@ -1,5 +1,6 @@
 """COCO JSON: a list of results, or a document of annotations."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from boxcull._files import limits
-from boxcull._files.cells import ABSENT, as_frame, as_series
+from boxcull._files.cells import ABSENT, as_frame, as_series, has_nanoseconds
 from boxcull._files.reading import Reading
 from boxcull._files.roles import Roles, find_roles
 from boxcull._files.sheet import Catalogue, Sheet, to_json
@@ -49,6 +50,9 @@ def read(path: Path, reading: Reading) -> Sheet:
         if not (isinstance(box, list) and len(box) == 4):
             raise ValueError(f"{place(row)} has no 'bbox' of four numbers")
     cells = _cells(entries, noun)
+    scored = sum("score" in entry for entry in entries)
+    if noun == "annotation" and 0 < scored < len(entries) and reading.score_column is None:
+        reading = dataclasses.replace(reading, score_column="")  # Only a model's labels have one.
     return Sheet.parse(cells, _roles(cells, reading), place, catalogue=catalogue, style=_AS_READ)
 
 
@@ -120,7 +124,8 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
         if column.name == roles.box[0]:
             fields["bbox"] = boxes.tolist()
         elif column.name not in roles.box:
-            fields[renamed.get(column.name, column.name)] = column.to_list()
+            exact = column.cast(pl.String) if has_nanoseconds(column) else column
+            fields[renamed.get(column.name, column.name)] = exact.to_list()
     is_document = sheet.catalogue.about is not None or (sheet.scores is None and len(sheet) > 0)
     catalogue = sheet.catalogue
     if is_document and sheet.style is not _AS_READ:
@@ -133,12 +138,19 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
     path.write_text(to_json(document) + "\n", "utf-8")
 
 
+def other_sections(sheet: Sheet) -> list[str]:
+    """What a COCO document has beside its annotations."""
+    images, categories, about = sheet.catalogue
+    sections = {} if about is None else {**about, "images": images, "categories": categories}
+    return [name for name, content in sections.items() if content]
+
+
 def _complete(catalogue: Catalogue, fields: dict[str, list[Any]], areas: list[float]) -> Catalogue:
     """Adds what pycocotools needs of annotations to `fields`, and to the lists that it returns."""
     fields.setdefault("id", list(range(1, len(areas) + 1)))
-    fields.setdefault("iscrowd", [0] * len(areas))
-    given = fields.get("area", areas)
-    fields["area"] = [own if area is None else area for area, own in zip(given, areas, strict=True)]
+    for name, defaults in ("iscrowd", [0] * len(areas)), ("area", areas):
+        pairs = zip(fields.get(name, defaults), defaults, strict=True)
+        fields[name] = [default if v is None or v is ABSENT else v for v, default in pairs]
     categories = catalogue.categories or {key: {} for key in fields.get("category_id", ())}
     return catalogue._replace(
         images=catalogue.images or {key: {} for key in fields.get("image_id", ())},

@@ -14,7 +14,8 @@ from boxcull._files import limits
 from boxcull._files.cells import as_ids
 from boxcull._files.reading import Reading
 from boxcull._files.sheet import Catalogue, Sheet
-from boxcull._records.truth import Listing, Truth, composed
+from boxcull._inputs.groups import composed
+from boxcull._records.truth import Listing, Truth
 
 _NOT_OF_AN_IMAGE = {"classes.txt", "labels.txt", "license.txt"}
 _TURNED = 5, 6, 7, 8  # EXIF orientations that swap width and height.
@@ -53,17 +54,22 @@ def with_images(sheet: Sheet, stems: list[str], owners: list[int], fields: list[
     )
 
 
-def file_names(image_ids: list[Any], listing: Listing) -> list[str]:
-    """A name for each image's file, which can neither leave the folder nor stand for two."""
+def file_names(image_ids: list[Any], listing: Listing, *, are_stems: bool) -> list[str]:
+    """A name for each image's file, which can neither leave the folder nor stand for two.
+
+    Ids that `are_stems` of such files already keep what looks like an extension.
+    """
     owners: dict[str, Any] = {}
     names = [
-        stem_of(key if isinstance(key, str) else fields.get("file_name", key))
+        PureWindowsPath(str(key)).name
+        if are_stems
+        else stem_of(key if isinstance(key, str) else fields.get("file_name", key))
         for key, fields in zip(image_ids, look_up(image_ids, listing), strict=True)
     ]
     for key, name in zip(image_ids, names, strict=True):
         if not _is_of_an_image(f"{name}.txt"):
             raise ValueError(f"a file named after image {key!r} would not be read back; rename it")
-        if (other := owners.setdefault(name.casefold(), key)) != key:
+        if (other := owners.setdefault(composed(name).casefold(), key)) != key:
             raise ValueError(f"images {other!r} and {key!r} would share the file {name}.txt")
     return names
 

@@ -23,4 +23,5 @@ def unguarded(text: pl.Series) -> pl.Series:
 
 
 def _is_formula(text: pl.Series) -> pl.Series:
+    text = text.alias("")  # Polars would take a name like ^a$ for a pattern.
     return (text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).fill_null(False)

@@ -1,6 +1,7 @@
 """Parquet."""
 
 import contextlib
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,5 +53,6 @@ def _native(column: pl.Series) -> pl.Series:
     with contextlib.suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
         native = pl.Series(column.name, values, strict=False)
         if native.dtype not in (pl.Object, pl.Int128) and native.to_list() == values:
+            native.clear().to_frame().write_parquet(io.BytesIO())  # It refuses `{}`, at any depth.
             return native
     return as_json_text(column)

@@ -20,6 +20,7 @@ from boxcull._files.reading import Reading, as_names
 from boxcull._files.roles import HEADINGS, find_roles
 from boxcull._files.sheet import Sheet
 from boxcull._inputs.boxes import are_fractions
+from boxcull._inputs.groups import composed
 from boxcull._inputs.options import choose
 from boxcull._records.truth import Listing
 
@@ -90,10 +91,11 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
     if sheet.image_ids is None and not path.suffix and len(sheet):
         raise ValueError("YOLO files are named after images, and there are no image ids")
     owners = [None] * len(sheet) if sheet.image_ids is None else sheet.image_ids.values().tolist()
-    texts: dict[Any, list[str]] = {image: [] for image in (*listing, *owners)}
+    images = {composed(image): image for image in (*dict.fromkeys(owners), *listing)}
+    texts: dict[Any, list[str]] = {image: [] for image in images}
     lines = _words(sheet, known, reading.names).select(pl.concat_str(pl.all(), separator=" "))
     for image, line in zip(owners, lines.to_series(), strict=True):
-        texts[image].append(f"{line}\n")
+        texts[composed(image)].append(f"{line}\n")
 
     if path.suffix:
         if len(texts) > 1:
@@ -101,7 +103,8 @@ def write(sheet: Sheet, path: Path, reading: Reading) -> None:
         path.write_text("".join(line for some in texts.values() for line in some), "utf-8")
         return
     path.mkdir()
-    for name, some in zip(file_names(list(texts), known), texts.values(), strict=True):
+    names = file_names(list(images.values()), known, are_stems=_is_words(sheet))
+    for name, some in zip(names, texts.values(), strict=True):
         (path / f"{name}.txt").write_text("".join(some), "utf-8")
 
 
