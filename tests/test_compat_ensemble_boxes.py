@@ -162,3 +162,21 @@ def test_no_fused_box_is_nan(name):
 def test_bad_input(name, given, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(ours, name)(*given, **options)
+
+
+@pytest.mark.parametrize("name", FUSIONS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("least", [0.1, 0.7, np.float64(0.7)])
+def test_a_score_at_the_threshold_in_its_own_models_precision(name, dtype, least):
+    boxes, scores = [[[0, 0, 0.5, 0.5]], [[0.5, 0.5, 1, 1]]], [np.array([least], dtype), [0.9]]
+    found, expected = (
+        getattr(module, name)(boxes, scores, [[1], [1]], skip_box_thr=least)[0]
+        for module in (ours, peer)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-3, strict=True)
+
+
+@pytest.mark.parametrize("method", [4, "linear"])
+def test_an_unknown_method_is_named(method):
+    with pytest.raises(ValueError, match=f"method must be one of 1, 2, 3, not {method!r}"):
+        ours.soft_nms(*models(), method=method)

@@ -203,6 +203,12 @@ def test_bad_input(arguments, message):
         ours.NMSBoxes(*arguments)
 
 
+@pytest.mark.parametrize("integer", [np.uint8, np.uint64, np.int8])
+def test_top_k_may_be_any_integer(integer):
+    boxes, scores, _ = scenes.objects(300)
+    assert agree("NMSBoxes", xywh(boxes), scores.round(1), 0, 0.5, top_k=integer(100))
+
+
 def test_the_constants_are_the_peers():
     for name in ours.__all__:
         assert callable(getattr(ours, name)) or getattr(ours, name) == getattr(peer, name)

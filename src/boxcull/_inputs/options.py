@@ -15,7 +15,7 @@ def choose(name: str, value: str, choices: Mapping[str, Choice]) -> Choice:
     try:
         return choices[value]
     except (KeyError, TypeError):
-        close = difflib.get_close_matches(str(value).lower(), choices, n=1)
+        close = difflib.get_close_matches(str(value).lower(), list(map(str, choices)), n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{name} must be one of {listed}, not {value!r}{hint}") from None

@@ -229,7 +229,10 @@ def _pooled(
             bad = ~np.isfinite(rows).all(axis=1)
             raise_for_boxes(f"boxes{suffix}[{place}]", rows, XYXY, rows, among=bad)
     if least is not None:
-        is_low = pool.scores < as_number("skip_box_thr", least)
+        number = as_number("skip_box_thr", least)
+        # Model by model, since the types of both decide how the threshold is rounded.
+        floor = least if isinstance(least, np.floating) else number
+        is_low = np.concatenate([some < floor for _, some, _ in present])
         pool = pool.take((~is_low).nonzero()[0]) if np.count_nonzero(is_low) else pool
     return pool if is_sound or len(pool.boxes) == 0 else _mended(f"boxes{suffix}", pool)
 
