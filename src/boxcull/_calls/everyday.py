@@ -36,6 +36,8 @@ def suppress(
     options: tuple[Any, ...],
 ) -> Any:
     if type(boxes) is not ndarray or type(scores) is not ndarray:
+        if labels is not None and type(labels) is not list:  # As floats, a list could be rounded.
+            labels = labels if (array := _as_array(labels)) is None else array
         return _as_arrays(suppress, boxes, scores, labels, image_ids, parse, options)
     try:
         size, columns = boxes.shape
