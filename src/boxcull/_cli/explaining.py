@@ -55,8 +55,8 @@ def explain(
         if some is not None:
             ids[name] = some.values().tolist()
         if wanted is not None:
-            texts = [composed(str(value)) for value in ids.get(name, ())]
-            is_wanted &= [text == composed(wanted) for text in texts] or False
+            text = composed(wanted)
+            is_wanted &= [composed(str(v)) == text for v in ids[name]] if name in ids else False
             if not is_wanted.any():
                 raise ValueError(f"{source}: no box has the {name} {wanted!r}")
     rows = np.flatnonzero(is_wanted).tolist()

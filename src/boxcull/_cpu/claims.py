@@ -3,7 +3,7 @@
 No pair is stored, so memory is linear however the boxes pile up.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def _best(
     """An object is preferred to a crowd, then the closer, then the later."""
     best = -1, 0.0, NO_MATCH
     for i in range(len(near)):
-        thing = near[i] + 0
+        thing: Any = np.int64(near[i])
         if search.overlaps[i] >= threshold and not is_taken[thing]:
             offer = 1 - scene.is_crowd[thing], search.overlaps[i], thing
             best = offer if offer > best else best

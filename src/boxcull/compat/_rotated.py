@@ -31,11 +31,15 @@ def _five_numbers(box: Any) -> Any:
     return (*box[0], *box[1], box[2]) if len(box) == 3 else box
 
 
+def _as_shapes(rows: Array) -> Nesting:
+    return nesting(polygons(rows, ROTATED_DEG, IOU))
+
+
 def nms(rows: Array, scores: Array, threshold: float, floor: float) -> Array:
     """Tries the input as it is, so that only the rare call pays for mending it."""
     check_one_per_box("scores", scores, len(rows))
     rule, rest = Hard(threshold), (None, None, lowest_passing(floor, FLOAT32), NO_LIMIT)
-    result = _cpu.suppress(rule, nesting(polygons(rows, ROTATED_DEG, IOU)), scores, *rest)
+    result = _cpu.suppress(rule, _as_shapes(rows), scores, *rest)
     if result is None:
         finite = scores.clip(-_LARGEST, _LARGEST)
         raise_for_scores(finite, name="scores", negative_is_bad=False)
@@ -47,7 +51,7 @@ def nms(rows: Array, scores: Array, threshold: float, floor: float) -> Array:
 def checked(rows: Array, among: Array) -> Nesting:
     """Flipped boxes lose their area. Raises for any other bad one `among` those that matter."""
     rows = _lenient.unflipped("bboxes", rows, "rotated_deg")
-    shapes = nesting(polygons(rows, ROTATED_DEG, IOU))
+    shapes = _as_shapes(rows)
     raise_for_boxes("bboxes", rows, ROTATED_DEG, shapes.bounds, among)
     return shapes
 

@@ -142,11 +142,11 @@ def _as_scores(scores: ArrayLike, score_threshold: float, top_k: int) -> tuple[A
     """The scores, with those beyond the `top_k` best sunk to the floor; and that floor."""
     values, floor = np.asarray(scores, FLOAT32), as_number("score_threshold", score_threshold)
     if top_k and top_k > 0 and values.ndim == 1 and top_k < len(values):
-        place = len(values) - as_limit("top_k", top_k)
-        least = np.partition(values, place)[place]
+        top_k = as_limit("top_k", top_k)
+        least = np.partition(values, -top_k)[-top_k]
         if least > floor:
             is_out, ties = values < least, (values == least).nonzero()[0]
-            is_out[ties[int(top_k) - np.count_nonzero(values > least) :]] = True
+            is_out[ties[top_k - np.count_nonzero(values > least) :]] = True
             values = np.where(is_out, np.float32(floor), values)
     return values, floor
 

@@ -50,8 +50,8 @@ def read(path: Path, reading: Reading) -> Sheet:
         if not (isinstance(box, list) and len(box) == 4):
             raise ValueError(f"{place(row)} has no 'bbox' of four numbers")
     cells = _cells(entries, noun)
-    scored = sum("score" in entry for entry in entries)
-    if noun == "annotation" and 0 < scored < len(entries) and reading.score_column is None:
+    is_partly_scored = noun == "annotation" and len({"score" in entry for entry in entries}) > 1
+    if is_partly_scored and reading.score_column is None:
         reading = dataclasses.replace(reading, score_column="")  # Only a model's labels have one.
     return Sheet.parse(cells, _roles(cells, reading), place, catalogue=catalogue, style=_AS_READ)
 
