@@ -2,7 +2,7 @@
 
 python dev.py demo     suppress the sample and save a picture
 python dev.py test     run the tests; further arguments go to pytest
-python dev.py lint     run Ruff and mypy
+python dev.py lint     run Ruff, mypy and the check of the layers
 python dev.py bench    time boxcull beside its peers; further arguments name the suites
 python dev.py gpu-check    test and time the GPU kernels, in the environment that runs it
 """
@@ -18,17 +18,17 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
-# For each task: the extra that it needs, and the modules that it runs.
+# For each task: the extra that it needs, and the commands that it runs.
 TASKS = {
     "demo": ("cli", ["boxcull demo"]),
     "test": ("dev", ["pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile"]),
-    "lint": ("dev", ["ruff check", "ruff format --check", "mypy"]),
-    "bench": ("bench", ["benchmarks"]),
+    "lint": ("dev", ["ruff check", "ruff format --check", "mypy", "import-linter lint"]),
+    "bench": ("bench", ["python -m benchmarks"]),
 }
 
 
-def run_module(*arguments):
-    if status := subprocess.call([PYTHON, "-m", *arguments], cwd=ROOT):
+def run(program, *arguments):
+    if status := subprocess.call([PYTHON.with_name(program), *arguments], cwd=ROOT):
         sys.exit(status)
 
 
@@ -40,10 +40,10 @@ def install(extra):
     print(f"Installing boxcull[{extra}] in {ENVIRONMENT}", file=sys.stderr)
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
-    run_module("pip", "install", "--quiet", "--editable", f".[{extra}]")
+    run("python", "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]")
     if extra == "bench":
         # lsnms pins an old Numba that its Rust backend does not use; SAHI wants a second OpenCV.
-        run_module("pip", "install", "--quiet", "--no-deps", "lsnms", "sahi")
+        run("python", "-m", "pip", "install", "--quiet", "--no-deps", "lsnms", "sahi")
     done.touch()
 
 
@@ -55,4 +55,4 @@ if __name__ == "__main__":
     extra, commands = TASKS[sys.argv[1]]
     install(extra)
     for command in commands:
-        run_module(*command.split(), *sys.argv[2:])
+        run(*command.split(), *sys.argv[2:])

@@ -48,7 +48,7 @@ def yolo():
 
 def fuse():
     def best_hundred(image):
-        """Normalised, as ensemble-boxes demands."""
+        """Normalized, as ensemble-boxes demands."""
         image = image.where(boxcull.nms(*image[:2], 0.65, labels=image.labels, max_detections=100))
         image = image._replace(boxes=(image.boxes / 640).clip(0, 1))
         return image.where((image.boxes[:, 2:] > image.boxes[:, :2]).all(axis=1))

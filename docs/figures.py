@@ -144,7 +144,7 @@ def decay():
     save(axes, "soft-nms")
 
 
-def photographs():
+def images():
     found = demo.load()
     fates = boxcull.explain(found.boxes, found.scores, labels=found.labels, score_threshold=0.25)
     demo.before_and_after(found, fates.keep).save(DOCS / "demo.jpg", quality=75, subsampling=0)
@@ -184,5 +184,5 @@ def speed():
 
 if __name__ == "__main__":
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "boxcull"})
-    for make in overlaps, rounds, thresholds, decay, photographs, speed:
+    for make in overlaps, rounds, thresholds, decay, images, speed:
         make()

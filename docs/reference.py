@@ -15,7 +15,7 @@ Every public name, as its docstring describes it. [Conventions](conventions.md) 
 they share, [files](files.md) the commands, and [switching](switching.md) `boxcull.compat`.
 """
 PARTS = {
-    "On arrays": "nms soft_nms matrix_nms explain iou convert warm_up",
+    "On arrays": "nms soft_nms matrix_nms explain iou convert warm_up InputError",
     "On records": "Detections Truth from_yolo fuse merge merge_tiles",
     "With the `cli` extra": "read write evaluate tune draw",
     "With the `dask` extra": "distributed.nms distributed.soft_nms",

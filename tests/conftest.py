@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks import scenes
-from boxcull._calls import everyday
 from boxcull._cpu import engine, plans
+from boxcull._cpu.jit import Kernel
+from boxcull._ops import suppression
 from boxcull._rules import Hard
 
 settings.register_profile(
@@ -17,6 +19,33 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 NEVER = 1 << 40
+
+
+def _types(value):
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim
+    return (type(value), *map(_types, value)) if isinstance(value, tuple) else type(value)
+
+
+def _is_contiguous(value):
+    if isinstance(value, tuple):
+        return all(map(_is_contiguous, value))
+    return not isinstance(value, np.ndarray) or value.flags.c_contiguous
+
+
+def _checked_entry_point(kernel, *examples, unchecked=Kernel.entry_point):
+    """Entry points skip Numba's dispatch, so every test checks their arguments instead."""
+    compiled, expected = unchecked(kernel, *examples), _types(examples)
+
+    def call(*arguments):
+        assert _types(arguments) == expected
+        assert kernel._layout == "A" or _is_contiguous(arguments)
+        return compiled(*arguments)
+
+    return call
+
+
+Kernel.entry_point = _checked_entry_point
 
 
 @pytest.fixture(params=["chosen", "brute force", "index", "tree"])
@@ -35,7 +64,7 @@ def strategy(request, monkeypatch):
 
     if request.param != "chosen":
         monkeypatch.setattr(engine, "choose_plan", forced)
-        monkeypatch.setattr(everyday, "_suppressor", everyday._suppressor.__wrapped__)
+        monkeypatch.setattr(suppression, "_IMMUTABLE", frozenset())  # No plan is remembered.
 
 
 @pytest.fixture(scope="session")

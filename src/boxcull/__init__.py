@@ -3,10 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from boxcull import _extras, _forks  # noqa: F401 (it must see every fork)
+from boxcull import _extras, _forks  # noqa: F401 (imported first to register its fork handler)
 
 __all__ = [
     "Detections",
+    "InputError",
     "Truth",
     "convert",
     "draw",
@@ -28,41 +29,43 @@ __all__ = [
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from boxcull._calls.conversion import convert
-    from boxcull._calls.explanation import explain
-    from boxcull._calls.overlap import iou
-    from boxcull._calls.suppression import matrix_nms, nms, soft_nms
     from boxcull._drawing.picture import draw
-    from boxcull._files.paths import read, write
+    from boxcull._errors import InputError
+    from boxcull._evaluation.evaluation import evaluate
+    from boxcull._evaluation.tuning import tune
+    from boxcull._io.api import read, write
+    from boxcull._ops.conversion import convert
+    from boxcull._ops.explanation import explain
+    from boxcull._ops.overlap import iou
+    from boxcull._ops.suppression import matrix_nms, nms, soft_nms
+    from boxcull._records.decoding.yolo import from_yolo
     from boxcull._records.detections import Detections
-    from boxcull._records.fusion import fuse
-    from boxcull._records.merging import merge
-    from boxcull._records.tiles import merge_tiles
+    from boxcull._records.fusion.box_fusion import fuse
+    from boxcull._records.fusion.merging import merge
+    from boxcull._records.tiles.tile_merging import merge_tiles
     from boxcull._records.truth import Truth
-    from boxcull._records.yolo import from_yolo
-    from boxcull._reports.evaluation import evaluate
-    from boxcull._reports.tuning import tune
     from boxcull._warm_up import warm_up
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
-        "convert": "_calls.conversion",
-        "explain": "_calls.explanation",
-        "iou": "_calls.overlap",
-        "matrix_nms": "_calls.suppression",
-        "nms": "_calls.suppression",
-        "soft_nms": "_calls.suppression",
+        "InputError": "_errors",
+        "convert": "_ops.conversion",
+        "explain": "_ops.explanation",
+        "iou": "_ops.overlap",
+        "matrix_nms": "_ops.suppression",
+        "nms": "_ops.suppression",
+        "soft_nms": "_ops.suppression",
         "draw": "_drawing.picture",
-        "read": "_files.paths",
-        "write": "_files.paths",
+        "read": "_io.api",
+        "write": "_io.api",
         "Detections": "_records.detections",
         "Truth": "_records.truth",
-        "from_yolo": "_records.yolo",
-        "fuse": "_records.fusion",
-        "merge": "_records.merging",
-        "merge_tiles": "_records.tiles",
-        "evaluate": "_reports.evaluation",
-        "tune": "_reports.tuning",
+        "from_yolo": "_records.decoding.yolo",
+        "fuse": "_records.fusion.box_fusion",
+        "merge": "_records.fusion.merging",
+        "merge_tiles": "_records.tiles.tile_merging",
+        "evaluate": "_evaluation.evaluation",
+        "tune": "_evaluation.tuning",
         "warm_up": "_warm_up",
     }
 

@@ -5,13 +5,13 @@ import math
 import os
 from pathlib import Path
 
-_ALWAYS_FITS = 1 << 27
+ALWAYS_FITS = 1 << 27
 _BYTES_PER_PAIR = 120  # With the arrays that voting makes of them.
 
 
 def check_matrix_fits(rows: int, columns: int, itemsize: int) -> None:
     size = rows * columns * itemsize
-    if size > _ALWAYS_FITS and size > (memory := memory_limit()):
+    if size > ALWAYS_FITS and size > (memory := memory_limit()):
         raise MemoryError(
             f"the overlaps of {rows:,} x {columns:,} boxes would take {size / 1e9:,.1f} GB, and "
             f"there are {memory / 1e9:,.1f} GB; pass a in slices, or paired=True for row by row"
@@ -20,7 +20,7 @@ def check_matrix_fits(rows: int, columns: int, itemsize: int) -> None:
 
 def check_pairs_fit(count: int) -> None:
     size = count * _BYTES_PER_PAIR
-    if size > _ALWAYS_FITS and size > (memory := memory_limit()):
+    if size > ALWAYS_FITS and size > (memory := memory_limit()):
         raise MemoryError(
             f"{count:,} pairs of boxes overlap, which would take {size / 1e9:,.1f} GB, and there "
             f"are {memory / 1e9:,.1f} GB; suppress more of them first"

@@ -23,7 +23,7 @@ class Gaussian(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """Decay each score once, by the better box that harms it most. Any overlap above 0 counts."""
+    """Decay each score once, by the better box that decays it most. Any overlap above 0 counts."""
 
     linear: bool
     steepness: float

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from boxcull import _cpu
-from boxcull._calls.conversion import convert
-from boxcull._calls.explanation import explain
-from boxcull._calls.overlap import iou
-from boxcull._calls.suppression import matrix_nms, nms, soft_nms
-from boxcull._formats import COLUMNS, FORMATS, MASK
-from boxcull._inputs.boxes import OFFERED
+from boxcull._cpu.plans import FEW
+from boxcull._evaluation.coco_matching import claim
 from boxcull._inputs.options import choose
+from boxcull._ops.conversion import convert
+from boxcull._ops.explanation import explain
+from boxcull._ops.overlap import iou
+from boxcull._ops.suppression import matrix_nms, nms, soft_nms
+from boxcull._records.decoding.yolo import from_yolo
 from boxcull._records.detections import Detections
-from boxcull._records.fusion import fuse
-from boxcull._records.merging import merge
-from boxcull._records.tiles import merge_tiles
-from boxcull._records.yolo import from_yolo
+from boxcull._records.fusion.box_fusion import fuse
+from boxcull._records.fusion.merging import merge
+from boxcull._records.tiles.tile_merging import merge_tiles
 from boxcull._rules import METRICS
+from boxcull._shapes import FORMATS
 
 _PRECISIONS = np.float32, np.float64
 
@@ -34,19 +34,19 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
     ----------
     box_formats, metrics : names, as in `iou`
         Those that the program will use, in every pairing that exists.
-        The five upright formats and "interval" share kernels.
+        The five axis-aligned formats and "interval" share kernels.
     """
     if isinstance(box_formats, str) or isinstance(metrics, str):
         raise TypeError("box_formats and metrics take lists of names; put a single one in a list")
     layouts = {name: choose("box_format", name, FORMATS) for name in box_formats}
     metrics = list({name: choose("metric", name, METRICS) for name in metrics})
-    jobs = [job for job in itertools.product(layouts, metrics) if job in OFFERED]
+    jobs = [job for job in itertools.product(layouts, metrics) if job[1] in layouts[job[0]].metrics]
     nms([[0.0] * 4], [0.0], labels=[0], image_ids=np.zeros(1))  # Lists, and floats as ids.
     _warm_up_records(metrics)
     for (box_format, metric), dtype in itertools.product(jobs, _PRECISIONS):
-        layout, n = layouts[box_format], _cpu.FEW
+        n = FEW
         convert(np.ones((1, 4), dtype), "xywh", "xyxy")
-        boxes = np.ones((n, 1, 1), bool) if layout == MASK else np.ones((n, COLUMNS[layout]), dtype)
+        boxes = layouts[box_format].examples(n, dtype)
         options: dict[str, Any] = {"box_format": box_format, "metric": metric}
         iou(boxes, boxes, **options)
         iou(boxes, boxes, paired=True, **options)
@@ -62,7 +62,7 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
 def _warm_up_records(metrics: list[str]) -> None:
     """These also compile the sorts that cut large calls into batches."""
     flags = np.zeros(1, bool)
-    _cpu.claim(np.ones((1, 4)), flags, flags, np.array([1]), np.ones(1))  # That of `evaluate`.
+    claim(np.ones((1, 4)), flags, flags, np.array([1]), np.ones(1))  # That of `evaluate`.
     for dtype in np.float16, np.float32:
         from_yolo(np.ones((1, 5, 1), dtype), "v8", input_hw=(1, 1), image_hw=(1, 1))
     for precision, metric in itertools.product(_PRECISIONS, metrics):

@@ -14,7 +14,6 @@ from triton.backends.compiler import GPUTarget
 
 import boxcull
 from boxcull import _gpu
-from boxcull._calls import everyday
 
 compiled = {}
 
@@ -41,7 +40,6 @@ def main(capability, *cases):
     )
     triton.JITFunction.run = compile_only
     _gpu.serves, _gpu._FEWEST = lambda tensor, box_format: True, 1
-    everyday.is_tensor = lambda value: False
 
     report = []
     for case in cases:

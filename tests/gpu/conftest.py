@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from boxcull import _gpu
-from boxcull._formats import UPRIGHT
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as each kernel is defined.
@@ -35,8 +34,7 @@ def interpreter(monkeypatch):
 
     from boxcull._gpu import rounds, sweep
 
-    monkeypatch.setattr(_gpu, "serves", lambda tensor, box_format: box_format in UPRIGHT)
-    monkeypatch.setattr("boxcull._calls.everyday.is_tensor", lambda value: False)
+    monkeypatch.setattr(_gpu, "serves", lambda tensor, box_format: box_format.is_axis_aligned)
     # Small scenes must still go round every loop more than once.
     monkeypatch.setattr(rounds, "_TILES_AT_ONCE", tl.constexpr(2))
     monkeypatch.setattr(sweep, "_BOXES_AT_ONCE", tl.constexpr(64))

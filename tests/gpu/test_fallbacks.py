@@ -12,7 +12,7 @@ import torch
 import boxcull
 from benchmarks import scenes
 from boxcull import _gpu
-from boxcull._formats import CXCYWH, XYXY
+from boxcull._shapes import FORMATS
 from tests.gpu.samples import piles
 
 GOOD = [0.0, 0, 4, 4]
@@ -129,9 +129,9 @@ def _triton(version="3.6.0", get_current_target=object):
     ("change", "expected"),
     [
         ({}, True),
-        ({"box_format": CXCYWH}, True),
+        ({"box_format": "cxcywh"}, True),
         ({"triton": _triton("3.10.0+git1234")}, True),
-        ({"box_format": CXCYWH + 1}, False),
+        ({"box_format": "quad"}, False),
         ({"is_cuda": False}, False),
         ({"hip": "6.4"}, False),
         ({"capability": (7, 5)}, False),
@@ -147,7 +147,7 @@ def test_who_is_served(monkeypatch, change, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: given("capability", (8, 0)))
     monkeypatch.setattr(_gpu, "_runs_triton", _gpu._runs_triton.__wrapped__)
     tensor = SimpleNamespace(is_cuda=given("is_cuda", True), get_device=lambda: 0)
-    assert _gpu.serves(tensor, given("box_format", XYXY)) is expected
+    assert _gpu.serves(tensor, FORMATS[given("box_format", "xyxy")]) is expected
 
 
 def test_importing_the_backend_loads_no_framework():

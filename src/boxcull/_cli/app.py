@@ -10,7 +10,7 @@ import boxcull
 from boxcull._cli import combining, explaining, judging, pictures, suppressing
 from boxcull._cli.options import command
 from boxcull._cli.terminal import errors_in_one_line, messages, results, say
-from boxcull._files.atomic import replacing
+from boxcull._io.atomic import replacing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for function in (
@@ -39,7 +39,7 @@ def demo(
     iou_threshold: Annotated[float, typer.Option(help="Drop boxes that overlap more.")] = 0.5,
     score_threshold: Annotated[float, typer.Option(help="Keep only higher scores.")] = 0.25,
 ) -> None:
-    """Suppress a real detector's boxes on a sample photograph."""
+    """Suppress a real detector's boxes on a sample image."""
     from boxcull._cli import demo as sample
 
     found = sample.load()

@@ -18,10 +18,10 @@ import pyarrow.compute as pc
 import boxcull.distributed
 from boxcull._cli import files
 from boxcull._cli.terminal import messages, say
-from boxcull._files import atomic, dataset
-from boxcull._files.reading import Reading
-from boxcull._files.roles import Roles, find_roles
-from boxcull._files.sheet import naming
+from boxcull._io import atomic, dataset
+from boxcull._io.column_mapping import Roles, find_roles
+from boxcull._io.options import ReadOptions
+from boxcull._io.table import naming
 
 _BAD_ROW = re.compile(r"(boxes|scores|labels|image_ids): row (\d+) (.*)", re.DOTALL)
 _SUBJECTS = {
@@ -38,7 +38,7 @@ def suppress(
     call: str,
     source: Path,
     output: Path | None,
-    reading: Reading,
+    reading: ReadOptions,
     options: dict[str, Any],
     scheduler: str | None,
     workers: int | None,

@@ -10,7 +10,7 @@ import boxcull
 from boxcull._cli.options import IouThreshold, MaxDetections, Metric, Output, ScoreThreshold, Source
 from boxcull._cli.suppressing import WORKING
 from boxcull._cli.terminal import messages
-from boxcull._files.reading import Reading
+from boxcull._io.options import ReadOptions
 
 
 def fuse(
@@ -27,7 +27,7 @@ def fuse(
         str | None, typer.Option(help="avg, max, box_and_model_avg or absent_model_aware_avg.")
     ] = None,
     *,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Combine several models' detections, in the columns and format of the first.
 
@@ -36,7 +36,7 @@ def fuse(
     boxcull fuse a.csv b.csv c.csv -o fused.csv --weights 2,1,1 --iou-threshold 0.7
     """
     from boxcull._cli import files
-    from boxcull._files.joining import fused
+    from boxcull._io.joining import fused
 
     files.check_output(output)
     try:
@@ -58,7 +58,7 @@ def fuse(
     files.summarise(sum(len(sheet) for _, sheet in sheets), len(result), result.roles)
 
 
-def _fitted(reading: Reading, path: Path) -> Reading:
+def _fitted(reading: ReadOptions, path: Path) -> ReadOptions:
     """One set of options serves every input, less those that a file's format has no use for."""
     if path.suffix.lower() == ".json":
         reading = dataclasses.replace(reading, box_format=None)
@@ -80,7 +80,7 @@ def merge(
     score_threshold: ScoreThreshold = None,
     max_detections: MaxDetections = None,
     *,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Suppress as nms does, and let the suppressed boxes reshape the kept ones.
 

@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from rich.table import Table
 
 import boxcull
-from boxcull._drawing.lettering import load_font
+from boxcull._drawing.captions import load_font
 from boxcull._inputs.arrays import Array
 from boxcull._records.detections import Detections
 

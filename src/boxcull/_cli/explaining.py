@@ -9,7 +9,7 @@ import boxcull
 from boxcull._cli.options import AsJson, IouThreshold, MaxDetections, Metric, ScoreThreshold, Source
 from boxcull._cli.suppressing import WORKING
 from boxcull._cli.terminal import messages, print_json, shown
-from boxcull._files.reading import Reading
+from boxcull._io.options import ReadOptions
 
 
 def explain(
@@ -22,7 +22,7 @@ def explain(
     label: Annotated[str | None, typer.Option(help="Report on this label only.")] = None,
     as_json: AsJson = False,
     *,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Say what nms does with each box, and why.
 
@@ -33,7 +33,7 @@ def explain(
     import numpy as np
 
     from boxcull._cli import files
-    from boxcull._inputs.groups import composed
+    from boxcull._inputs.ids import nfc
 
     sheet = files.load_scored(source, reading)
     with messages.status(WORKING):
@@ -55,8 +55,8 @@ def explain(
         if some is not None:
             ids[name] = some.values().tolist()
         if wanted is not None:
-            text = composed(wanted)
-            is_wanted &= [composed(str(v)) == text for v in ids[name]] if name in ids else False
+            text = nfc(wanted)
+            is_wanted &= [nfc(str(v)) == text for v in ids[name]] if name in ids else False
             if not is_wanted.any():
                 raise ValueError(f"{source}: no box has the {name} {wanted!r}")
     rows = np.flatnonzero(is_wanted).tolist()

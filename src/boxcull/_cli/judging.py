@@ -15,8 +15,8 @@ from rich.progress import Progress
 import boxcull
 from boxcull._cli.options import AsJson, Source
 from boxcull._cli.terminal import messages, print_json, say, shown
-from boxcull._files.atomic import check_writable, replacing
-from boxcull._files.reading import Reading, as_names
+from boxcull._io.atomic import check_writable, replacing
+from boxcull._io.options import ReadOptions, as_names
 
 TruthSource = Annotated[
     Path,
@@ -49,8 +49,8 @@ def evaluate(
     ] = False,
     as_json: AsJson = False,
     *,
-    reading: Reading,
-    truth_reading: Reading,
+    reading: ReadOptions,
+    truth_reading: ReadOptions,
 ) -> None:
     """Score detections against the truth: COCO's AP, precision, recall and F1.
 
@@ -59,7 +59,7 @@ def evaluate(
     boxcull evaluate final.csv annotations/ --score-threshold 0.25 --per-class
     """
     from boxcull._cli import files
-    from boxcull._inputs.boxes import are_fractions
+    from boxcull._inputs.units import are_normalized
 
     detections, objects = files.load_with_truth(source, reading, truth, truth_reading)
     working = "Matching; the first run compiles, which takes a few seconds"
@@ -75,7 +75,7 @@ def evaluate(
         print_json(result.to_dict(rows=rows))
     else:
         sys.stdout.write(result.summary(per_class=per_class) + "\n")
-    if len(objects) and are_fractions(objects.boxes):
+    if len(objects) and are_normalized(objects.boxes):
         say("The boxes are fractions, so all count as small; --images FOLDER gives their sizes")
 
 
@@ -105,8 +105,8 @@ def tune(
     plot: Annotated[Path | None, typer.Option(help="Save a .png, .svg or .pdf of them.")] = None,
     as_json: AsJson = False,
     *,
-    reading: Reading,
-    truth_reading: Reading,
+    reading: ReadOptions,
+    truth_reading: ReadOptions,
 ) -> None:
     """Find the best suppression for a detector's candidates, and what it gains on unseen images.
 
@@ -169,10 +169,10 @@ def _naming_files(source: Path, truth: Path) -> Iterator[None]:
         raise ValueError(text) from None
 
 
-def _flags(reading: Reading) -> list[str]:
+def _flags(reading: ReadOptions) -> list[str]:
     """The options with which another command reads the same file in the same way."""
     return [
         f"--{name.replace('_', '-')} {shlex.quote(str(value))}"
         for name, value in vars(reading).items()
-        if value != getattr(Reading, name)
+        if value != getattr(ReadOptions, name)
     ]

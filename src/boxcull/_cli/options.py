@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from boxcull._cli.terminal import errors_in_one_line
-from boxcull._files.reading import Reading
+from boxcull._io.options import ReadOptions
 
 Source = Annotated[
     Path,
@@ -46,28 +46,28 @@ _READING: dict[str, tuple[type, str]] = {
     "decimal": (str, "The decimal mark."),
     "encoding": (str, "The text's encoding, if not UTF-8."),
     "names": (Path, "A file of class names, one a line, for integer labels."),
-    "images": (Path, "The photographs' folder, whose sizes relate YOLO's fractions to pixels."),
+    "images": (Path, "The images' folder, whose sizes relate YOLO's fractions to pixels."),
 }
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Gives errors in one line, and spreads each `Reading` parameter into its options.
+    """Gives errors in one line, and spreads each `ReadOptions` parameter into its options.
 
     `reading` gives `--box-format` and the rest; `truth_reading` gives `--truth-box-format`.
     """
     given = inspect.signature(function).parameters.values()
-    prefixes = [p.name.removesuffix("reading") for p in given if p.annotation is Reading]
+    prefixes = [p.name.removesuffix("reading") for p in given if p.annotation is ReadOptions]
 
     @functools.wraps(function)
     def run(**arguments: Any) -> None:
         for prefix in prefixes:
             values = {name: arguments.pop(prefix + name) for name in _READING}
             chosen = {name: value for name, value in values.items() if value is not None}
-            arguments[f"{prefix}reading"] = dataclasses.replace(Reading(), **chosen)
+            arguments[f"{prefix}reading"] = dataclasses.replace(ReadOptions(), **chosen)
         with errors_in_one_line():
             function(**arguments)
 
-    parameters = [p for p in given if p.annotation is not Reading]
+    parameters = [p for p in given if p.annotation is not ReadOptions]
     parameters += [_option(prefix, name) for prefix in prefixes for name in _READING]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}

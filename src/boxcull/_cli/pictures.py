@@ -9,8 +9,8 @@ import typer
 import boxcull
 from boxcull._cli.options import Metric, ScoreThreshold, Source
 from boxcull._cli.terminal import messages, say
-from boxcull._files.atomic import replacing
-from boxcull._files.reading import Reading
+from boxcull._io.atomic import replacing
+from boxcull._io.options import ReadOptions
 
 if TYPE_CHECKING:
     from boxcull import Detections
@@ -47,10 +47,10 @@ def draw(
     font: Annotated[Path | None, typer.Option(help="A TrueType or OpenType file.")] = None,
     font_size: Annotated[float | None, typer.Option(help="In pixels.")] = None,
     *,
-    reading: Reading,
-    truth_reading: Reading,
+    reading: ReadOptions,
+    truth_reading: ReadOptions,
 ) -> None:
-    """Draw boxes on a photograph: by label, kept against suppressed, or against the truth.
+    """Draw boxes on an image: by label, kept against suppressed, or against the truth.
 
     \b
     boxcull draw street.jpg final.csv -o street.png
@@ -59,20 +59,20 @@ def draw(
     """
     from boxcull._cli import files
     from boxcull._drawing.choosing import id_by_name, rows_of_image
-    from boxcull._drawing.photos import as_photo
+    from boxcull._drawing.images import as_photo
     from boxcull._inputs.options import as_fraction
 
     if output.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"{output}: its name must end in one of {', '.join(_SUFFIXES)}")
     if output.exists() and output.samefile(photo):
-        raise ValueError(f"{output}: it is the photograph itself; choose another --output")
+        raise ValueError(f"{output}: it is the image itself; choose another --output")
     image = as_photo(photo)
     found, objects = _in_pixels(files.load_record(source, reading), image.size), None
     if truth is not None:
         objects = _in_pixels(files.load_record(truth, truth_reading, "truth-"), image.size)
     chosen = id_by_name(photo, found, objects) if image_id is None else image_id
     if chosen is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
-        chosen = photo.name  # The rows name their photographs, so none may be taken for this one.
+        chosen = photo.name  # The rows name their images, so none may be taken for this one.
     try:
         found = found[rows_of_image(found, objects, chosen)[0]]
     except ValueError as error:
@@ -113,11 +113,11 @@ def draw(
 
 
 def _in_pixels(record: "Detections", size: tuple[int, int]) -> "Detections":
-    """YOLO text, and some tables, hold fractions of the photograph's width and height."""
-    from boxcull._files.pixels import SCALABLE
-    from boxcull._inputs.boxes import are_fractions
+    """YOLO text, and some tables, hold fractions of the image's width and height."""
+    from boxcull._inputs.units import are_normalized
+    from boxcull._io.pixels import SCALABLE
 
     boxes = record.boxes
-    if record.box_format not in SCALABLE or not are_fractions(boxes):
+    if record.box_format not in SCALABLE or not are_normalized(boxes):
         return record
     return dataclasses.replace(record, boxes=boxes * (size * (boxes.shape[1] // 2)))

@@ -9,7 +9,7 @@ import boxcull
 from boxcull._cli.options import IouThreshold, MaxDetections, Metric, Output, ScoreThreshold, Source
 from boxcull._cli.terminal import messages
 from boxcull._extras import advice
-from boxcull._files.reading import Reading
+from boxcull._io.options import ReadOptions
 
 WORKING = "Suppressing; the first run compiles, which takes a few seconds"
 
@@ -34,7 +34,7 @@ def nms(
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Drop each box that overlaps a better one of its image and label.
 
@@ -57,15 +57,20 @@ def soft_nms(
     source: Source,
     output: Output = None,
     decay: Annotated[str, typer.Option(help="gaussian or linear.")] = "gaussian",
-    sigma: Annotated[float, typer.Option(help="For Gaussian decay: smaller is harder.")] = 0.5,
-    iou_threshold: Annotated[float, typer.Option(help="For linear decay: where it starts.")] = 0.3,
+    sigma: Annotated[
+        float | None,
+        typer.Option(help="For Gaussian decay: smaller is harder.", show_default="0.5"),
+    ] = None,
+    iou_threshold: Annotated[
+        float | None, typer.Option(help="For linear decay: where it starts.", show_default="0.3")
+    ] = None,
     metric: Metric = "iou",
     score_threshold: ScoreThreshold = 0.001,
     max_detections: MaxDetections = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Lower the score of each box that overlaps a better one of its image and label.
 
@@ -88,7 +93,7 @@ def _suppress(
     call: str,
     source: Path,
     output: Path | None,
-    reading: Reading,
+    reading: ReadOptions,
     options: dict[str, Any],
     scheduler: str | None,
     workers: int | None,

@@ -13,13 +13,13 @@ from typing import Any
 import typer
 from rich.console import Console
 
-from boxcull._files.reading import Reading
+from boxcull._io.options import ReadOptions
 
 results = Console(markup=False, highlight=False, emoji=False)
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_READING = "|".join(field.name for field in dataclasses.fields(Reading))
+_READING = "|".join(field.name for field in dataclasses.fields(ReadOptions))
 _ADVICE = re.compile(rf"""\b({_READING})=(\d+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _OPTION = re.compile(
     r"^(\w+_threshold|max_detections|sigma|decay|metric|method|weights|score_rule|objective|"

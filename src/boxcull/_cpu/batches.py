@@ -5,19 +5,19 @@ running to trouble a `fork`.
 """
 
 import collections
+import contextlib
 import itertools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from boxcull._cpu.compiler import Array
-from boxcull._cpu.engine import Result, suppress_images
+from boxcull._cpu.engine import Engine, Result
+from boxcull._cpu.jit import Array
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.sort import edges_of_runs, falling_order
-from boxcull._rules import Hard, Rule
+from boxcull._cpu.sort import argsort_descending, edges_of_runs
 
 _SMALLEST_BATCH = 16_384  # Half a millisecond: several times the cost of starting a thread.
 _LARGEST_BATCH = 262_144
@@ -27,7 +27,7 @@ _SAMPLE = 1024
 
 
 def suppress(
-    rule: Rule,
+    engine: Engine,
     shapes: Shapes,
     scores: Array,
     labels: Array | None,
@@ -35,21 +35,23 @@ def suppress(
     lowest: float,
     limit: int,
 ) -> Result:
+    if image_ids is None and len(scores) <= _SMALL:
+        return engine(shapes, scores, labels, None, lowest, limit)
     if image_ids is not None:
         order, edges = None, edges_of_runs(image_ids)
         if edges is None:
-            order = falling_order(~image_ids)
+            order = argsort_descending(~image_ids)
             edges = edges_of_runs(image_ids.take(order))
         if edges is not None and len(edges) > 2:
-            return _by_image(rule, shapes, scores, labels, order, edges, lowest, limit)
+            return _by_image(engine, shapes, scores, labels, order, edges, lowest, limit)
     if len(scores) > max(32 * limit, _SMALL):
         for floor in _trial_floors(scores, lowest, limit):
-            # Lower scores cannot change the fate of higher ones, so a full result is the result.
-            result = _one_image(rule, shapes, scores, labels, floor, limit)
+            # Lower scores never affect higher ones, so a result that fills the cap is final.
+            result = _one_image(engine, shapes, scores, labels, floor, limit)
             if result is None or len(result[0]) == limit:
-                checked = suppress_images(rule, shapes, scores, None, None, lowest, 0)
+                checked = engine(shapes, scores, None, None, lowest, 0)
                 return checked and result
-    return _one_image(rule, shapes, scores, labels, lowest, limit)
+    return _one_image(engine, shapes, scores, labels, lowest, limit)
 
 
 def _trial_floors(scores: Array, lowest: float, limit: int) -> list[float]:
@@ -64,30 +66,28 @@ def _trial_floors(scores: Array, lowest: float, limit: int) -> list[float]:
 
 
 def _one_image(
-    rule: Rule, shapes: Shapes, scores: Array, labels: Array | None, lowest: float, limit: int
+    engine: Engine, shapes: Shapes, scores: Array, labels: Array | None, lowest: float, limit: int
 ) -> Result:
     if (
         labels is None
         or len(scores) < 4 * _SMALLEST_BATCH
         or not _splits_well(scores, labels, lowest)
     ):
-        return suppress_images(rule, shapes, scores, labels, None, lowest, limit)
+        return engine(shapes, scores, labels, None, lowest, limit)
     # Labels are dealt into piles by a hash, which takes no sort.
     piles = (labels * np.uint32(0x9E37_79B1) >> 16).astype(np.uint8) & _PILES - 1
 
     def run(pile: int) -> Result:
         rows = np.flatnonzero(piles == pile)
-        some = suppress_images(
-            rule, shapes.take(rows), scores[rows], labels[rows], None, lowest, limit
-        )
+        some = engine(shapes.take(rows), scores[rows], labels[rows], None, lowest, limit)
         return some and (rows[some[0]], some[1])
 
     result = _joined(_map_on_threads(run, list(range(_PILES)), _thread_limit()))
     if result is None:
         return None
     picks, final = result
-    is_hard, order = type(rule) is Hard, falling_order(~picks)
-    order = order[falling_order((scores[picks] if is_hard else final)[order])[:limit]]
+    is_hard, order = final is None, argsort_descending(~picks)
+    order = order[argsort_descending((scores[picks] if is_hard else final)[order])[:limit]]
     return picks[order], final if is_hard else final[order]
 
 
@@ -102,7 +102,7 @@ def _splits_well(scores: Array, labels: Array, lowest: float) -> bool:
 
 
 def _by_image(
-    rule: Rule,
+    engine: Engine,
     shapes: Shapes,
     scores: Array,
     labels: Array | None,
@@ -118,9 +118,7 @@ def _by_image(
         span = slice(start, stops[-1])
         rows = span if order is None else order[span]
         some_labels = None if labels is None else labels[rows]
-        result = suppress_images(
-            rule, shapes.take(rows), scores[rows], some_labels, stops - start, lowest, limit
-        )
+        result = engine(shapes.take(rows), scores[rows], some_labels, stops - start, lowest, limit)
         return result and (
             result[0] + start if isinstance(rows, slice) else rows[result[0]],
             result[1],
@@ -159,9 +157,12 @@ def _map_on_threads(
             results[place] = function(item)
 
     helpers = min(threads, len(items)) - 1
+    futures: list[Future[None]] = []
     with ThreadPoolExecutor(max(helpers, 1), "boxcull") as pool:
         try:
-            futures = [pool.submit(work) for _ in range(helpers)]
+            # Where no thread can start, as at a container's limit, this one does it all.
+            with contextlib.suppress(RuntimeError):
+                futures.extend(pool.submit(work) for _ in range(helpers))
             work()
         finally:
             waiting.clear()

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from boxcull._cpu.bitwise import bits_to_float, float_to_bits
-from boxcull._cpu.compiler import implements
-from boxcull._cpu.lanes import Lanes, maximum, where, widen
+from boxcull._cpu.jit import implements
+from boxcull._cpu.simd.bits import bits_to_float, float_to_bits
+from boxcull._cpu.simd.vector import Vector, maximum, where, widen
 from boxcull._rules import Gaussian, Hard, Linear, Matrix, Rule
 
 _LOG_2 = math.log(2)
@@ -26,7 +26,7 @@ def to_score(rule: Rule, key: float, undecayed: float) -> float:
     raise NotImplementedError("only compiled code can call this")
 
 
-def decay(rule: Rule, keys: Lanes, overlaps: Lanes) -> Lanes:
+def decay(rule: Rule, keys: Vector, overlaps: Vector) -> Vector:
     """The keys after meeting a pick. A NaN key stays NaN; a NaN overlap counts as 0."""
     raise NotImplementedError("only compiled code can call this")
 
@@ -46,12 +46,12 @@ def _key_as_score(rule: Rule, key: float, undecayed: float) -> float:
 
 
 @implements(decay, Hard)
-def _drop(rule: Hard, keys: Lanes, overlaps: Lanes) -> Lanes:
+def _drop(rule: Hard, keys: Vector, overlaps: Vector) -> Vector:
     return where(overlaps > rule.threshold, keys - math.inf, keys)
 
 
 @implements(decay, Linear)
-def _scale(rule: Linear, keys: Lanes, overlaps: Lanes) -> Lanes:
+def _scale(rule: Linear, keys: Vector, overlaps: Vector) -> Vector:
     return keys * (1 - widen(where(overlaps > rule.threshold, overlaps, 0)))
 
 
@@ -75,6 +75,6 @@ def _exponential(rule: Gaussian, key: float, undecayed: float) -> float:
 
 
 @implements(decay, Gaussian)
-def _subtract(rule: Gaussian, keys: Lanes, overlaps: Lanes) -> Lanes:
+def _subtract(rule: Gaussian, keys: Vector, overlaps: Vector) -> Vector:
     positive = widen(maximum(overlaps, 0))
     return keys - positive * positive

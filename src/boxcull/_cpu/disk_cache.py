@@ -1,70 +1,83 @@
-"""Numba's disk cache, mended for a library that is installed, shared and upgraded.
+"""Compiled kernels on disk: one checksummed file each, named by a hash of all that went into it.
 
-- Numba numbers a function's variants in one index without a lock, so two processes can swap them.
-  Here each variant has files of its own.
-- It does not notice when a function in another source file changes. Here the files' names depend
-  on all the kernels' source.
-- It will not read a folder that it cannot write, which is how warmed-up images are deployed.
-- Before loading, it spends half a second on readying its compiler and runtime. Kernels use neither.
+Numba's own cache does not suit an installed library. Processes race on its index, it misses changes
+in other source files, it will not read a read-only folder, and it loads a damaged file.
 """
 
 import contextlib
+import functools
 import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-from types import FunctionType
-from typing import Any, ClassVar
 
 import numba
-from numba.core import caching
-from numba.core.registry import cpu_target
+from numba.misc.appdirs import user_cache_dir
 
-# Read now, while the files are those that were imported.
-_HERE = Path(__file__).parent
-_SOURCES = [*sorted(_HERE.rglob("*.py")), _HERE.parent / "_formats.py", _HERE.parent / "_rules.py"]
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
+from boxcull import __version__
 
-
-def cached_jit(function: Any, signature: object, **options: Any) -> Any:
-    """A Numba dispatcher for `function`, to be compiled for this one signature."""
-    machine = cpu_target.target_context.codegen().magic_tuple()
-    identity = (signature, machine, numba.__version__, numba.config.BOUNDSCHECK, _DIGEST)
-    twin = FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ += "_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    dispatcher = numba.njit(**options)(twin)
-    with contextlib.suppress(RuntimeError):  # Not cached yet, and no folder is writable.
-        dispatcher._cache = _Cache(twin)
-    return dispatcher
+_CHECKSUM_BYTES = 32
+_IMPORT = re.compile(r"^from (boxcull\S*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def _if_filled(locator: Any) -> Any:
-    class Filled(locator):
-        """That folder, writable or not, if it already holds the function."""
-
-        @classmethod
-        def from_function(cls, function: Any, source: str) -> Any:
-            found = cls(function, source)
-            files = Path(found.get_cache_path()).glob(f"*{function.__qualname__}*.nbc")
-            return found if any(files) else None
-
-    return Filled
+def folders() -> list[Path]:
+    """Each is searched in turn, and the first that is writable receives new kernels."""
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, "boxcull")]
+    return [Path(__file__).with_name("__pycache__"), Path(user_cache_dir("boxcull", False))]
 
 
-class _Folders(caching.CompileResultCacheImpl):
-    _locator_classes: ClassVar[list[Any]] = [
-        _if_filled(caching.UserProvidedCacheLocator),
-        caching.UserProvidedCacheLocator,
-        _if_filled(caching.InTreeCacheLocator),
-        *caching.CompileResultCacheImpl._locator_classes,
-    ]
+def entry_name(function: str, modules: Iterable[str], identity: str) -> str:
+    sources = [source_digest(module) for module in sorted(modules)]
+    key = repr(
+        (function, sources, identity, sys.implementation.cache_tag, getattr(sys, "abiflags", ""))
+    )
+    return f"{function.strip('_')}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
 
 
-class _Cache(caching.FunctionCache):
-    _impl_class = _Folders
+def load(name: str) -> bytes | None:
+    """None unless a folder holds the whole entry. The caller then compiles, and replaces it."""
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            stored = (folder / name).read_bytes()
+            checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if checksum == _checksum(name, payload):
+                return payload
+    return None
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
 
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # A full disk is no reason to withhold the answer.
-            super().save_overload(signature, data)
+def save(name: str, payload: bytes) -> None:
+    """A full or read-only disk is no reason to withhold the caller's answer."""
+    for folder in folders():
+        draft = folder / f"{name}.{os.urandom(8).hex()}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_checksum(name, payload) + payload)
+            draft.replace(folder / name)
+            return
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()
+
+
+@functools.cache
+def source_digest(module: str) -> str:
+    """A hash of a module's source, and of all of ours that it imports.
+
+    Kernels ask for it on import, before an upgrade can replace the files. An install without
+    source, such as a frozen program, has only the version to go by.
+    """
+    loader = sys.modules[module].__loader__
+    source = getattr(loader, "get_source", lambda _: None)(module) or __version__
+    imported = set()
+    for parent, names in _IMPORT.findall(source):
+        imported |= {parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names))}
+    imported = (imported & sys.modules.keys()) - {module, "boxcull"}
+    digests = map(source_digest, sorted(imported))
+    return hashlib.sha256("".join([source, *digests]).encode()).hexdigest()

@@ -6,22 +6,23 @@ from typing import Any
 import numpy as np
 from numpy import empty
 
-from boxcull._cpu.bitwise import list_set_bits, unsigned
-from boxcull._cpu.blocks import bad_lanes, block_from
-from boxcull._cpu.compiler import Array, Kernel, step
 from boxcull._cpu.decay import to_score
-from boxcull._cpu.lanes import WIDTH, bits
-from boxcull._cpu.loads import load, load_or_zero, prefetch, store
+from boxcull._cpu.jit import Array, Kernel, step
 from boxcull._cpu.plans import FEW, Plan, choose_plan, settle
 from boxcull._cpu.scratch import FIXED_BYTES, carve, on_stack
 from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.simd.bits import list_set_bits, unsigned
+from boxcull._cpu.simd.blocks import bad_lanes, block_from
+from boxcull._cpu.simd.memory import load, load_or_zero, prefetch, store
+from boxcull._cpu.simd.vector import WIDTH, bits
 from boxcull._cpu.sort import sort_rows
 from boxcull._cpu.strategies.sweep import Job
 from boxcull._rules import Hard, Rule
 
 # The picks, and their final scores (None under the hard rule). None if the input is bad.
 Result = tuple[Array, Any] | None
-Runner = Callable[[Shapes, Array, Array | None, Array | None], Result]
+# Takes shapes, scores, labels, the images' stops, the lowest score that passes, and the cap.
+Engine = Callable[[Shapes, Array, Array | None, Array | None, float, int], Result]
 
 _BAD_INPUT = -1
 _OWN_BYTES = 25  # Per box, for the arrays that `_suppress` carves.
@@ -30,42 +31,28 @@ _STACK_BYTES = 40_000
 # Made once: a small call is mostly Python, where each of these would show.
 _BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 _NONE, _NO_BYTES = np.empty(0, _INT64), np.empty(0, _BYTE)
+_KERNELS: dict[tuple[Any, ...], Any] = {}
 
 
-def suppress_images(
-    rule: Rule,
-    shapes: Shapes,
-    scores: Array,
-    labels: Array | None,
-    image_stops: Array | None,
-    lowest: float,
-    limit: int,
-) -> Result:
-    """Suppress images that lie one after another, or one image, on this thread."""
-    # float64 boxes take float64 scores, which spares a variant of every kernel.
-    scores = np.ascontiguousarray(scores, np.float64 if shapes.bounds.itemsize == 8 else None)
-    if labels is not None:
-        labels = np.ascontiguousarray(labels, np.int64)
-    run = prepare(rule, shapes, scores.dtype, lowest, limit, few=len(scores) < FEW)
-    return run(shapes, scores, labels, image_stops)
+def prepare(rule: Rule, shapes: Shapes, scores: Array) -> tuple[Engine, Any]:
+    """The engine for input like this, and the dtype that it takes its scores in.
 
-
-def prepare(
-    rule: Rule, like: Shapes, precision: Any, lowest: float, limit: int, *, few: bool
-) -> Runner:
-    """Do all that does not depend on the rows, so that a caller can keep the result.
-
-    It takes shapes `like` these, and contiguous scores in `precision` and int64 labels. `few`
-    promises fewer than `FEW` of them.
+    It suppresses one image, or images that end at `stops`, on the calling thread. It checks no
+    types: scores and labels must be contiguous, and labels and stops int64.
     """
-    plan, strategy_bytes = choose_plan(rule, like, few)
+    # float64 boxes take float64 scores, which spares a variant of every kernel.
+    precision = np.result_type(scores.dtype, shapes.bounds.dtype)
+    plan, strategy_bytes = choose_plan(rule, shapes, len(scores) < FEW)
     per_box, soft = _OWN_BYTES + strategy_bytes, type(rule) is not Hard
     no_scores, most_on_stack = empty(0, precision), (_STACK_BYTES - FIXED_BYTES) // per_box
-    examples = like, no_scores, _NONE, _NONE, lowest, limit, _NO_BYTES, _NONE, no_scores
-    variant = type(plan), type(rule), type(like), like.bounds.itemsize, precision.itemsize
-    kernel = _suppress.entry_point(variant, plan, rule, *examples)
+    variant = type(plan), type(rule), type(shapes), shapes.bounds.dtype, precision
+    if (kernel := _KERNELS.get(variant)) is None:
+        examples = shapes, no_scores, _NONE, _NONE, 0.0, 0, _NO_BYTES, _NONE, no_scores
+        kernel = _KERNELS[variant] = _suppress.entry_point(plan, rule, *examples)
 
-    def run(shapes: Shapes, scores: Array, labels: Array | None, stops: Array | None) -> Result:
+    def run(
+        shapes: Shapes, scores: Array, labels: Any, stops: Any, lowest: float, limit: int
+    ) -> Result:
         size = len(scores)
         is_small = size <= most_on_stack
         scratch = _NO_BYTES if is_small else empty(size * per_box + FIXED_BYTES, _BYTE)
@@ -80,7 +67,7 @@ def prepare(
             return picks[:count], final[:count] if soft else None
         return picks[:count].copy(), final[:count].copy() if soft else None
 
-    return run
+    return run, precision
 
 
 @Kernel

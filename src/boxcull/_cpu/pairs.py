@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.bitwise import trailing_zeros
-from boxcull._cpu.blocks import repeat_box
-from boxcull._cpu.compiler import Array, Kernel, inlined
-from boxcull._cpu.lanes import WIDTH, bits, lane
+from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.scratch import FIXED_BYTES
 from boxcull._cpu.shapes.protocol import Shapes, overlap
-from boxcull._cpu.strategies import neighbours, nodes
+from boxcull._cpu.simd.bits import trailing_zeros
+from boxcull._cpu.simd.blocks import repeat_box
+from boxcull._cpu.simd.vector import WIDTH, bits, lane
+from boxcull._cpu.strategies import bvh, neighbours
 from boxcull._cpu.strategies.neighbours import Neighbours, block_at, blocks_of, lay_out, runs_near
 from boxcull._memory import check_pairs_fit
 
@@ -18,13 +18,13 @@ Pairs = tuple[Array, Array, Array]  # A row, another row, and their overlap.
 
 
 class Search(NamedTuple):
-    """What it takes to list each row's rivals: the others of its group that it overlaps enough."""
+    """For listing a row's neighbours: the others of its group that it overlaps enough."""
 
     rows: Array
     threshold: float
     least_iou: float
     tree_from: int
-    rivals: Array  # These two receive the list.
+    neighbours: Array  # These two receive the list.
     overlaps: Array
     scratch: Array
 
@@ -45,7 +45,7 @@ def new_search(shapes: Shapes, threshold: float) -> Search:
         neighbours.TREE_FROM,
         np.empty(count, np.uint32),
         np.empty(count),
-        np.empty(count * nodes.bytes_per_box(itemsize) + FIXED_BYTES, np.uint8),
+        np.empty(count * bvh.bytes_per_box(itemsize) + FIXED_BYTES, np.uint8),
     )
 
 
@@ -57,12 +57,12 @@ def close_pairs(
     Groups lie one after another and end at `stops`. With `first_only`, each of the others is listed
     once, with the first row that finds it.
     """
-    search, variant = new_search(shapes, threshold), (type(shapes), shapes.bounds.itemsize)
+    search = new_search(shapes, threshold)
     is_found = np.zeros(len(asking) if first_only else 0, bool)
     room = len(asking) * (1 if first_only else 4)
     while True:  # Twice, if that guess was too low.
         out = _Listing(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room), is_found)
-        found = _find(variant, shapes, search, stops, asking, out)
+        found = _find(shapes, search, stops, asking, out)
         if found <= room:
             return out.askers[:found], out.others[:found], out.overlaps[:found]
         check_pairs_fit(found)
@@ -79,21 +79,21 @@ def _find(shapes: Shapes, search: Search, stops: Array, asking: Array, out: _Lis
             continue
         group, _ = lay_out(shapes.bounds, rows, search.tree_from, search.scratch)
         for row in rows:
-            for i in range(list_rivals(shapes, search, group, row) if asking[row] else 0):
-                rival = search.rivals[i]
+            for i in range(list_neighbours(shapes, search, group, row) if asking[row] else 0):
+                neighbour = search.neighbours[i]
                 if len(out.is_found):
-                    if out.is_found[rival]:
+                    if out.is_found[neighbour]:
                         continue
-                    out.is_found[rival] = True
+                    out.is_found[neighbour] = True
                 if found < len(out.askers):
-                    out.askers[found], out.others[found] = row, rival
+                    out.askers[found], out.others[found] = row, neighbour
                     out.overlaps[found] = search.overlaps[i]
                 found += 1
     return found
 
 
 @inlined
-def list_rivals(shapes: Shapes, search: Search, group: Neighbours, row: int) -> int:
+def list_neighbours(shapes: Shapes, search: Search, group: Neighbours, row: int) -> int:
     """Returns their number."""
     box, count = repeat_box(shapes.bounds, row), 0
     for run in runs_near(group, shapes.bounds, row, search.least_iou):
@@ -105,7 +105,7 @@ def list_rivals(shapes: Shapes, search: Search, group: Neighbours, row: int) -> 
             while close:
                 index = trailing_zeros(close)
                 close &= close - 1
-                search.rivals[count] = group.rows[position + index]
+                search.neighbours[count] = group.rows[position + index]
                 search.overlaps[count] = lane(overlaps, index)
                 count += 1
     return count

@@ -3,14 +3,14 @@
 import secrets
 from typing import NamedTuple
 
-from boxcull._cpu.compiler import Array, implements
+from boxcull._cpu.jit import Array, implements
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.strategies import neighbours, nodes
-from boxcull._cpu.strategies.grid import LOWEST_THRESHOLD, grid
+from boxcull._cpu.strategies import bvh, neighbours
 from boxcull._cpu.strategies.matrix import matrix
 from boxcull._cpu.strategies.scan import scan
+from boxcull._cpu.strategies.spatial_hash import LOWEST_THRESHOLD, spatial_hash
 from boxcull._cpu.strategies.sweep import Job, sweep
-from boxcull._cpu.strategies.tree import tree
+from boxcull._cpu.strategies.tournament import tournament
 from boxcull._rules import Hard, Matrix, Rule
 
 FEW = 512
@@ -22,11 +22,11 @@ class Scan(NamedTuple):
     kept: int = FEW
 
 
-class ScanThenGrid(NamedTuple):
+class ScanThenHash(NamedTuple):
     """Scan until so many boxes are kept, then hash."""
 
     kept: int = 256
-    # Unknown to whoever made the image, so that no flood can aim at one bucket.
+    # Random, so that no input can be made to collide in one bucket (hash flooding).
     salt: int = secrets.randbits(62) | 1 << 62 | 1
 
 
@@ -50,9 +50,9 @@ class MatrixOrTree(NamedTuple):
     size: int = neighbours.TREE_FROM
 
 
-Plan = Scan | ScanThenGrid | ScanThenTree | SweepOrTree | MatrixOrTree
+Plan = Scan | ScanThenHash | ScanThenTree | SweepOrTree | MatrixOrTree
 
-_USUAL = ScanThenGrid()
+_USUAL = ScanThenHash()
 
 
 def choose_plan(rule: Rule, shapes: Shapes, few: bool) -> tuple[Plan, int]:
@@ -64,9 +64,9 @@ def choose_plan(rule: Rule, shapes: Shapes, few: bool) -> tuple[Plan, int]:
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
         return _USUAL, 13 + 4 * itemsize  # Three uint32, a share of a fourth, and the table.
     if type(rule) is Matrix:
-        return MatrixOrTree(), nodes.bytes_per_box(itemsize) + 8  # And the excuses.
+        return MatrixOrTree(), bvh.bytes_per_box(itemsize) + 8  # And the compensation IoUs.
     plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
-    return plan, nodes.bytes_per_box(itemsize)
+    return plan, bvh.bytes_per_box(itemsize)
 
 
 def settle(plan: Plan, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> int:
@@ -82,13 +82,15 @@ def _scan(plan: Scan, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch
     return scan(shapes, rows, rule.threshold, job.limit, plan.kept, scratch)[0]
 
 
-@implements(settle, ScanThenGrid)
-def _scan_then_grid(
-    plan: ScanThenGrid, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array
+@implements(settle, ScanThenHash)
+def _scan_then_hash(
+    plan: ScanThenHash, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array
 ) -> int:
     kept, left = scan(shapes, rows, rule.threshold, job.limit, plan.kept, scratch)
     return (
-        grid(shapes, rows[:left], rule.threshold, job.limit, plan.salt, scratch) if left else kept
+        spatial_hash(shapes, rows[:left], rule.threshold, job.limit, plan.salt, scratch)
+        if left
+        else kept
     )
 
 
@@ -97,7 +99,7 @@ def _scan_then_tree(
     plan: ScanThenTree, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array
 ) -> int:
     kept, left = scan(shapes, rows, rule.threshold, job.limit, plan.kept, scratch)
-    return tree(rule, shapes, rows[:left], job, plan.least_iou, scratch) if left else kept
+    return tournament(rule, shapes, rows[:left], job, plan.least_iou, scratch) if left else kept
 
 
 @implements(settle, SweepOrTree)
@@ -106,7 +108,7 @@ def _sweep_or_tree(
 ) -> int:
     if len(rows) < plan.size:
         return sweep(rule, shapes, rows, job, scratch)
-    return tree(rule, shapes, rows, job, plan.least_iou, scratch)
+    return tournament(rule, shapes, rows, job, plan.least_iou, scratch)
 
 
 @implements(settle, MatrixOrTree)

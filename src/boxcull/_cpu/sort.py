@@ -6,29 +6,29 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from boxcull._cpu.bitwise import leading_zeros, trailing_zeros, unsigned
-from boxcull._cpu.compiler import Array, Kernel, inlined, step
-from boxcull._cpu.lanes import WIDTH, spread, where
-from boxcull._cpu.loads import load, load_spread, store
+from boxcull._cpu.jit import Array, Kernel, inlined, step
 from boxcull._cpu.scratch import FIXED_BYTES, carve
+from boxcull._cpu.simd.bits import leading_zeros, trailing_zeros, unsigned
+from boxcull._cpu.simd.memory import load, load_broadcast, store
+from boxcull._cpu.simd.vector import WIDTH, broadcast, where
 
 _WIDEST_DIGIT = 11
 _COUNTED_UP_TO = 160
 
 
-def falling_order(values: Array) -> Array:
+def argsort_descending(values: Array) -> Array:
     """What `np.argsort(-values, kind="stable")` gives, several times sooner."""
     count, kind = len(values), values.dtype.kind
     values = np.ascontiguousarray(values, np.float64 if kind == "f" else np.int64)
     rows = np.arange(count, dtype=np.uint32)
-    _sort(kind == "f", rows, values, np.empty(16 * count + FIXED_BYTES, np.uint8))
+    _sort(rows, values, np.empty(16 * count + FIXED_BYTES, np.uint8))
     return rows.astype(np.int64)
 
 
 def edges_of_runs(ids: Array) -> Array | None:
     """Where each run of one id starts, and where the last stops. None unless the ids rise."""
     edges = np.empty(len(ids) + 1, np.int64)
-    count = _find_edges(None, np.ascontiguousarray(ids, np.int64), edges)
+    count = _find_edges(np.ascontiguousarray(ids, np.int64), edges)
     return edges[:count] if count else None
 
 
@@ -142,9 +142,9 @@ def _sort_by_counting(rows: Array, items: Array, shift: int, words: Array) -> No
         keys[i], given[i], ties[i] = items[i] >> shift, rows[i], 0
     for start in range(0, size, WIDTH):
         own = load(keys, start)
-        lower = spread(unsigned(0))
+        lower = broadcast(unsigned(0))
         for i in range(size):
-            lower = lower + where(load_spread(keys, i) < own, spread(unsigned(1)), 0)
+            lower = lower + where(load_broadcast(keys, i) < own, broadcast(unsigned(1)), 0)
         store(places, start, lower)
     for i in range(size):
         rows[places[i] + _count(ties, places[i])] = given[i]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from boxcull._evaluation.listings import IMAGES, SHARED, UNLISTED, distinct, look_up, some_of
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.groups import composed
+from boxcull._inputs.ids import nfc
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Listing, Truth
-from boxcull._reports.listings import IMAGES, SHARED, UNLISTED, distinct, look_up, some_of
 
 
 def rows_of_image(
@@ -39,7 +39,7 @@ def rows_of_image(
 
 
 def id_by_name(photo: Path, detections: Detections, truth: Detections | None) -> Any:
-    """What the truth, or else the detections, call the photograph; or None."""
+    """What the truth, or else the detections, call the image; or None."""
     names = [str(photo), photo.name, photo.stem]
     found = _find(names, _images("truth", truth))
     return _find(names, _images("detections", detections)) if found is None else found
@@ -66,4 +66,4 @@ def _rows(record: Detections | None, key: Any) -> Array:
     if record is None or record.image_ids is None:
         return np.arange(0 if record is None else len(record))
     ids, places = distinct("image_ids", record.image_ids, len(record))
-    return np.flatnonzero(np.array([composed(own) == composed(key) for own in ids], bool)[places])
+    return np.flatnonzero(np.array([nfc(own) == nfc(key) for own in ids], bool)[places])

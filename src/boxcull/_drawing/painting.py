@@ -1,4 +1,4 @@
-"""Outlines and masks on a photograph."""
+"""Outlines and masks on an image."""
 
 from typing import NamedTuple
 

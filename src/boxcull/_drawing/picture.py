@@ -8,10 +8,10 @@ from typing import Any
 from PIL import Image
 
 from boxcull._drawing import views
+from boxcull._drawing.captions import add_captions, load_font, with_legend
 from boxcull._drawing.choosing import rows_of_image
-from boxcull._drawing.lettering import add_captions, load_font, with_legend
+from boxcull._drawing.images import as_photo
 from boxcull._drawing.painting import paint
-from boxcull._drawing.photos import as_photo
 from boxcull._inputs.options import as_fraction, as_positive
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Truth
@@ -45,10 +45,10 @@ def draw(
         Grey, RGB or RGBA of any depth, with the channels first or last. A file is turned upright
         by its EXIF orientation; anything else is taken as its pixels lie.
     detections : Detections or Truth
-        Upright or rotated boxes, quads or masks, in the image's pixels.
+        Axis-aligned or rotated boxes, quads or masks, in the image's pixels.
     keep : indices, a boolean mask, or the result of `explain`, optional
         Show these against the rest. With `truth`, judge only these.
-    truth : Truth or Detections of upright boxes, optional
+    truth : Truth or Detections of axis-aligned boxes, optional
         Show which detections are true and false, with their IoU, and which objects were missed.
     iou_threshold : float from 0 to 1
         The least overlap of a true detection, as in `evaluate`.

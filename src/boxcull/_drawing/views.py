@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxcull._calls.conversion import convert
-from boxcull._calls.explanation import Explanation
 from boxcull._drawing.painting import Mark
-from boxcull._formats import FORMATS, MASK, UPRIGHT
+from boxcull._evaluation.alignment import align
+from boxcull._evaluation.matching import claims, match
 from boxcull._inputs.arrays import Array, as_numpy
-from boxcull._inputs.groups import composed
+from boxcull._inputs.ids import nfc
+from boxcull._ops.conversion import convert
+from boxcull._ops.explanation import Explanation
 from boxcull._records.detections import Detections
 from boxcull._records.truth import Truth
-from boxcull._reports.alignment import align
-from boxcull._reports.matching import claims, match
 from boxcull._rules import IOU
+from boxcull._shapes import FORMATS
 
 Names = Mapping[Any, str]
 
@@ -109,8 +109,8 @@ def marks_of(layer: Layer, names: Names) -> list[Mark]:
         raise ValueError(f"only plane shapes can be drawn, not {shapes.box_format!r}")
     boxes = as_numpy("boxes", shapes.boxes)
     masks = boxes if shapes.box_format == "mask" else [None] * count
-    is_upright = FORMATS[shapes.box_format] in (*UPRIGHT, MASK)
-    outlines = convert(boxes, shapes.box_format, "xyxy" if is_upright else "quad").tolist()
+    is_axis_aligned = FORMATS[shapes.box_format].is_axis_aligned or shapes.box_format == "mask"
+    outlines = convert(boxes, shapes.box_format, "xyxy" if is_axis_aligned else "quad").tolist()
     labels, scores = (
         [None] * count if column is None else as_numpy("column", column).tolist()
         for column in (shapes.labels, shapes.scores)
@@ -139,5 +139,5 @@ def _unplaced(record: Detections) -> Detections:
 
 def _colour_of(label: Any) -> str:
     """The same in every picture and process."""
-    number = label if isinstance(label, int) else zlib.crc32(ascii(composed(label)).encode())
+    number = label if isinstance(label, int) else zlib.crc32(ascii(nfc(label)).encode())
     return _PALETTE[0 if label is None else number % len(_PALETTE)]

@@ -9,9 +9,9 @@ import functools
 import sys
 from typing import Any
 
-from boxcull._formats import UPRIGHT
 from boxcull._inputs.arrays import ArrayLike, is_tensor
 from boxcull._rules import CIOU, Matrix, Rule
+from boxcull._shapes import BoxFormat
 
 # In boxes, or in pairs for `overlaps`. Estimated: below it, copying is faster than launching.
 _FEWEST = 10_000
@@ -22,18 +22,18 @@ _OLDEST_TRITON = (3, 6)
 _OLDEST_GPU = (8, 0)
 
 
-def serves(tensor: Any, box_format: int) -> bool:
+def serves(tensor: Any, box_format: BoxFormat) -> bool:
     """Whether there are kernels for this tensor's device and for the format."""
-    return tensor.is_cuda and box_format in UPRIGHT and _runs_triton(tensor.get_device())
+    return tensor.is_cuda and box_format.is_axis_aligned and _runs_triton(tensor.get_device())
 
 
 def suppress(
-    rule: Rule,
     boxes: ArrayLike,
     scores: ArrayLike,
     labels: ArrayLike | None,
     image_ids: ArrayLike | None,
-    box_format: int,
+    rule: Rule,
+    box_format: BoxFormat,
     metric: int,
     score_threshold: float | None,
     limit: int,
@@ -48,27 +48,34 @@ def suppress(
     from boxcull._gpu import engine
 
     return engine.suppress(
-        rule, boxes, scores, labels, image_ids, box_format, metric, score_threshold, limit
+        rule, boxes, scores, labels, image_ids, _layout(box_format), metric, score_threshold, limit
     )
 
 
-def overlaps(a: ArrayLike, b: ArrayLike, box_format: int, metric: int, *, paired: bool) -> Any:
+def overlaps(
+    a: ArrayLike, b: ArrayLike, box_format: BoxFormat, metric: int, *, paired: bool
+) -> Any:
     rows, columns = _count_boxes(a), _count_boxes(b)
     pairs = rows * (rows == columns) if paired else rows * columns
     if pairs < _FEWEST or metric == CIOU or not _is_beside(a, b):
         return None
     from boxcull._gpu import pairwise
 
-    return pairwise.overlaps(a, b, box_format, metric, paired=bool(paired))
+    return pairwise.overlaps(a, b, _layout(box_format), metric, paired=bool(paired))
 
 
-def convert(boxes: ArrayLike, src: int, dst: int) -> Any:
+def convert(boxes: ArrayLike, src: BoxFormat, dst: BoxFormat) -> Any:
     if _count_boxes(boxes) < _FEWEST:
         return None
     from boxcull._gpu import tensors
 
-    converted = tensors.recast_or_nan(boxes, src, dst)
+    converted = tensors.recast_or_nan(boxes, _layout(src), _layout(dst))
     return None if converted.isnan().any() else converted
+
+
+def _layout(box_format: BoxFormat) -> int:
+    assert box_format.layout is not None
+    return box_format.layout
 
 
 def _count_boxes(value: ArrayLike) -> int:

@@ -5,10 +5,12 @@ then the smallest and the largest of their areas.
 """
 
 from boxcull import _rules
-from boxcull._formats import LARGEST_COORDINATE
+from boxcull._geometry import LARGEST_COORDINATE
 from boxcull._gpu.compiler import INFINITY, Bundle, Pointer, Value, inlined, tl
+from boxcull._margins import GPU_TILE
 
 _IOS, _GIOU, _DIOU = map(tl.constexpr, (_rules.IOS, _rules.GIOU, _rules.DIOU))
+_MARGIN = tl.constexpr(GPU_TILE)
 _LARGEST_32, _LARGEST_64 = (tl.constexpr(LARGEST_COORDINATE[size]) for size in (4, 8))
 
 
@@ -76,7 +78,7 @@ def may_overlap(a: Bundle, b: Bundle, threshold: Value, METRIC: tl.constexpr) ->
     most_shared = tl.minimum(_intersection(a, b), tl.minimum(a[5], b[5]))
     least_whole = tl.minimum(a[4], b[4]) if METRIC == _IOS else tl.maximum(a[4], b[4])
     # Rounding is monotonic, so only the union's own rounding needs the margin.
-    return (most_shared > 0) & (most_shared >= threshold * 0.99 * least_whole)
+    return (most_shared > 0) & (most_shared >= threshold * _MARGIN * least_whole)
 
 
 @inlined

@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from boxcull._formats import LARGEST_COORDINATE, WITH_SIZES, XYXY, recast
+from boxcull._geometry import LARGEST_COORDINATE, WITH_SIZES, XYXY, recast
 from boxcull._inputs.arrays import ArrayLike, is_tensor
-from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.ids import as_group_ids
 
 _SIGNED_OR_NARROW = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 

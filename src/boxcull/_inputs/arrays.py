@@ -7,7 +7,8 @@ import numpy as np
 from numpy import ndarray  # By name, since Python cannot cache a look-up in NumPy's module.
 from numpy.typing import NDArray
 
-from boxcull import _cpu
+from boxcull._errors import InputError
+from boxcull._inputs.lists import read_list
 
 Array: TypeAlias = NDArray[Any]
 ArrayLike: TypeAlias = Any  # A NumPy array, a torch tensor, a list, or anything with `__array__`.
@@ -21,8 +22,6 @@ def is_tensor(value: object) -> bool:
 
 def first_tensor(a: ArrayLike, b: ArrayLike = None) -> Any:
     """The argument whose device the result goes to, or None if the result is NumPy."""
-    if type(a) is ndarray and type(b) is ndarray:
-        return None
     return a if is_tensor(a) else b if is_tensor(b) else None
 
 
@@ -39,7 +38,7 @@ def refuse_gradient(**arguments: ArrayLike) -> None:
             )
 
 
-def beside(tensor: Any, result: Array) -> ArrayLike:
+def to_device_of(tensor: Any, result: Array) -> ArrayLike:
     """`result` on the device of `tensor`, or as it is if there is none."""
     if tensor is None:
         return result
@@ -51,7 +50,7 @@ def take(values: ArrayLike, rows: Array) -> ArrayLike:
     """Those rows, which may count from the end. Plain indexing is several times as slow."""
     if type(values) is ndarray:
         return values.take(rows, axis=0)
-    return values[beside(values, rows) if is_tensor(values) else rows]
+    return values[to_device_of(values, rows) if is_tensor(values) else rows]
 
 
 def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
@@ -69,23 +68,30 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
     if is_tensor(value):
         if value.dtype is sys.modules["torch"].bfloat16:
             value = value.float()
-        array: Array = value.numpy(force=True)
+        is_plain = value.is_cpu and not value.requires_grad
+        array: Array = value.numpy() if is_plain else value.numpy(force=True)
         return array
     if value is None:
         raise TypeError(f"{name} must be an array, not None")
-    if np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked entries; remove those rows or fill them in")
+    if hasattr(value, "box_format"):
+        raise TypeError(
+            f"{name} must be an array, not a {type(value).__name__}; "
+            "call its own method, such as detections.nms(0.5), or pass its .boxes"
+        )
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise InputError("has masked entries; remove those rows or fill them in", argument=name)
     try:
         return np.asarray(value)
     except ValueError as error:
-        raise ValueError(f"{name} has rows of different lengths{_first_odd_row(value)}") from error
+        problem = f"has rows of different lengths{_first_odd_row(value)}"
+        raise InputError(problem, argument=name) from error
     except RuntimeError as error:
         raise TypeError(f"{name} is a list of tensors; join them with torch.stack") from error
 
 
 def as_floats(name: str, value: ArrayLike) -> Array:
     """The numbers in the precision that we compute in: float32 for it and below, else float64."""
-    if type(value) is list and (numbers := _cpu.read_list(value, FLOAT64)) is not None:
+    if type(value) is list and (numbers := read_list(value, FLOAT64)) is not None:
         return numbers
     array = value if type(value) is ndarray else as_numpy(name, value)
     dtype = array.dtype
@@ -105,9 +111,13 @@ def as_floats(name: str, value: ArrayLike) -> Array:
 def check_one_per_box(name: str, values: Any, count: int) -> None:
     if values.ndim != 1:
         hint = "; flatten it" if np.prod(values.shape) == count else ""
-        raise ValueError(f"{name} must have shape ({count},), not {tuple(values.shape)}{hint}")
+        raise InputError(
+            f"must have shape ({count},), not {tuple(values.shape)}{hint}", argument=name
+        )
     if len(values) != count:
-        raise ValueError(f"{name} has {len(values)} entries for {count} boxes; give one per box")
+        raise InputError(
+            f"has {len(values)} entries for {count} boxes; give one per box", argument=name
+        )
 
 
 def _first_odd_row(rows: Any) -> str:

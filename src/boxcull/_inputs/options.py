@@ -6,6 +6,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from boxcull._errors import InputError
+
 Choice = TypeVar("Choice")
 
 NO_LIMIT = 1 << 62
@@ -18,7 +20,7 @@ def choose(name: str, value: str, choices: Mapping[str, Choice]) -> Choice:
         close = difflib.get_close_matches(str(value).lower(), list(map(str, choices)), n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
         listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{name} must be one of {listed}, not {value!r}{hint}") from None
+        raise InputError(f"must be one of {listed}, not {value!r}{hint}", argument=name) from None
 
 
 def as_number(name: str, value: Any) -> float:
@@ -29,7 +31,7 @@ def as_number(name: str, value: Any) -> float:
             raise TypeError(f"{name} must be one number, not an array of {tuple(value.shape)}")
         value = float(value)
     if math.isnan(value):
-        raise ValueError(f"{name} must be a number, not NaN")
+        raise InputError("must be a number, not NaN", argument=name)
     return float(value)
 
 
@@ -37,14 +39,14 @@ def as_fraction(name: str, value: Any) -> float:
     number = value if type(value) is float else as_number(name, value)
     if not 0 <= number <= 1:
         hint = f"; for {number:g}%, pass {number / 100:g}" if 1 < number <= 100 else ""
-        raise ValueError(f"{name} must lie between 0 and 1, not {number:g}{hint}")
+        raise InputError(f"must lie between 0 and 1, not {number:g}{hint}", argument=name)
     return number
 
 
 def as_positive(name: str, value: Any) -> float:
     number = as_number(name, value)
     if not 0 < number < math.inf:
-        raise ValueError(f"{name} must be positive and finite, not {number:g}")
+        raise InputError(f"must be positive and finite, not {number:g}", argument=name)
     return number
 
 
@@ -56,5 +58,5 @@ def as_limit(name: str, value: Any) -> int:
     except TypeError:
         raise TypeError(f"{name} must be an integer or None, not {value!r}") from None
     if limit < 0:
-        raise ValueError(f"{name} must be 0 or more, not {limit}; pass None for no limit")
+        raise InputError(f"must be 0 or more, not {limit}; pass None for no limit", argument=name)
     return min(limit, NO_LIMIT)

@@ -6,8 +6,10 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from boxcull._inputs.arrays import (
+    FLOAT32,
     FLOAT64,
     Array,
     ArrayLike,
@@ -16,18 +18,22 @@ from boxcull._inputs.arrays import (
     cast_to,
     check_one_per_box,
 )
-from boxcull._inputs.faults import raise_first_fault
+from boxcull._inputs.bad_rows import raise_first_problem
+
+# Equal to 0 while the processor flushes subnormals, as after `torch.set_flush_denormal(True)`.
+SUBNORMAL = math.ulp(0.0)
 
 
 def as_scores(value: ArrayLike, count: int) -> Array:
-    scores = as_floats("scores", value)
+    is_ready = type(value) is ndarray and (value.dtype is FLOAT32 or value.dtype is FLOAT64)
+    scores: Array = value if is_ready else as_floats("scores", value)
     if scores.shape != (count,):
         check_one_per_box("scores", scores, count)
     if scores is not value and scores.dtype is FLOAT64 and (abs(scores) >= 2**53).any():
         given = as_numpy("scores", value)
         if given.dtype.kind != "f":
             complaint = "is an integer too large for float64 to rank; pass ranks instead"
-            raise_first_fault("scores", given, {complaint: abs(scores) >= 2**53})
+            raise_first_problem("scores", given, {complaint: abs(scores) >= 2**53})
     return scores
 
 
@@ -37,9 +43,13 @@ def precision_of(value: ArrayLike, scores: Array) -> Any:
     return given if scores.itemsize == 4 and getattr(given, "itemsize", 4) < 4 else scores.dtype
 
 
-@functools.lru_cache(maxsize=256)
 def lowest_passing(threshold: float | None, precision: Any) -> float:
     """The least score, as kernels hold them, that is above `threshold` rounded to `precision`."""
+    return _lowest_passing(threshold, precision, SUBNORMAL > 0)
+
+
+@functools.lru_cache(maxsize=256)
+def _lowest_passing(threshold: float | None, precision: Any, has_subnormals: bool) -> float:
     held = np.float64 if precision.itemsize == 8 else np.float32
     if threshold is None:
         threshold = -math.inf
@@ -48,6 +58,8 @@ def lowest_passing(threshold: float | None, precision: Any) -> float:
             rounded = float(precision.type(threshold))
         else:
             rounded = sys.modules["torch"].tensor(threshold, dtype=precision, device="cpu").item()
+        if rounded == 0 and not has_subnormals:
+            return float(np.finfo(held).smallest_normal)
         return float(np.nextafter(held(rounded), held(math.inf)))
 
 

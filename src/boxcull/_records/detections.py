@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from boxcull._formats import FORMATS, MASK
 from boxcull._inputs.arrays import (
     ArrayLike,
     as_floats,
@@ -15,9 +14,8 @@ from boxcull._inputs.arrays import (
     is_tensor,
     take,
 )
-from boxcull._inputs.boxes import as_boxes, as_rows
-from boxcull._inputs.groups import as_id_array
-from boxcull._inputs.options import choose
+from boxcull._inputs.ids import as_id_array
+from boxcull._shapes import as_format
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -61,20 +59,13 @@ class Detections:
         box_format: str = "xyxy",
         columns: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        layout = choose("box_format", box_format, FORMATS)
-        if boxes is None:
-            raise TypeError("boxes must be an array, not None")
-        boxes = _held("boxes", boxes, as_numpy if layout == MASK else as_floats)
-        if layout != MASK:
-            boxes = as_rows("boxes", boxes, layout)
-        elif boxes.ndim != 3:
-            boxes = as_boxes("boxes", boxes, MASK)
+        boxes = as_format(box_format).hold("boxes", boxes)
         fields = {
             "scores": _held("scores", scores, as_floats),
             "labels": _held("labels", labels, as_id_array),
             "image_ids": _held("image_ids", image_ids, as_id_array),
         }
-        count = boxes.shape[0]
+        count = len(boxes)
         for name, values in fields.items():
             if values is not None and values.shape != (count,):
                 check_one_per_box(name, values, count)

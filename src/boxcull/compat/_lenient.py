@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 import boxcull
-from boxcull._formats import FORMATS, XYXY
-from boxcull._inputs.arrays import Array, ArrayLike, as_floats, beside, first_tensor
-from boxcull._inputs.boxes import as_boxes
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats, first_tensor, to_device_of
+from boxcull._shapes import FORMATS
 
 
 def nms(
@@ -43,14 +42,13 @@ def nms(
         box_format=box_format,
         score_threshold=score_threshold,
     )
-    return beside(first_tensor(boxes, scores), keep)
+    return to_device_of(first_tensor(boxes, scores), keep)
 
 
 def unflipped(name: str, boxes: ArrayLike, box_format: str) -> Array:
     """A copy in which flipped boxes have no area, and so overlap nothing."""
-    layout = FORMATS[box_format]
-    rows = as_boxes(name, boxes, layout).copy()
+    rows: Array = FORMATS[box_format].read(name, boxes).copy()
     ends = rows[:, 2:4]
     # Not an end at minus infinity, which is still to be refused.
-    np.maximum(ends, rows[:, :2] if layout == XYXY else 0, out=ends, where=np.isfinite(ends))
+    np.maximum(ends, rows[:, :2] if box_format == "xyxy" else 0, out=ends, where=np.isfinite(ends))
     return rows

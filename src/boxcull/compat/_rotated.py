@@ -1,28 +1,30 @@
 """OpenCV's rotated boxes, of which one that lies inside another overlaps it by 1."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from boxcull import _cpu
-from boxcull._cpu.shapes.nesting import Nesting, nesting
-from boxcull._cpu.shapes.polygons import polygons
-from boxcull._formats import ROTATED_DEG
+from boxcull._cpu import batches, pairwise
+from boxcull._cpu.engine import Result, prepare
 from boxcull._inputs.arrays import FLOAT32, Array, ArrayLike, check_one_per_box
-from boxcull._inputs.boxes import as_boxes
-from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
+from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import NO_LIMIT
 from boxcull._inputs.scores import lowest_passing
 from boxcull._rules import IOU, Hard
+from boxcull._shapes import FORMATS
+from boxcull._shapes.convex import polygons
 from boxcull.compat import _lenient
+from boxcull.compat._opencv_overlap import Nesting, nesting
 
+_FORMAT = FORMATS["rotated_deg"]
 _LARGEST = np.finfo(FLOAT32).max
 
 
 def as_rows(bboxes: ArrayLike) -> Array:
     if not hasattr(bboxes, "shape") or bboxes.dtype == object:
         bboxes = list(map(_five_numbers, bboxes))
-    return as_boxes("bboxes", bboxes, ROTATED_DEG).astype(FLOAT32, copy=False)
+    return np.asarray(_FORMAT.read("bboxes", bboxes), FLOAT32)
 
 
 def _five_numbers(box: Any) -> Any:
@@ -32,18 +34,23 @@ def _five_numbers(box: Any) -> Any:
 
 
 def _as_shapes(rows: Array) -> Nesting:
-    return nesting(polygons(rows, ROTATED_DEG, IOU))
+    return nesting(polygons(rows, math.pi / 180, IOU))
 
 
 def nms(rows: Array, scores: Array, threshold: float, floor: float) -> Array:
     """Tries the input as it is, so that only the rare call pays for mending it."""
     check_one_per_box("scores", scores, len(rows))
-    rule, rest = Hard(threshold), (None, None, lowest_passing(floor, FLOAT32), NO_LIMIT)
-    result = _cpu.suppress(rule, _as_shapes(rows), scores, *rest)
+
+    def suppress(shapes: Nesting, scores: Array) -> Result:
+        engine, score_type = prepare(Hard(threshold), shapes, scores)
+        scores, lowest = np.ascontiguousarray(scores, score_type), lowest_passing(floor, FLOAT32)
+        return batches.suppress(engine, shapes, scores, None, None, lowest, NO_LIMIT)
+
+    result = suppress(_as_shapes(rows), scores)
     if result is None:
         finite = scores.clip(-_LARGEST, _LARGEST)
         raise_for_scores(finite, name="scores", negative_is_bad=False)
-        result = _cpu.suppress(rule, checked(rows, finite > floor), finite, *rest)
+        result = suppress(checked(rows, finite > floor), finite)
     assert result is not None
     return result[0]
 
@@ -52,12 +59,12 @@ def checked(rows: Array, among: Array) -> Nesting:
     """Flipped boxes lose their area. Raises for any other bad one `among` those that matter."""
     rows = _lenient.unflipped("bboxes", rows, "rotated_deg")
     shapes = _as_shapes(rows)
-    raise_for_boxes("bboxes", rows, ROTATED_DEG, shapes.bounds, among)
+    _FORMAT.raise_for_bad_row("bboxes", rows, shapes.bounds, among)
     return shapes
 
 
 def overlaps(shapes: Nesting, one: Array, others: Array) -> Array:
     """Of one row with each of the others, all `checked`."""
-    matrix = _cpu.overlaps(shapes.take(one), shapes.take(others), IOU, paired=False)
+    matrix = pairwise.overlaps(shapes.take(one), shapes.take(others), IOU, paired=False)
     assert matrix is not None
     return np.asarray(matrix[0])

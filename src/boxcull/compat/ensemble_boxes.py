@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import boxcull
-from boxcull import _cpu
-from boxcull._formats import XYXY
+from boxcull._cpu.sort import argsort_descending
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_one_per_box
-from boxcull._inputs.boxes import as_rows
-from boxcull._inputs.faults import raise_for_boxes, raise_for_scores
+from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_number, choose
-from boxcull._records.fusion import SCORE_RULES, Clusters, as_weights
+from boxcull._records.fusion.box_fusion import SCORE_RULES, Clusters, as_weights
+from boxcull._records.fusion.clustering import cluster
+from boxcull._shapes import FORMATS
 from boxcull.compat import _lenient
 
 __all__ = ["nms", "non_maximum_weighted", "soft_nms", "weighted_boxes_fusion"]
@@ -129,12 +129,13 @@ def soft_nms(
     pool = _pooled("", boxes, scores, labels)
     if decay is None:
         return _suppressed(pool, weights, len(boxes), iou_thr)
+    threshold = min(max(as_number("iou_thr", iou_thr), 0.0), 1.0)
     keep, final = boxcull.soft_nms(
         pool.boxes,
         _weighted(pool, weights, len(boxes)),
         decay=decay,
-        sigma=sigma if decay == "gaussian" else 1.0,
-        iou_threshold=min(max(as_number("iou_thr", iou_thr), 0.0), 1.0),
+        sigma=sigma if decay == "gaussian" else None,
+        iou_threshold=threshold if decay == "linear" else None,
         labels=pool.labels,
         score_threshold=as_number("thresh", thresh),
     )
@@ -179,12 +180,12 @@ def _fused(
     if threshold < 0:
         founders, fused = _one_cluster_each(boxes, weighted, stops, moving=moving)
     else:
-        founders, fused = _cpu.cluster(boxes, weighted, stops, min(threshold, 1.0), moving=moving)
+        founders, fused = cluster(boxes, weighted, stops, min(threshold, 1.0), moving=moving)
 
     heads = (founders == np.arange(len(founders))).nonzero()[0]
     owners, models = heads.searchsorted(founders), pool.models[order]
     scores = score(Clusters(len(heads), owners, models, weighted, shares / total))
-    best = _cpu.falling_order(scores)
+    best = argsort_descending(scores)
     heads = heads[best]
     return fused.take(heads, axis=0), scores[best], labels[heads].astype(np.float64)
 
@@ -227,7 +228,7 @@ def _pooled(
             rows, some = as_floats("boxes", rows), as_floats("scores", some)
             raise_for_scores(some, name=f"scores{suffix}[{place}]", negative_is_bad=False)
             bad = ~np.isfinite(rows).all(axis=1)
-            raise_for_boxes(f"boxes{suffix}[{place}]", rows, XYXY, rows, among=bad)
+            FORMATS["xyxy"].raise_for_bad_row(f"boxes{suffix}[{place}]", rows, rows, among=bad)
     if least is not None:
         number = as_number("skip_box_thr", least)
         # Model by model, since the types of both decide how the threshold is rounded.
@@ -245,7 +246,7 @@ def _is_sound(pool: _Pool) -> bool:
 
 
 def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike) -> Result:
-    rows = as_rows(f"boxes{suffix}", as_numpy(f"boxes{suffix}", boxes))
+    rows = FORMATS["xyxy"].hold(f"boxes{suffix}", as_numpy(f"boxes{suffix}", boxes))
     values, names = as_numpy(f"scores{suffix}", scores), as_numpy(f"labels{suffix}", labels)
     if not values.shape == names.shape == (len(rows),):
         check_one_per_box(f"scores{suffix}", values, len(rows))

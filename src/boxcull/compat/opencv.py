@@ -1,7 +1,7 @@
 """`NMSBoxes`, `NMSBoxesBatched`, `NMSBoxesRotated` and `softNMSBoxes`, as in `cv2.dnn`.
 
-As there, upright boxes are x, y, width and height in float64, scores and thresholds are float32,
-indices are int32, and an empty result is `()`.
+As there, axis-aligned boxes are x, y, width and height in float64, scores and thresholds are
+float32, indices are int32, and an empty result is `()`.
 """
 
 import bisect
@@ -13,8 +13,8 @@ import numpy as np
 
 import boxcull
 from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, check_one_per_box
-from boxcull._inputs.faults import raise_first_fault
-from boxcull._inputs.groups import as_group_ids
+from boxcull._inputs.bad_rows import raise_first_problem
+from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import as_limit, as_number, as_positive, choose
 from boxcull.compat import _lenient, _rotated
 
@@ -72,7 +72,7 @@ def NMSBoxesBatched(
     array([1, 0], dtype=int32)
     """
     values, floor = _as_scores(scores, score_threshold, top_k)
-    boxes, first = _as_upright(bboxes), None
+    boxes, first = _as_axis_aligned(bboxes), None
     if eta != 1 and as_positive("eta", eta) < 1 and nms_threshold > 0.5:
         boxes = _lenient.unflipped("bboxes", boxes, "xywh")
         first, values, nms_threshold = _tighten(boxes, values, class_ids, floor, nms_threshold, eta)
@@ -120,13 +120,13 @@ def softNMSBoxes(
     (array([0.9, 0.4], dtype=float32), array([0, 1], dtype=int32))
     """
     values, floor = _as_scores(scores, _just_below(score_threshold), 0)
-    boxes = _as_upright(bboxes)
+    boxes = _as_axis_aligned(bboxes)
     decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
     decayed = functools.partial(
         boxcull.soft_nms,
         decay=decay,
-        sigma=sigma if decay == "gaussian" else 1.0,
-        iou_threshold=_largest_spared(nms_threshold),
+        sigma=sigma if decay == "gaussian" else None,
+        iou_threshold=_largest_spared(nms_threshold) if decay == "linear" else None,
         box_format="xywh",
         score_threshold=floor,
         max_detections=as_limit("top_k", top_k) if top_k else None,
@@ -151,7 +151,7 @@ def _as_scores(scores: ArrayLike, score_threshold: float, top_k: int) -> tuple[A
     return values, floor
 
 
-def _as_upright(bboxes: ArrayLike) -> Array:
+def _as_axis_aligned(bboxes: ArrayLike) -> Array:
     return np.asarray(as_floats("bboxes", bboxes), FLOAT64)
 
 
@@ -170,7 +170,7 @@ def _tighten(
     """
     check_one_per_box("scores", scores, len(boxes))
     ids = None if labels is None else as_group_ids("class_ids", labels, len(boxes))
-    raise_first_fault("scores", scores, {"is NaN; drop such rows first": np.isnan(scores)})
+    raise_first_problem("scores", scores, {"is NaN; drop such rows first": np.isnan(scores)})
     live = (scores > floor).nonzero()[0]
     live = live[np.argsort(-scores[live], kind="stable")]
     shapes = _rotated.checked(boxes, scores > floor) if boxes.shape[1] == 5 else None

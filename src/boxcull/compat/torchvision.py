@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 import boxcull
-from boxcull._formats import FORMATS, XYXY, recast
+from boxcull._geometry import CXCYWH, XYWH, XYXY, recast
 from boxcull._inputs.arrays import records_gradient
 from boxcull._inputs.options import as_number, choose
 from boxcull.compat import _lenient
@@ -26,6 +26,7 @@ _COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxy
 _FULL_PRECISION = (torch.float32, torch.float64)
 
 is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+_LAYOUTS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -51,7 +52,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """The (..., N, M) IoU of (..., N, K) and (..., M, K) boxes in a format of `box_convert`.
 
-    Only upright boxes may have leading dimensions, and only their IoU has a gradient.
+    Only axis-aligned boxes may have leading dimensions, and only their IoU has a gradient.
 
     >>> box_iou(torch.tensor([[0, 0, 4, 4]]), torch.tensor([[0, 0, 4, 2], [8, 8, 9, 9]]))
     tensor([[0.5000, 0.0000]])
@@ -73,7 +74,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     """Rewrite (..., K) boxes within one of two families of formats.
 
-    Upright boxes are "xyxy", "xywh" or "cxcywh". Rotated ones are "xywhr" (from the top left
+    Axis-aligned boxes are "xyxy", "xywh" or "cxcywh". Rotated ones are "xywhr" (from the top left
     corner), "cxcywhr" or "xyxyxyxy", and turn counter-clockwise in degrees.
 
     >>> box_convert(torch.tensor([[10, 20, 30, 60]]), "xyxy", "xywh")
@@ -82,7 +83,7 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     columns = choose("in_fmt", in_fmt, _COLUMNS)
     if (columns == 4) != (choose("out_fmt", out_fmt, _COLUMNS) == 4):
         raise NotImplementedError(
-            f"in_fmt {in_fmt!r} and out_fmt {out_fmt!r} must be both upright or both rotated; "
+            f"in_fmt {in_fmt!r} and out_fmt {out_fmt!r} must be both axis-aligned or both rotated; "
             "boxcull.convert goes between the two"
         )
     if in_fmt == out_fmt:
@@ -99,7 +100,7 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
         with contextlib.suppress(ValueError):  # Flipped rows, or differences of boxes.
             converted = boxcull.convert(rows.reshape(-1, 4), in_fmt, out_fmt)
             return torch.from_numpy(converted.reshape(rows.shape))
-    return torch.stack(recast(FORMATS[in_fmt], FORMATS[out_fmt], *boxes.unbind(-1)), -1)
+    return torch.stack(recast(_LAYOUTS[in_fmt], _LAYOUTS[out_fmt], *boxes.unbind(-1)), -1)
 
 
 def _in_graph(boxes: Tensor) -> bool:
@@ -158,8 +159,8 @@ def _are_large_batches(boxes1: Tensor, boxes2: Tensor) -> bool:
 def _iou_by_torch(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     _check_columns("boxes1", boxes1, fmt)
     _check_columns("boxes2", boxes2, fmt)
-    ax1, ay1, ax2, ay2 = recast(FORMATS[fmt], XYXY, *boxes1[..., None, :].unbind(-1))
-    bx1, by1, bx2, by2 = recast(FORMATS[fmt], XYXY, *boxes2[..., None, :, :].unbind(-1))
+    ax1, ay1, ax2, ay2 = recast(_LAYOUTS[fmt], XYXY, *boxes1[..., None, :].unbind(-1))
+    bx1, by1, bx2, by2 = recast(_LAYOUTS[fmt], XYXY, *boxes2[..., None, :, :].unbind(-1))
     width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).clamp(min=0)
     height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).clamp(min=0)
     shared = width * height

@@ -10,17 +10,17 @@ from typing import TypeVar
 import numpy as np
 
 import boxcull
-from boxcull._formats import CXCYWH, XYXY, recast
+from boxcull._geometry import CXCYWH, XYXY, recast
 from boxcull._inputs.arrays import (
     Array,
     ArrayLike,
     as_floats,
-    beside,
     first_tensor,
     refuse_gradient,
+    to_device_of,
 )
-from boxcull._inputs.faults import raise_for_boxes
 from boxcull._inputs.options import as_number, choose
+from boxcull._shapes import FORMATS
 
 __all__ = ["intersection_over_union", "non_max_suppression", "soft_nms_pytorch"]
 
@@ -43,7 +43,7 @@ def intersection_over_union(
         _corners("boxes_labels", boxes_labels, box_format),
     )
     overlaps = boxcull.iou(a.reshape(-1, 4), b.reshape(-1, 4), paired=True)
-    return beside(first_tensor(boxes_preds, boxes_labels), overlaps.reshape(*a.shape[:-1], 1))
+    return to_device_of(first_tensor(boxes_preds, boxes_labels), overlaps.reshape(*a.shape[:-1], 1))
 
 
 def non_max_suppression(
@@ -101,6 +101,6 @@ def _corners(name: str, value: ArrayLike, box_format: str) -> Array:
         raise ValueError(f"{name} must have shape (..., 4), not {boxes.shape}")
     if not np.isfinite(boxes[..., :4]).all():
         rows = boxes[..., :4].reshape(-1, 4)
-        raise_for_boxes(name, rows, XYXY, rows, among=~np.isfinite(rows).all(axis=1))
+        FORMATS["xyxy"].raise_for_bad_row(name, rows, rows, among=~np.isfinite(rows).all(axis=1))
     x1, y1, x2, y2 = recast(source, XYXY, *(boxes[..., column] for column in range(4)))
     return np.stack((x1, y1, np.maximum(x1, x2), np.maximum(y1, y2)), axis=-1)

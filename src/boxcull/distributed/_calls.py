@@ -46,7 +46,7 @@ def nms(
     iou_threshold, metric, score_threshold, max_detections
         As in `boxcull.nms`.
     box_format : str
-        One of the formats of upright boxes.
+        One of the formats of axis-aligned boxes.
     box_columns, score_column, label_column, image_column : optional
         Other names for those columns. "" ignores a label or image_id that the frame has.
     part_size : int, optional
@@ -84,8 +84,8 @@ def soft_nms(
     frame: dd.DataFrame,
     *,
     decay: str = "gaussian",
-    sigma: float = 0.5,
-    iou_threshold: float = 0.3,
+    sigma: float | None = None,
+    iou_threshold: float | None = None,
     metric: str = "iou",
     score_threshold: float | None = 0.001,
     max_detections: int | None = None,
@@ -120,8 +120,8 @@ def soft_nms(
     1   0   0  10   5    0.4
     """
     columns = _columns(frame, box_format, box_columns, score_column, label_column, image_column)
-    options = {"iou_threshold": iou_threshold, "metric": metric, "score_threshold": score_threshold}
-    options |= {"decay": decay, "sigma": sigma}
+    options = {"decay": decay, "sigma": sigma, "iou_threshold": iou_threshold}
+    options |= {"metric": metric, "score_threshold": score_threshold}
     _inspect(frame._meta, columns, boxcull.soft_nms, options)
     settle = functools.partial(_rounds.soft, options=options | {"max_detections": max_detections})
     return _suppress(

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from boxcull import _cpu
-from boxcull._formats import FORMATS, UPRIGHT
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.boxes import as_boxes
-from boxcull._inputs.groups import as_group_ids, composed
+from boxcull._inputs.ids import as_group_ids, nfc
 from boxcull._inputs.options import choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._rules import IOU
+from boxcull._shapes import FORMATS
 from boxcull.distributed._frames import ROW, Part
 
-_FORMATS = {name: code for name, code in FORMATS.items() if code in UPRIGHT}
+_FORMATS = {name: code for name, code in FORMATS.items() if code.is_axis_aligned}
 _CORNERS = "x1", "y1", "x2", "y2"
 
 
@@ -39,10 +37,11 @@ class Columns:
     def boxes(self, part: Part) -> Array:
         # Column by column, since pandas turns a table of nullable numbers into objects.
         sides = np.column_stack([part[name].to_numpy() for name in self.box])
-        return as_boxes("boxes", sides, _FORMATS[self.box_format])
+        boxes: Array = _FORMATS[self.box_format].read("boxes", sides)
+        return boxes
 
     def corners(self, part: Part) -> Array:
-        return _cpu.as_shapes(self.boxes(part), _FORMATS[self.box_format], IOU).bounds
+        return _FORMATS[self.box_format].to_shapes(self.boxes(part), IOU).bounds
 
     def scores(self, part: Part) -> Array:
         return as_scores(part[self.score].to_numpy(), len(part))
@@ -68,7 +67,7 @@ class Columns:
         for name in self._grouping:
             codes, distinct = pd.factorize(part[name])
             ids = distinct.to_numpy().tolist()
-            words = [str(composed(x) if isinstance(x, str | bytes) else int(x)) for x in ids]
+            words = [str(nfc(x) if isinstance(x, str | bytes) else int(x)) for x in ids]
             hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(np.array(words, object))[codes])
         return hashes
 

@@ -13,10 +13,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from boxcull._cpu.verdicts import EXPOSED, VISITOR
 from boxcull._inputs.arrays import Array
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._frames import ROW, Part
+from boxcull.distributed._partial_nms import EXPOSED, VISITOR
 from boxcull.distributed._survey import Survey
 
 _GROUP = 2  # The axis after x and y.

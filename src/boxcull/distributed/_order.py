@@ -9,9 +9,9 @@ import dask
 import numpy as np
 import pandas as pd
 
-from boxcull import _cpu
+from boxcull._cpu.sort import argsort_descending
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.groups import composed
+from boxcull._inputs.ids import nfc
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._frames import (
     ROW,
@@ -49,8 +49,8 @@ def in_order(
 
 def _order(part: Part, columns: Columns) -> Array:
     order: Array = part[ROW].to_numpy().argsort(kind="stable")
-    order = order[_cpu.falling_order(columns.scores(part)[order])]
-    return order[_cpu.falling_order(~_images(part, columns)[order])]
+    order = order[argsort_descending(columns.scores(part)[order])]
+    return order[argsort_descending(~_images(part, columns)[order])]
 
 
 def _images(part: Part, columns: Columns) -> Array:
@@ -80,7 +80,7 @@ def _ending(part: Part, columns: Columns) -> tuple[Any, int]:
 
 
 def _image_at(part: Part, columns: Columns, place: int) -> Any:
-    return None if columns.image is None else composed(part[columns.image].iloc[place])
+    return None if columns.image is None else nfc(part[columns.image].iloc[place])
 
 
 def _capped(

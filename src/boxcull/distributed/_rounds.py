@@ -7,8 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 
 import boxcull
-from boxcull._calls.grouping import in_groups
-from boxcull._cpu.verdicts import DROPPED, KEPT, OPEN, VISITOR, judge
+from boxcull._ops.grouping import in_groups
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._cuts import Large, Tree, plan, route
 from boxcull.distributed._frames import (
@@ -21,6 +20,7 @@ from boxcull.distributed._frames import (
     each_part,
     start,
 )
+from boxcull.distributed._partial_nms import DROPPED, KEPT, OPEN, VISITOR, judge
 from boxcull.distributed._survey import Survey, survey
 
 _MARKS, _VERDICT = "_boxcull_marks", "_boxcull_verdict"

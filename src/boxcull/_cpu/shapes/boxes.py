@@ -7,11 +7,11 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from boxcull._cpu.blocks import Block
-from boxcull._cpu.compiler import Array, implements, inlined
-from boxcull._cpu.lanes import WIDTH, Lanes, lane, maximum, minimum, with_lane
+from boxcull._cpu.jit import Array, implements, inlined
 from boxcull._cpu.shapes.protocol import Shapes, layer_span, overlap, take_rows
-from boxcull._rules import CIOU, DIOU, GIOU, IOS
+from boxcull._cpu.simd.blocks import Block
+from boxcull._cpu.simd.vector import WIDTH, Vector, lane, maximum, minimum, with_lane
+from boxcull._rules import CIOU, DIOU, GIOU, IOS, IOU
 
 
 class Boxes(NamedTuple):
@@ -42,7 +42,10 @@ class MeasuredBoxes(NamedTuple):
         return take_rows(self, rows, "bounds", "angles")
 
 
-def measured(corners: Array, metric: int) -> MeasuredBoxes:
+def as_boxes(corners: Array, metric: int) -> Boxes | MeasuredBoxes:
+    """From contiguous xyxy boxes."""
+    if metric == IOU:
+        return tuple.__new__(Boxes, (corners,))  # A third of the time of `Boxes(corners)`.
     angles = np.empty(len(corners), corners.dtype)
     if metric == CIOU:
         with np.errstate(all="ignore"):  # The engine reports bad rows.
@@ -60,25 +63,25 @@ def is_plain(_: Any, shapes: Any) -> Any:
 
 
 @inlined
-def area_of(boxes: Block) -> Lanes:
+def area_of(boxes: Block) -> Vector:
     return (boxes.x2 - boxes.x1) * (boxes.y2 - boxes.y1)
 
 
 @inlined
-def extents_shared(a: Block, b: Block) -> tuple[Lanes, Lanes]:
+def extents_shared(a: Block, b: Block) -> tuple[Vector, Vector]:
     """The width and height of the intersection; negative along an axis where there is a gap."""
     return minimum(a.x2, b.x2) - maximum(a.x1, b.x1), minimum(a.y2, b.y2) - maximum(a.y1, b.y1)
 
 
 @inlined
-def intersection(a: Block, b: Block) -> Lanes:
+def intersection(a: Block, b: Block) -> Vector:
     """Where the boxes lie apart this is 0 or negative: for most uses one clamp is enough."""
     width, height = extents_shared(a, b)
     return maximum(width, 0) * height
 
 
 @inlined
-def iou_of(a: Block, b: Block) -> Lanes:
+def iou_of(a: Block, b: Block) -> Vector:
     """Negative or NaN, as well as 0, where the boxes share no area."""
     shared = intersection(a, b)
     return shared / (area_of(a) + area_of(b) - shared)
@@ -91,14 +94,14 @@ def _flat(shapes: Shapes, row: int) -> tuple[float, float]:
 
 
 @implements(overlap, Boxes)
-def _iou(shapes: Boxes, a: Block, others: Boxes, b: Block, wanted: int, floor: float) -> Lanes:
+def _iou(shapes: Boxes, a: Block, others: Boxes, b: Block, wanted: int, floor: float) -> Vector:
     return iou_of(a, b)
 
 
 @implements(overlap, MeasuredBoxes)
 def _other_metric(
     shapes: MeasuredBoxes, a: Block, others: MeasuredBoxes, b: Block, wanted: int, floor: float
-) -> Lanes:
+) -> Vector:
     shared, area_a, area_b = maximum(intersection(a, b), 0), area_of(a), area_of(b)
     if shapes.metric == IOS:
         return _ratio(shared, minimum(area_a, area_b))
@@ -125,6 +128,6 @@ def _other_metric(
 
 
 @inlined
-def _ratio(part: Lanes, whole: Lanes) -> Lanes:
+def _ratio(part: Vector, whole: Vector) -> Vector:
     """A share that is never negative, and 0 for 0 / 0."""
     return maximum(part / whole, 0)

@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol, Self
 
-from boxcull._cpu.blocks import Block
-from boxcull._cpu.compiler import Array
-from boxcull._cpu.lanes import Lanes
+from boxcull._cpu.jit import Array
+from boxcull._cpu.simd.blocks import Block
+from boxcull._cpu.simd.vector import Vector
 
 
 class Shapes(Protocol):
@@ -22,7 +22,9 @@ class Shapes(Protocol):
         """The shapes in those rows."""
 
 
-def overlap(shapes: Shapes, a: Block, others: Shapes, b: Block, wanted: int, floor: float) -> Lanes:
+def overlap(
+    shapes: Shapes, a: Block, others: Shapes, b: Block, wanted: int, floor: float
+) -> Vector:
     """The overlap of `a`, from `shapes`, with `b`, from `others`, lane by lane.
 
     Only lanes whose bit is set in `wanted` need be right. Where the overlap is not above `floor`

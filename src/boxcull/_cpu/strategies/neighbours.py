@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.bitwise import unsigned
-from boxcull._cpu.blocks import Block, gather_block, read_block, write_block
-from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.lanes import WIDTH
-from boxcull._cpu.loads import load, store
+from boxcull._cpu.jit import Array, inlined, step
 from boxcull._cpu.scratch import carve
-from boxcull._cpu.strategies.nodes import LEAF, Nodes, build, find_leaves
+from boxcull._cpu.simd.bits import unsigned
+from boxcull._cpu.simd.blocks import Block, gather_block, read_block, write_block
+from boxcull._cpu.simd.memory import load, store
+from boxcull._cpu.simd.vector import WIDTH
+from boxcull._cpu.strategies.bvh import LEAF, Nodes, build, find_leaves
 
 TREE_FROM = 512  # The size of group from which a tree pays.
 

@@ -2,14 +2,14 @@
 
 import math
 
-from boxcull._cpu.bitwise import trailing_zeros, unsigned
-from boxcull._cpu.blocks import Block, gather_block, repeat_box
-from boxcull._cpu.compiler import Array, inlined, step
-from boxcull._cpu.lanes import WIDTH, bits, lane, maximum, spread
-from boxcull._cpu.loads import load_or_zero
+from boxcull._cpu.jit import Array, inlined, step
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.boxes import area_of, intersection, is_plain
 from boxcull._cpu.shapes.protocol import Shapes, overlap
+from boxcull._cpu.simd.bits import trailing_zeros, unsigned
+from boxcull._cpu.simd.blocks import Block, gather_block, repeat_box
+from boxcull._cpu.simd.memory import load_or_zero
+from boxcull._cpu.simd.vector import WIDTH, bits, broadcast, lane, maximum
 
 
 @step
@@ -72,7 +72,7 @@ def _screen(
     takes no division. Rounding moves that test by far less than the slack; closer calls are left
     to the exact one.
     """
-    most = spread(bounds.dtype.type(-math.inf))
+    most = broadcast(bounds.dtype.type(-math.inf))
     for k in range(len(kept)):
         most = maximum(intersection(repeat_box(bounds, kept[k]), block) - shares[k], most)
     area = area_of(block)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.bitwise import list_set_bits, trailing_zeros, unsigned
-from boxcull._cpu.blocks import gather_block, read_block, repeat_box, write_block
-from boxcull._cpu.compiler import Array, inlined, step
 from boxcull._cpu.decay import decay, to_key
-from boxcull._cpu.lanes import WIDTH, bits, greatest, maximum, spread
-from boxcull._cpu.loads import load, store
+from boxcull._cpu.jit import Array, inlined, step
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes, overlap
+from boxcull._cpu.simd.bits import list_set_bits, trailing_zeros, unsigned
+from boxcull._cpu.simd.blocks import gather_block, read_block, repeat_box, write_block
+from boxcull._cpu.simd.memory import load, store
+from boxcull._cpu.simd.vector import WIDTH, bits, broadcast, maximum, reduce_max
 from boxcull._rules import Rule
 
 
@@ -87,7 +87,7 @@ def pick(job: Job, pool: Pool, position: int) -> int:
 def decay_run(rule: Rule, shapes: Shapes, pool: Pool, start: int, stop: int, row: int) -> float:
     """Let a run of boxes meet a pick. Returns their highest key."""
     box = repeat_box(shapes.bounds, row)
-    highest = spread(-math.inf)
+    highest = broadcast(-math.inf)
     for position in range(start, stop, WIDTH):
         block = read_block(pool.table, position, load(pool.rows, position))
         keys = load(pool.keys, position)
@@ -97,25 +97,25 @@ def decay_run(rule: Rule, shapes: Shapes, pool: Pool, start: int, stop: int, row
         keys = decay(rule, keys, overlaps)
         store(pool.keys, position, keys)
         highest = maximum(keys, highest)
-    return greatest(highest)
+    return reduce_max(highest)
 
 
 @inlined
 def highest_key(pool: Pool, start: int, stop: int) -> float:
-    highest = spread(-math.inf)
+    highest = broadcast(-math.inf)
     for position in range(start, stop, WIDTH):
         highest = maximum(load(pool.keys, position), highest)
-    return greatest(highest)
+    return reduce_max(highest)
 
 
 @inlined
-def find_key(pool: Pool, position: int, key: float) -> int:
-    """The first position from this one on that holds `key`."""
-    found = 0
-    while found == 0:
+def find_key(pool: Pool, start: int, key: float) -> int:
+    """The first position from `start` on that holds `key`."""
+    for position in range(start, len(pool.keys) - WIDTH, WIDTH):
         found = bits(load(pool.keys, position) == key)
-        position += WIDTH
-    return position - WIDTH + trailing_zeros(found)
+        if found:
+            return position + trailing_zeros(found)
+    return start  # Not reached: callers pass a key that they have just found there.
 
 
 @inlined

@@ -1,0 +1,136 @@
+"""How kernels are compiled and called. All Numba options, and all use of its internals, are here.
+
+There is no fast-math anywhere: a reordered or fused operation could change which box survives.
+"""
+
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+from numba.core import serialize, types
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.extending import overload
+from numpy.typing import NDArray
+
+from boxcull._cpu import disk_cache
+
+Array: TypeAlias = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+if numba.config.DISABLE_JIT:
+    raise RuntimeError("boxcull's SIMD kernels must be compiled; unset NUMBA_DISABLE_JIT")
+
+# NumPy's error model divides as IEEE does, with no test for zero. Kernels allocate nothing, so they
+# need no reference counts (`_nrt`), and only Python's entry points need wrappers.
+_KERNEL: dict[str, Any] = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+}
+_STEP = _KERNEL | {"no_cpython_wrapper": True}
+_INLINED = _STEP | {"forceinline": True}
+
+
+def step(function: Function) -> Function:
+    """Compile a part of a kernel."""
+    return cast(Function, numba.njit(**_STEP)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a piece of an inner loop."""
+    return cast(Function, numba.njit(**_INLINED)(function))
+
+
+def implements(generic: Callable[..., Any], kind: type) -> Callable[[Function], Function]:
+    """Make a function the body of `generic` where the first argument is the named tuple `kind`.
+
+    The choice is made while compiling, so a call compiles only the shape and rule that it uses.
+    """
+    disk_cache.source_digest(kind.__module__)
+
+    def register(function: Function) -> Function:
+        @overload(generic, jit_options=_INLINED, strict=False)
+        def choose(first: Any, *_: Any) -> Function | None:
+            return function if first.instance_class is kind else None
+
+        return function
+
+    return register
+
+
+class Kernel(CPUDispatcher):
+    """A function that Python calls: compiled on first use, cached on disk, run without the GIL.
+
+    Its arrays must be C-contiguous, unless it is `strided`.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], *, strided: bool = False, nogil: bool = True
+    ) -> None:
+        super().__init__(function, targetoptions=_KERNEL | {"nopython": True, "nogil": nogil})
+        self._cache, self._layout = _Cache(function), "A" if strided else "C"
+
+    def typeof_pyval(self, value: Any) -> types.Type:
+        return self._plain(super().typeof_pyval(value))
+
+    def entry_point(self, *examples: Any) -> Callable[..., Any]:
+        """The compiled function for arguments of these types, which it will not check again.
+
+        It saves about a microsecond a call, so it is for the few kernels behind the smallest calls.
+        """
+        return self.compile(tuple(map(self.typeof_pyval, examples)))
+
+    def _plain(self, given: types.Type) -> types.Type:
+        """Drop the read-only and unaligned marks from array types, so one variant serves all."""
+        if isinstance(given, types.Array):
+            if self._layout not in ("A", given.layout):
+                raise TypeError(f"{self.__name__} takes C-contiguous arrays, not {given}")
+            return types.Array(given.dtype, given.ndim, self._layout)
+        if isinstance(given, types.BaseTuple):
+            kind = getattr(given, "instance_class", None)
+            return types.BaseTuple.from_types(list(map(self._plain, given)), kind)
+        return given
+
+
+class _Cache(NullCache):
+    """Connects a dispatcher to `disk_cache`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        disk_cache.source_digest(function.__module__)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        parts = disk_cache.load(self._name(signature, context))
+        return parts and CompileResult._rebuild(context, *pickle.loads(parts))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        name = self._name(signature, compiled.target_context)
+        disk_cache.save(name, serialize.dumps(compiled._reduce()))
+
+    def _name(self, signature: Any, context: Any) -> str:
+        modules = {self._function.__module__, *_defining_modules(signature)}
+        machine = context.codegen().magic_tuple()
+        identity = signature, machine, numba.__version__, numba.config.BOUNDSCHECK
+        return disk_cache.entry_name(self._function.__name__, modules, repr(identity))
+
+
+def _defining_modules(signature: Any) -> set[str]:
+    """A named tuple's module holds the code that `implements` chooses for it."""
+    tuples = [given for given in signature if isinstance(given, types.BaseTuple)]
+    named = {t.instance_class.__module__ for t in tuples if isinstance(t, types.BaseNamedTuple)}
+    return named.union(*map(_defining_modules, tuples))
+
+
+# A child forked while another thread compiles would wait for that thread's lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -1,1 +1,0 @@
-"""`read` and `write`. Each format in `formats` turns its files into a `Sheet`, and back."""

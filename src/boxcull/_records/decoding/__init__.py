@@ -1,0 +1,1 @@
+"""From the raw output of a network to `Detections`."""

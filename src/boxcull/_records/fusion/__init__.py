@@ -1,0 +1,1 @@
+"""`fuse` and `merge`: overlapping boxes are combined, where NMS would drop them."""

@@ -1,0 +1,1 @@
+"""`merge_tiles`: detections from the tiles of a large scene."""

@@ -1,0 +1,203 @@
+"""What the rest of boxcull knows about a box format."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy import ndarray
+
+from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._errors import InputError, Option
+from boxcull._geometry import LARGEST_COORDINATE
+from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, is_tensor
+from boxcull._inputs.bad_rows import NOT_FINITE, Name, Problems, raise_first_problem
+from boxcull._inputs.options import choose
+from boxcull._rules import IOS, IOU, METRICS
+
+# What `read` returns: an array with a row for each shape or, for ragged shapes, any container
+# that has a length and can be indexed by an array of rows.
+Rows: TypeAlias = Any
+
+MOST_BOXES = 2_000_000_000  # Kernels number the rows in 31 bits.
+
+# torchvision's `BoundingBoxes` say their own format.
+_TORCHVISION_TAGS = {
+    "XYXY": "xyxy",
+    "XYWH": "xywh",
+    "CXCYWH": "cxcywh",
+    "CXCYWHR": "cxcywhr",
+    "XYXYXYXY": "quad",
+}
+
+
+class NoConversionError(Exception):
+    """A shape has no such view, as an interval has no corners."""
+
+
+class BoxFormat:
+    """How to read, check, measure and convert one `box_format`.
+
+    The methods here suit shapes that are one row of numbers. A ragged shape has no `headings`, and
+    overrides `read`, `hold`, `read_pair`, `raise_for_bad_row` and `examples`.
+    """
+
+    metrics: Mapping[str, int] = {"iou": IOU, "ios": IOS}
+    layout: int | None = None  # For axis-aligned boxes, the code that `recast` takes.
+    largest: Mapping[int, float] = LARGEST_COORDINATE  # By bytes per number.
+    other_row_shapes: tuple[tuple[int, ...], ...] = ()  # Accepted, and flattened.
+
+    def __init__(self, name: str, headings: str = "") -> None:
+        self.name, self.headings = name, tuple(headings.split())
+        self.columns = len(self.headings)
+        self._row_shape = (self.columns,)
+
+    @property
+    def is_axis_aligned(self) -> bool:
+        return self.layout is not None
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+    # Reading
+
+    def read(self, name: str, value: ArrayLike) -> Rows:
+        """The caller's shapes on the host, as float32 or float64. Values are checked later."""
+        if type(value) is not ndarray:
+            self.check_tag(name, value)
+            value = as_floats(name, value)
+        elif value.dtype is not FLOAT32 and value.dtype is not FLOAT64:
+            value = as_floats(name, value)
+        shape = value.shape
+        if len(shape) == 2 and shape[1] == self.columns and shape[0] <= MOST_BOXES:
+            return value
+        return self._as_rows(name, value)
+
+    def hold(self, name: str, value: ArrayLike) -> ArrayLike:
+        """As `read`, for a record: an array or a tensor keeps its type and its device."""
+        if type(value) is not ndarray and not is_tensor(value):
+            return self.read(name, value)
+        self.check_tag(name, value)
+        return self._as_rows(name, value)
+
+    def read_pair(self, a: ArrayLike, b: ArrayLike) -> tuple[Rows, Rows]:
+        """Two sets that can be measured against each other."""
+        a, b = self.read("a", a), self.read("b", b)
+        if a.dtype is b.dtype or a.itemsize == b.itemsize:
+            return a, b
+        return np.asarray(a, FLOAT64), np.asarray(b, FLOAT64)
+
+    def check_tag(self, name: str, value: ArrayLike) -> None:
+        if type(value).__name__ == "BoundingBoxes" and is_tensor(value):
+            tag = value.format.name
+            if (meant := _TORCHVISION_TAGS.get(tag)) != self.name:
+                fix = (
+                    Option("box_format", meant)
+                    if meant
+                    else "it through convert_bounding_box_format"
+                )
+                raise InputError(f"is tagged {tag}, not {self.name!r}; pass ", fix, argument=name)
+
+    def _as_rows(self, name: str, boxes: Any) -> Any:
+        shape = tuple(boxes.shape)
+        row_shapes = self._row_shape, *self.other_row_shapes
+        if shape != (0,) and shape[1:] not in row_shapes:
+            wanted = " or ".join(f"(N, {', '.join(map(str, row))})" for row in row_shapes)
+            problem = f"must have shape {wanted}, not {shape}, for box_format {self.name!r}"
+            raise InputError(problem + _shape_hint(name, shape, self.columns), argument=name)
+        if shape[0] > MOST_BOXES:
+            raise InputError(f"has {shape[0]:,} rows; one call takes {MOST_BOXES:,}", argument=name)
+        return boxes if len(shape) == 2 else boxes.reshape(shape[0], self.columns)
+
+    # Measuring
+
+    def metric(self, name: str) -> int:
+        choose("metric", name, METRICS)
+        if name not in self.metrics:
+            offered = " or ".join(map(repr, self.metrics))
+            problem = f"{name!r} is for axis-aligned boxes; {self.name!r} takes {offered}"
+            raise InputError(problem, argument="metric")
+        return self.metrics[name]
+
+    def to_shapes(self, rows: Rows, metric: int, threshold: float | None = None) -> Shapes:
+        """What the kernels take. A bad row gets bad bounds, which they notice if it matters.
+
+        With a `threshold`, the shapes will be measured only against each other, and only overlaps
+        above it matter. A metric that is positive between disjoint shapes grows its bounds by that.
+        """
+        raise NotImplementedError
+
+    def examples(self, count: int, dtype: Any) -> Rows:
+        """Valid shapes, for `warm_up`."""
+        return np.ones((count, self.columns), dtype)
+
+    # Checking
+
+    def checked_bounds(self, name: Name, rows: Rows) -> Array:
+        """The xyxy box around each shape. Raises for the first bad row."""
+        bounds = self.to_shapes(rows, IOU).bounds
+        self.raise_for_bad_row(name, rows, bounds)
+        return bounds
+
+    def raise_for_bad_row(self, name: Name, rows: Rows, bounds: Array, among: Any = True) -> None:
+        """Raise if there is one `among` the rows that matter. The kernels saw `bounds`."""
+        columns, largest = rows.astype(np.float64).T, self.largest[rows.itemsize]
+        remedy = "pass float64 boxes" if rows.itemsize == 4 else "scale the boxes down"
+        too_large = f"reaches past {largest:g}, where its size overflows; {remedy}"
+        problems = {
+            NOT_FINITE: ~np.isfinite(columns).all(axis=0),
+            **self.problems(columns, bounds),
+            too_large: ~(abs(bounds) <= largest).all(axis=1),
+        }
+        raise_first_problem(name, rows, problems, among)
+
+    def problems(self, columns: Array, bounds: Array) -> Problems:
+        """What else can be wrong with a row of this format."""
+        return {}
+
+    # Converting. A target format asks the source for one of three views. `xp` is NumPy or torch,
+    # so that the same steps carry a tensor's gradient.
+
+    def convert_to(self, target: "BoxFormat", name: Name, rows: Rows) -> Rows:
+        """The shapes in another format. Raises for the first bad row."""
+        self.checked_bounds(name, rows)
+        return target.converted(np, rows, self)
+
+    def converted(self, xp: Any, rows: Rows, source: "BoxFormat") -> Any:
+        """Valid rows of `source`, in this format."""
+        if source is not self or not self.columns:
+            raise NoConversionError
+        return xp.stack(columns_of(rows), 1)
+
+    def extent(self, xp: Any, rows: Rows) -> tuple[Any, ...]:
+        """x1, y1, x2 and y2 of the enclosing axis-aligned box."""
+        raise NoConversionError
+
+    def corners(self, xp: Any, rows: Rows) -> tuple[Any, Any]:
+        """(N, 4) each of x and y."""
+        raise NoConversionError
+
+    def rectangle(self, xp: Any, rows: Rows, angle_unit: float) -> tuple[Any, ...]:
+        """cx, cy, w, h and the angle of the smallest enclosing rotated box."""
+        raise NoConversionError
+
+
+def columns_of(rows: Any) -> tuple[Any, ...]:
+    return tuple(rows[:, column] for column in range(rows.shape[1]))
+
+
+def negative_sizes(widths: Array, heights: Array) -> Problems:
+    return {
+        "has a negative width; check box_format": widths < 0,
+        "has a negative height; check box_format": heights < 0,
+    }
+
+
+def _shape_hint(name: str, shape: tuple[int, ...], columns: int) -> str:
+    if shape == (columns,):
+        return "; put a single box in a list"
+    if len(shape) == 3 and shape[2] == columns:
+        return "; flatten a batch into rows, and tell nms their images with image_ids"
+    hint = ""
+    if len(shape) == 2 and shape[1] > columns:
+        hint = f"; if other columns follow the coordinates, pass {name}[:, :{columns}]"
+    return hint + "; is it transposed?" * (len(shape) == 2 and shape[0] == columns)

@@ -1,0 +1,134 @@
+"""Axis-aligned 3-D boxes. Their bounds are their projections on one of the three planes.
+
+Two boxes never overlap more than their projections do, so the 2-D indexes serve them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from boxcull._cpu.jit import Array, Kernel, implements, step
+from boxcull._cpu.shapes.boxes import area_of, extents_shared
+from boxcull._cpu.shapes.protocol import layer_span, overlap, take_rows
+from boxcull._cpu.simd.blocks import Block
+from boxcull._cpu.simd.memory import gather_columns
+from boxcull._cpu.simd.vector import Vector, bits, maximum, minimum, where
+from boxcull._inputs.bad_rows import Problems
+from boxcull._margins import PROJECTION
+from boxcull._rules import IOU
+from boxcull._shapes.base import BoxFormat
+
+_LARGEST = {4: 1e12, 8: 1e100}  # By bytes per number, so that no sum of volumes overflows.
+_VOTERS = 32
+_LAYER = 6  # In doubled centres: three typical depths.
+
+
+class Cuboids(NamedTuple):
+    bounds: Array
+    depths: Array  # (N, 4): both ends along the depth_axis axis, the volume, and padding.
+    depth_axis: int
+    layers_per_unit: float
+    metric: int
+
+    @property
+    def follows_bounds(self) -> bool:
+        return self.metric == IOU
+
+    def take(self, rows: Array | slice) -> "Cuboids":
+        return take_rows(self, rows, "bounds", "depths")
+
+
+class CuboidFormat(BoxFormat):
+    largest = _LARGEST
+
+    def to_shapes(self, rows: Array, metric: int, threshold: float | None = None) -> Cuboids:
+        bounds, depths = np.empty((2, len(rows), 4), rows.dtype)
+        any_plane = threshold is not None  # Two sets that are compared must share their plane.
+        depth_axis, layers_per_unit = _project(
+            np.ascontiguousarray(rows), any_plane, _LARGEST[rows.itemsize], bounds, depths
+        )
+        return Cuboids(bounds, depths, depth_axis, layers_per_unit, metric)
+
+    def problems(self, columns: Array, bounds: Array) -> Problems:
+        return {
+            f"has {axis}2 < {axis}1; are its last three numbers sizes?": columns[i + 3] < columns[i]
+            for i, axis in enumerate("xyz")
+        }
+
+
+@Kernel
+def _project(
+    boxes: Array, any_plane: bool, largest: float, bounds: Array, depths: Array
+) -> tuple[int, float]:
+    depth_axis = _least_separating_axis(boxes) if any_plane and len(boxes) else 2
+    u, v = (1 if depth_axis == 0 else 0), (1 if depth_axis == 2 else 2)
+    for i in range(len(boxes)):
+        good, volume = True, boxes.dtype.type(1)
+        for axis in range(3):
+            low, high = boxes[i, axis], boxes[i, axis + 3]
+            good &= (-largest <= low) & (low <= high) & (high <= largest)
+            volume *= high - low
+        # A box without volume gets a projection without area.
+        bounds[i, 0], bounds[i, 2] = boxes[i, u], boxes[i, u + 3 if volume else u]
+        bounds[i, 1], bounds[i, 3] = boxes[i, v] if good else math.nan, boxes[i, v + 3]
+        depths[i, 0], depths[i, 1], depths[i, 2] = (
+            boxes[i, depth_axis],
+            boxes[i, depth_axis + 3],
+            volume,
+        )
+
+    log_depth = 0.0
+    for voter in range(_VOTERS if len(boxes) else 0):
+        i = voter * len(boxes) // _VOTERS
+        log_depth += math.log(depths[i, 1] - depths[i, 0] + 1e-100) / _VOTERS
+    return depth_axis, math.exp(-log_depth) / _LAYER
+
+
+@step
+def _least_separating_axis(boxes: Array) -> int:
+    """The axis along which sampled pairs most often lie closest, measured in their own size."""
+    x_votes = y_votes = 0
+    for voter in range(1, _VOTERS + 1):
+        a, b = voter * 2_654_435_761 % len(boxes), voter * voter * 40_503 % len(boxes)
+        closest, choice = math.inf, 2
+        for axis in range(3):
+            span = max(boxes[a, axis + 3], boxes[b, axis + 3]) - min(boxes[a, axis], boxes[b, axis])
+            apart = span / (boxes[a, axis + 3] - boxes[a, axis])
+            if apart <= closest:
+                closest, choice = apart, axis
+        x_votes += choice == 0
+        y_votes += choice == 1
+    return 0 if 2 * x_votes > _VOTERS else 1 if 2 * y_votes > _VOTERS else 2
+
+
+@implements(layer_span, Cuboids)
+def _layer_span(shapes: Cuboids, row: int) -> tuple[float, float]:
+    low, high = shapes.depths[row, 0] * 1.0, shapes.depths[row, 1]
+    return (low + high) * shapes.layers_per_unit, (high - low) * shapes.layers_per_unit
+
+
+@implements(overlap, Cuboids)
+def _overlap(
+    shapes: Cuboids, a: Block, others: Cuboids, b: Block, wanted: int, floor: float
+) -> Vector:
+    width, height = extents_shared(a, b)
+    projection = maximum(width, 0) * height
+    # Each view of two boxes overlaps at least as much as they do. Holding both views to that, just
+    # above what the indexes allow for, makes all strategies agree even where volumes underflow.
+    least = floor * PROJECTION if shapes.metric == IOU else 0.0
+    near = projection > (area_of(a) + area_of(b) - projection) * least
+    if bits(near) & wanted == 0:
+        return projection - projection
+
+    a_low, a_high, a_volume, _ = gather_columns(shapes.depths, a.rows)
+    b_low, b_high, b_volume, _ = gather_columns(others.depths, b.rows)
+    depth = minimum(a_high, b_high) - maximum(a_low, b_low)
+    near = near & (depth > (maximum(a_high, b_high) - minimum(a_low, b_low)) * least)
+    # Always x times y, then times z, so that rounding does not depend on the plane.
+    shared = where(
+        near, projection * depth if shapes.depth_axis == 2 else width * depth * height, 0
+    )
+    if shapes.metric == IOU:
+        return shared / (a_volume + b_volume - shared)
+    return shared / minimum(a_volume, b_volume)

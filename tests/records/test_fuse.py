@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import torch
+from ensemble_boxes import non_maximum_weighted, weighted_boxes_fusion
+
+import boxcull
+from benchmarks import scenes
+from boxcull import Detections
+from boxcull._cpu.strategies import neighbours
+
+RULES = ["avg", "max", "box_and_model_avg", "absent_model_aware_avg"]
+
+
+def three_models(count, seed=0):
+    boxes, scores, labels = scenes.objects(count, per_object=5, classes=3, seed=seed)
+    boxes = (boxes.astype(float) - boxes.min()) / np.ptp(boxes.astype(float))
+    return [Detections(boxes[i::3], scores[i::3].astype(float), labels[i::3]) for i in range(3)]
+
+
+@pytest.mark.parametrize("tree_from", [1, 10**9])
+@pytest.mark.parametrize("weights", [None, [3, 1, 2]])
+@pytest.mark.parametrize("rule", [*RULES, "nmw"])
+def test_matches_ensemble_boxes(monkeypatch, rule, weights, tree_from):
+    monkeypatch.setattr(neighbours, "TREE_FROM", tree_from)
+    sources = three_models(900)
+    lists = [[getattr(s, field) for s in sources] for field in ("boxes", "scores", "labels")]
+    if rule == "nmw":
+        boxes, scores, labels = non_maximum_weighted(*lists, weights)
+        fused = boxcull.fuse(sources, method="nmw", weights=weights)
+    else:
+        boxes, scores, labels = weighted_boxes_fusion(*lists, weights, conf_type=rule)
+        fused = boxcull.fuse(sources, weights=weights, score_rule=rule)
+    assert (np.diff(fused.scores) <= 0).all()
+    ours, theirs = np.argsort(fused.boxes[:, 0]), np.argsort(boxes[:, 0])
+    np.testing.assert_allclose(fused.boxes[ours], boxes[theirs], atol=1e-6)
+    assert fused.labels[ours].tolist() == labels[theirs].tolist()
+    # Ours are capped at the best member's, which unequal weights can make them pass.
+    differs = abs(fused.scores[ours] - scores[theirs]) > 1e-6
+    assert differs.mean() <= (0.1 if weights and rule == "avg" else 0)
+    assert (fused.scores[ours] < scores[theirs])[differs].all()
+    assert np.isin(fused.scores[ours][differs], np.concatenate(lists[1])).all()
+
+
+def test_images_are_fused_apart_and_come_in_order():
+    images = {"b": three_models(60, 1), "a": three_models(90, 2)}
+    sources = [
+        Detections(
+            *(
+                np.concatenate([getattr(m[i], f) for m in images.values()])
+                for f in ("boxes", "scores")
+            ),
+            image_ids=[name for name, models in images.items() for _ in models[i]],
+        )
+        for i in range(3)
+    ]
+    fused = boxcull.fuse(sources)
+    apart = [boxcull.fuse(Detections(m.boxes, m.scores) for m in images[name]) for name in "ab"]
+    assert fused.image_ids.tolist() == ["a"] * len(apart[0]) + ["b"] * len(apart[1])
+    np.testing.assert_array_equal(fused.boxes, np.vstack([one.boxes for one in apart]))
+
+
+def test_a_model_that_found_nothing_still_counts():
+    fused = boxcull.fuse([Detections([], [], []), Detections([[0, 0, 4, 4]], [0.8], ["cat"])])
+    assert (fused.scores.tolist(), fused.labels.tolist()) == ([0.4], ["cat"])
+    assert len(boxcull.fuse([Detections([]), Detections([])])) == len(boxcull.fuse([])) == 0
+
+
+@pytest.mark.parametrize("method", ["wbf", "nmw"])
+def test_scores_of_zero_give_a_mean(method):
+    fused = boxcull.fuse([Detections([[0, 0, 8, 8], [0, 0, 8, 6]], [0, 0])], method=method)
+    assert fused.boxes[0].tolist() == pytest.approx([0, 0, 8, 7 if method == "wbf" else 50 / 7])
+
+
+def test_formats_tensors_and_columns_follow_the_sources():
+    first = Detections(torch.tensor([[0.0, 0, 8, 8]]), torch.tensor([0.25]), box_format="cxcywh")
+    second = Detections(torch.tensor([[-4.0, -4, 4, 8]]), torch.tensor([0.75]), columns={"id": [7]})
+    fused = boxcull.fuse([first, second])
+    assert torch.equal(fused.boxes, torch.tensor([[0, 1.5, 8, 11]]))
+    assert (fused.box_format, fused.columns["id"].tolist()) == ("cxcywh", [7])
+
+
+def test_an_empty_first_source_still_sets_the_device_and_format():
+    nothing = Detections(torch.zeros(0, 4), torch.zeros(0), box_format="xywh")
+    fused = boxcull.fuse([nothing, Detections([[1, 1, 3, 3]], np.float16([0.5]), [7])])
+    assert torch.equal(fused.boxes, torch.tensor([[1, 1, 2, 2]]))
+    assert (fused.scores.dtype, fused.labels.dtype) == (torch.float16, torch.int64)
+
+
+ONE = Detections([[0, 0, 1, 1]], [1], [0])
+
+
+@pytest.mark.parametrize(
+    ("sources", "options", "message"),
+    [
+        (ONE, {}, "put a single one in a list"),
+        ([ONE, None], {}, r"sources\[1\] must be a Detections"),
+        ([ONE, Detections([[0, 0, 1, 1]], [1])], {}, r"sources\[1\] has no labels"),
+        ([ONE, Detections([[0, 0, 1, 1]], [1], ["0"])], {}, "strings or integers, not both"),
+        ([Detections([[0, 0, 1, 1]])], {}, "has no scores"),
+        ([ONE, Detections([[0, 0, 1, 1]], [-1], [0])], {}, r"\[1\].scores: row 0 is negative"),
+        ([Detections([[0, 1]], [1], box_format="interval")], {}, "must hold axis-aligned boxes"),
+        ([ONE], {"weights": [1, 2]}, "one number for each of 1 sources"),
+        ([ONE], {"weights": [0]}, "not all 0"),
+        ([ONE], {"score_rule": "mean"}, "score_rule must be one of"),
+    ],
+)
+def test_mistakes(sources, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        boxcull.fuse(sources, **options)

@@ -1,0 +1,130 @@
+"""Intervals, 3-D boxes and masks; and every kind of shape under every rule."""
+
+import numpy as np
+import pytest
+import torch
+
+import boxcull
+from benchmarks import scenes
+from tests.reference import suppression as reference
+from tests.reference.shapes import mask_overlap, span_overlap
+
+SCENES = {
+    "rotated_deg": scenes.rotated(700),
+    "interval": scenes.spans(700, 1),
+    "xyzxyz": scenes.spans(700, 3),
+    "mask": scenes.blobs(700, 50, 150),
+}
+both_metrics = pytest.mark.parametrize("metric", ["iou", "ios"])
+# pycocotools' Cython code predates NumPy 2's `copy` keyword.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
+
+@both_metrics
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("box_format", ["interval", "xyzxyz"])
+def test_spans_match_the_definition_to_the_bit(box_format, dtype, metric):
+    boxes = SCENES[box_format].boxes.astype(dtype)
+    boxes[::3] = boxes[::3].round(-2)  # Many lose their size, or coincide.
+    found = boxcull.iou(boxes[:99], boxes, box_format=box_format, metric=metric)
+    np.testing.assert_array_equal(found, span_overlap(boxes[:99], boxes, metric), strict=True)
+
+
+@both_metrics
+@pytest.mark.parametrize("width", [1, 63, 64, 65, 200])
+def test_masks_match_pycocotools(width, metric):
+    masks = scenes.blobs(40, 30, width).boxes
+    masks[0], masks[1], masks[2] = True, False, np.random.default_rng(0).random((30, width)) < 0.5
+    found = boxcull.iou(masks[:25], masks, box_format="mask", metric=metric)
+    np.testing.assert_array_equal(found, mask_overlap(masks[:25], masks, metric), strict=True)
+
+
+def test_masks_in_any_layout_and_their_bounds():
+    masks = np.zeros((2, 5, 70), bool)
+    masks[0, 1:3, 60:67] = True
+    for given in masks, np.asfortranarray(masks), masks * np.uint8(255), torch.tensor(masks):
+        assert boxcull.convert(given, "mask", "xyxy").tolist() == [[60, 1, 67, 3], [0, 0, 0, 0]]
+
+
+@both_metrics
+@pytest.mark.parametrize("box_format", SCENES)
+def test_every_shape_under_every_rule(strategy, box_format, metric):
+    boxes, scores, _ = SCENES[box_format]
+    options = {"box_format": box_format, "metric": metric}
+    overlaps = boxcull.iou(boxes, boxes, **options)
+    labels, ids = np.arange(700) % 5 // 4, np.arange(700) % 7 // 6
+    groups = {"labels": labels, "image_ids": ids}
+    for threshold in 0, 0.2, 0.6:
+        keep = boxcull.nms(boxes, scores, threshold, **options, **groups)
+        assert keep.tolist() == reference.nms(overlaps.__getitem__, scores, threshold, **groups)
+    for decay in "gaussian", "linear":
+        result = boxcull.soft_nms(boxes, scores, decay=decay, **options, **groups)
+        reference.check_soft_nms(result, overlaps.__getitem__, scores, decay, **groups)
+        keep, final = boxcull.matrix_nms(boxes, scores, decay=decay, **options, **groups)
+        expected = reference.matrix_nms_scores(overlaps, scores, decay, 0.5, labels + 2 * ids)
+        assert sorted(keep) == np.flatnonzero(expected > 0.001).tolist()
+        np.testing.assert_allclose(final, expected[keep], rtol=1e-6)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_3d_boxes_strung_along_any_axis(axis):
+    intervals, scores, _ = scenes.spans(5000, 1)
+    boxes = np.tile(np.float32([0, 0, 0, 1, 1, 1]), (5000, 1))
+    boxes[:, [axis, axis + 3]] = intervals
+    expected = boxcull.nms(intervals, scores, box_format="interval")
+    assert boxcull.nms(boxes, scores, box_format="xyzxyz").tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.5])
+def test_3d_boxes_of_every_depth(strategy, threshold):
+    rng = np.random.default_rng(0)
+    sizes = np.column_stack([rng.uniform(8, 9, (1500, 2)), 2 ** rng.uniform(-9, 9, 1500)])
+    low = rng.uniform(-6, 6, (1500, 3)) * sizes * [1, 1, 0.2]
+    boxes, scores = np.float32(np.hstack([low, low + sizes])), np.float32(rng.random(1500))
+    keep = boxcull.nms(boxes, scores, threshold, box_format="xyzxyz").tolist()
+    assert keep == reference.nms(span_overlap(boxes, boxes).__getitem__, scores, threshold)
+
+
+@pytest.mark.parametrize("box_format", SCENES)
+def test_empty_in_empty_out(box_format):
+    boxes, scores, _ = SCENES[box_format]
+    assert boxcull.nms(boxes[:0], scores[:0], box_format=box_format).shape == (0,)
+    assert boxcull.iou([], boxes[:3], box_format=box_format).shape == (0, 3)
+
+
+SQUARE = [0, 0, 4, 0, 4, 4, 0, 4]
+
+
+@pytest.mark.parametrize(
+    ("box_format", "rows", "message"),
+    [
+        ("quad", [SQUARE, [0, 0, 4, 0, 1, 1, 0, 4]], "row 1 is concave or crosses itself"),
+        ("quad", [SQUARE, [0, 0, 4, 0, 0, 4, 4, 4]], "row 1 is concave or crosses itself"),
+        ("quad", [SQUARE, [0, 0, 4, 0, 4, np.nan, 0, 4]], "row 1 is not finite"),
+        ("quad", [SQUARE, [0, 0, 1e200, 0, 0, 0, 0, 0]], "row 1 reaches past"),
+        ("quad", [[0, 0, 1, 1]] * 2, r"\(N, 8\) or \(N, 4, 2\), not \(2, 4\)"),
+        ("rotated_deg", [[0, 0, 1, 1, 0], [0, 0, 1, -1, 0]], "row 1 has a negative height"),
+        ("rotated_rad", [[0, 0, 1, 1, 0], [0, 0, 0, 0, np.inf]], "row 1 is not finite"),
+        ("cxcywhr", [[0, 0, 1, 1, 0], [0, 0, 1e200, 1, 0]], "row 1 reaches past"),
+        ("interval", [[0, 1], [3, 2]], "row 1 ends before it starts"),
+        ("xyzxyz", [[0, 0, 0, 1, 1, 1], [0, 0, 2, 1, 1, 1]], "row 1 has z2 < z1"),
+        ("xyzxyz", [[0, 0, 0, 1, 1, 1], [0, 0, 0, 1, 1, 1e101]], r"row 1 reaches past 1e\+100"),
+        ("mask", np.zeros((2, 3, 3)), "must be booleans"),
+        ("mask", np.zeros((2, 3), bool), r"\(N, H, W\)"),
+    ],
+)
+def test_bad_shapes_are_refused_by_row(box_format, rows, message):
+    target = "xyxy" if box_format == "mask" else box_format
+    with pytest.raises((ValueError, TypeError), match=message):
+        boxcull.iou(rows, rows, box_format=box_format)
+    with pytest.raises((ValueError, TypeError), match=message):
+        boxcull.convert(rows, box_format, target)
+
+
+def test_requests_without_a_meaning():
+    with pytest.raises(ValueError, match="'giou' is for axis-aligned boxes"):
+        boxcull.iou([], [], box_format="quad", metric="giou")
+    with pytest.raises(ValueError, match="'interval' cannot be rewritten as dst 'xyxy'"):
+        boxcull.convert([], "interval", "xyxy")
+    with pytest.raises(ValueError, match=r"masks of \(3, 3\), but b of \(3, 4\)"):
+        boxcull.iou(np.ones((1, 3, 3), bool), np.ones((1, 3, 4), bool), box_format="mask")
