@@ -1,0 +1,123 @@
+"""The command `draw`."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import boxcull
+from boxcull._cli.options import Metric, ScoreThreshold, Source
+from boxcull._cli.terminal import messages, say
+from boxcull._io.atomic import replacing
+from boxcull._io.options import ReadOptions
+
+if TYPE_CHECKING:
+    from boxcull import Detections
+
+_SUFFIXES = ".png", ".jpg", ".jpeg", ".webp"
+
+
+def draw(
+    photo: Annotated[
+        Path, typer.Argument(metavar="PHOTO", help="The image to draw on.", show_default=False)
+    ],
+    source: Source,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .png, .jpg or .webp file.")
+    ] = Path("boxcull-draw.png"),
+    image_id: Annotated[
+        str | None,
+        typer.Option(help="Which of the file's images this is.", show_default="by PHOTO's name"),
+    ] = None,
+    score_threshold: ScoreThreshold = None,
+    nms: Annotated[
+        float | None,
+        typer.Option(help="Suppress at this overlap, and show the kept boxes against the rest."),
+    ] = None,
+    metric: Metric = "iou",
+    truth: Annotated[
+        Path | None, typer.Option(help="Annotations: show what is true, false and missed.")
+    ] = None,
+    iou_threshold: Annotated[
+        float, typer.Option(help="With --truth: the least overlap for a match.")
+    ] = 0.5,
+    captions: Annotated[bool, typer.Option(help="Write labels and scores.")] = True,
+    scale: Annotated[float | None, typer.Option(help="How much to enlarge the image.")] = None,
+    font: Annotated[Path | None, typer.Option(help="A TrueType or OpenType file.")] = None,
+    font_size: Annotated[float | None, typer.Option(help="In pixels.")] = None,
+    *,
+    reading: ReadOptions,
+    truth_reading: ReadOptions,
+) -> None:
+    """Draw boxes on an image: by label, kept against suppressed, or against the truth.
+
+    \b
+    boxcull draw street.jpg final.csv -o street.png
+    boxcull draw street.jpg candidates.csv --nms 0.5 --score-threshold 0.25
+    boxcull draw 000000000139.jpg results.json --truth instances.json --score-threshold 0.25
+    """
+    from boxcull._cli import files
+    from boxcull._drawing.choosing import id_by_name, rows_of_image
+    from boxcull._drawing.images import as_photo
+    from boxcull._inputs.options import as_fraction
+
+    if output.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"{output}: its name must end in one of {', '.join(_SUFFIXES)}")
+    if output.exists() and output.samefile(photo):
+        raise ValueError(f"{output}: it is the image itself; choose another --output")
+    image = as_photo(photo)
+    found, objects = _in_pixels(files.load_record(source, reading), image.size), None
+    if truth is not None:
+        objects = _in_pixels(files.load_record(truth, truth_reading, "truth-"), image.size)
+    chosen = id_by_name(photo, found, objects) if image_id is None else image_id
+    if chosen is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
+        chosen = photo.name  # The rows name their images, so none may be taken for this one.
+    try:
+        found = found[rows_of_image(found, objects, chosen)[0]]
+    except ValueError as error:
+        raise ValueError(f"{photo}: {error}".replace("image_id must", "--image-id must")) from None
+
+    keep = None
+    with messages.status("Drawing; the first run compiles, which takes a few seconds"):
+        if len(found) and (nms is not None or score_threshold is not None):
+            if found.scores is None:
+                raise ValueError(f"{source}: no column holds a score; pass score_column='NAME'")
+            if nms is None:
+                found = found[found.scores > score_threshold]
+            else:
+                keep = boxcull.explain(
+                    found.boxes,
+                    found.scores,
+                    as_fraction("--nms", nms),
+                    labels=found.labels,
+                    box_format=found.box_format,
+                    metric=metric,
+                    score_threshold=score_threshold,
+                )
+        picture = boxcull.draw(
+            image,
+            found,
+            keep=keep,
+            truth=objects,
+            iou_threshold=iou_threshold,
+            image_id=chosen,
+            captions=captions,
+            scale=scale,
+            font=font,
+            font_size=font_size,
+        )
+        with replacing(output) as draft:
+            picture.save(draft, quality=92)
+    say(f"Saved {output}, with {len(found):,} boxes")
+
+
+def _in_pixels(record: "Detections", size: tuple[int, int]) -> "Detections":
+    """YOLO text, and some tables, hold fractions of the image's width and height."""
+    from boxcull._inputs.units import are_normalized
+    from boxcull._io.pixels import SCALABLE
+
+    boxes = record.boxes
+    if record.box_format not in SCALABLE or not are_normalized(boxes):
+        return record
+    return dataclasses.replace(record, boxes=boxes * (size * (boxes.shape[1] // 2)))
