@@ -64,3 +64,82 @@ def test_holds_any_shape():
 def test_mistakes(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def scene(make=np.array):
+    """Two images. Rows 0 and 1 overlap with one label, and rows 0 and 2 with two."""
+    boxes = [[0, 0, 10, 10], [1, 0, 11, 10], [0, 0, 10, 10], [0, 0, 10, 10.0]]
+    fields = boxes, [0.5, 0.75, 0.25, 0.125], [1, 1, 2, 1], [7, 7, 7, 3]
+    return Detections(*map(make, fields), columns={"row": make([0, 1, 2, 3])})
+
+
+def rows_of(record):
+    return record.columns["row"].tolist()
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+def test_suppression_keeps_labels_and_images_apart(make):
+    assert rows_of(scene(make).nms()) == [3, 1, 2]
+    assert rows_of(scene(make).nms(class_agnostic=True)) == [3, 1]
+    assert rows_of(scene(make).nms(0.9, max_detections=2)) == [3, 1, 0]
+    decayed = scene(make).soft_nms(decay="linear")
+    assert rows_of(decayed) == [3, 1, 2, 0]
+    assert decayed.scores.tolist() == pytest.approx([0.125, 0.75, 0.25, 0.5 * 2 / 11])
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({}, [0, 1, 2, 3]),
+        ({"classes": 2}, [2]),
+        ({"classes": []}, []),
+        ({"classes": np.array([1, 9]), "score_threshold": 0.125}, [0, 1]),
+        ({"score_threshold": {1: 0.5}}, [1, 2]),
+    ],
+)
+def test_filter(make, options, rows):
+    assert rows_of(scene(make).filter(**options)) == rows
+
+
+def test_filter_rounds_its_threshold_and_composes_accents():
+    record = Detections(BOXES, np.float32([0.1, 0.2, 0.3]), ["e\u0301"] * 3)
+    assert len(record.filter(classes="\u00e9", score_threshold={"\u00e9": 0.1})) == 2
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+def test_images_are_split_and_joined(make):
+    images = scene(make).by_image()
+    assert [(key, rows_of(some)) for key, some in images.items()] == [(3, [3]), (7, [0, 1, 2])]
+    joined = Detections.concat([Detections([]), *images.values()])
+    assert rows_of(joined) == [3, 0, 1, 2]
+    assert type(joined.boxes) is type(scene(make).boxes)
+    assert Detections([]).by_image() == {}
+    assert len(Detections.concat([]).nms().filter(classes=[1], score_threshold=0)) == 0
+
+
+def test_concat_converts_axis_aligned_boxes():
+    sizes = Detections([[1, 1, 2, 2]], box_format="xywh")
+    assert Detections.concat([Detections(BOXES), sizes]).boxes[-1].tolist() == [1, 1, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Detections(BOXES).nms(), "suppression needs scores"),
+        (lambda: scene().nms(iou_type="segm"), "iou_type='segm' needs masks"),
+        (lambda: scene().nms(iou_type="mask"), "iou_type must be one of 'bbox', 'segm'"),
+        (lambda: scene().filter(classes=["cat"]), "'cat', but the labels are like 1"),
+        (lambda: scene().replace(scores=[np.nan] * 4).filter(score_threshold=0), "not finite"),
+        (lambda: scene().replace(masks=np.ones((3, 2, 2), bool)), "masks has 3 entries for 4"),
+        (lambda: scene().to_image((9, 9), [(9, 9)] * 4), "image_hw has no size for image 7"),
+        (lambda: Detections.concat([scene(), Detections(BOXES)]), r"records\[1\] has no scores"),
+        (
+            lambda: Detections.concat([scene(), Detections(np.ones((1, 5)), box_format="cxcywhr")]),
+            r"records\[1\] has box_format 'cxcywhr'",
+        ),
+    ],
+)
+def test_methods_refuse_what_they_cannot_honour(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()

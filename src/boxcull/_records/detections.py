@@ -1,26 +1,45 @@
 """The record that keeps boxes and their data together."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import (
+    Array,
     ArrayLike,
     as_floats,
     as_numpy,
     check_one_per_box,
+    first_tensor,
     is_tensor,
     take,
+    to_device_of,
 )
-from boxcull._inputs.ids import as_id_array
-from boxcull._shapes import as_format
+from boxcull._inputs.bad_rows import raise_for_scores
+from boxcull._inputs.ids import as_group_ids, as_id_array, nfc
+from boxcull._inputs.options import as_number, choose
+from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
+from boxcull._ops.conversion import convert
+from boxcull._ops.grouping import in_groups
+from boxcull._ops.suppression import nms, soft_nms
+from boxcull._records.joining import join_boxes, join_columns, join_field, join_shapes
+from boxcull._records.letterbox import RESIZES, Letterbox, letterbox, sizes_of
+from boxcull._shapes import FORMATS, as_format
+
+# The fields that hold shapes, beside `boxes`, and their formats.
+_SHAPE_FIELDS = {"masks": "mask", "keypoints": "pose"}
+_FIELD_OF = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
+# The formats of `boxes` that are not boxes.
+_IOU_TYPE_OF = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Detections:
-    """Boxes with their scores, labels, image ids and any other data, row for row.
+    """Boxes with their scores, labels, image ids, masks, keypoints and other data, row for row.
 
     Arrays and tensors are held as they are, not copied; anything else becomes a NumPy array. Sizes
     are checked here, and values by the calls that use them.
@@ -34,6 +53,10 @@ class Detections:
         As in `iou`.
     columns : mapping from names to arrays of N rows, optional
         Carried along by indexing, `fuse`, `merge` and `merge_tiles`.
+    masks : Masks, (N, H, W) booleans or a list of COCO RLE dicts, optional
+        Held as a `Masks`.
+    keypoints : (N, K, 2 or 3) array or tensor, or Poses, optional
+        Masks and keypoints follow their rows, and move whenever the boxes move.
 
     Examples
     --------
@@ -48,6 +71,17 @@ class Detections:
     image_ids: ArrayLike | None
     box_format: str
     columns: Mapping[str, ArrayLike]
+    masks: Any
+    keypoints: Any
+
+    # The fields with an entry for each row. A subclass adds its own.
+    _row_fields: ClassVar[tuple[str, ...]] = (
+        "boxes",
+        "scores",
+        "labels",
+        "image_ids",
+        *_SHAPE_FIELDS,
+    )
 
     def __init__(
         self,
@@ -58,6 +92,8 @@ class Detections:
         *,
         box_format: str = "xyxy",
         columns: Mapping[str, ArrayLike] | None = None,
+        masks: Any = None,
+        keypoints: Any = None,
     ) -> None:
         boxes = as_format(box_format).hold("boxes", boxes)
         fields = {
@@ -71,41 +107,297 @@ class Detections:
                 check_one_per_box(name, values, count)
         if columns is not None and not isinstance(columns, Mapping):
             raise TypeError(f"columns must map names to arrays, not be a {type(columns).__name__}")
-        columns = {key: _column(key, values, count) for key, values in (columns or {}).items()}
-        self.__dict__.update(fields, boxes=boxes, box_format=box_format, columns=columns)
+        self.__dict__.update(
+            fields,
+            boxes=boxes,
+            box_format=box_format,
+            columns={key: _column(key, values, count) for key, values in (columns or {}).items()},
+            masks=None if masks is None else _shapes("masks", masks, count),
+            keypoints=None if keypoints is None else _shapes("keypoints", keypoints, count),
+        )
 
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: Any) -> Self:
         """The rows that indices, a boolean mask or a slice select. An integer selects one row."""
         rows = as_positions(index, len(self))
-
-        def pick(values: ArrayLike) -> ArrayLike:
-            return None if values is None else take(values, rows)
-
-        return Detections(
-            *map(pick, (self.boxes, self.scores, self.labels, self.image_ids)),
-            box_format=self.box_format,
-            columns={key: pick(values) for key, values in self.columns.items()},
+        return self._with(
+            **{name: take(values, rows) for name, values in self._present(self._row_fields)},
+            columns={key: take(values, rows) for key, values in self.columns.items()},
         )
 
+    def replace(self, **fields: Any) -> Self:
+        """A record with those fields changed, and the others shared.
 
-def _held(name: str, value: ArrayLike, read: Callable[[str, ArrayLike], ArrayLike]) -> ArrayLike:
-    is_ready = value is None or type(value) is np.ndarray or is_tensor(value)
-    return value if is_ready else read(name, value)
+        Examples
+        --------
+        >>> Detections([[0, 0, 4, 4]], [0.9]).replace(labels=["cat"]).labels.tolist()
+        ['cat']
+        """
+        return dataclasses.replace(self, **fields)
+
+    # Suppressing and selecting
+
+    def nms(
+        self,
+        iou_threshold: float = 0.5,
+        *,
+        iou_type: str | None = None,
+        class_agnostic: bool = False,
+        **options: Any,
+    ) -> Self:
+        """The rows that `boxcull.nms` keeps within each label and image, in its order.
+
+        Parameters
+        ----------
+        iou_threshold : float from 0 to 1
+        iou_type : {"bbox", "segm", "keypoints"}, optional
+            Whether to compare the boxes, the masks or, by OKS, the keypoints. By default, `boxes`.
+        class_agnostic : bool
+            Let rows of different labels suppress each other.
+        **options
+            `metric`, `score_threshold` and `max_detections`, as in `boxcull.nms`.
+
+        Examples
+        --------
+        >>> Detections([[0, 0, 10, 10], [1, 0, 11, 10]], [0.8, 0.9]).nms(0.5).scores
+        array([0.9])
+        """
+        arguments = self._for_suppression(iou_type, class_agnostic)
+        return self[nms(iou_threshold=iou_threshold, **arguments, **options)]
+
+    def soft_nms(
+        self, *, iou_type: str | None = None, class_agnostic: bool = False, **options: Any
+    ) -> Self:
+        """The rows that `boxcull.soft_nms` keeps, in its order and with their decayed scores.
+
+        Parameters
+        ----------
+        iou_type, class_agnostic
+            As in `nms`.
+        **options
+            `decay`, `sigma`, `iou_threshold`, `metric`, `score_threshold` and `max_detections`.
+
+        Examples
+        --------
+        >>> Detections([[0, 0, 10, 10], [0, 0, 10, 5]], [0.9, 0.8]).soft_nms(decay="linear").scores
+        array([0.9, 0.4])
+        """
+        keep, scores = soft_nms(**self._for_suppression(iou_type, class_agnostic), **options)
+        return self[keep]._with(scores=scores)
+
+    def filter(
+        self,
+        *,
+        classes: Iterable[Any] | None = None,
+        score_threshold: float | Mapping[Any, float] | None = None,
+    ) -> Self:
+        """The rows of those labels that score strictly more than the threshold, in their order.
+
+        Parameters
+        ----------
+        classes : labels, optional
+        score_threshold : float, or a mapping from label to float, optional
+            A label that the mapping lacks has no threshold.
+
+        Examples
+        --------
+        >>> found = Detections([[0, 0, 4, 4]] * 3, [0.3, 0.3, 0.9], ["cat", "dog", "owl"])
+        >>> found.filter(classes=["cat", "dog"], score_threshold={"cat": 0.5}).labels.tolist()
+        ['dog']
+        """
+        stays = np.ones(len(self), bool)
+        if classes is not None:
+            is_one = isinstance(classes, str | bytes) or not isinstance(classes, Iterable)
+            wanted = [classes] if is_one else getattr(classes, "tolist", lambda: classes)()
+            stays &= self._by_label("classes", dict.fromkeys(wanted, True), False)
+        if score_threshold is not None:
+            given = self._needed("scores", "score_threshold")
+            scores = as_scores(given, len(self))
+            raise_for_scores(scores, name="scores", negative_is_bad=False)
+
+            def lowest(threshold: Any) -> float:
+                number = as_number("score_threshold", threshold)
+                return lowest_passing(number, precision_of(given, scores))
+
+            if isinstance(score_threshold, Mapping):
+                floors = {label: lowest(value) for label, value in score_threshold.items()}
+                stays &= scores >= self._by_label("score_threshold", floors, -np.inf)
+            else:
+                stays &= scores >= lowest(score_threshold)
+        return self[stays]
+
+    def shapes(self, iou_type: str | None = None) -> tuple[Any, str]:
+        """The shapes that an `iou_type` compares, and their box format.
+
+        Examples
+        --------
+        >>> Detections(np.ones((1, 2, 3), bool), box_format="mask").shapes("bbox")
+        (array([[0., 0., 3., 2.]]), 'xyxy')
+        """
+        if iou_type is None or iou_type == _IOU_TYPE_OF.get(self.box_format, "bbox"):
+            return self.boxes, self.box_format
+        field = choose("iou_type", iou_type, _FIELD_OF)
+        if field == "boxes":
+            return convert(self.boxes, self.box_format, "xyxy"), "xyxy"
+        box_format = _SHAPE_FIELDS[field]
+        shapes = self._needed(field, Option("iou_type", iou_type))
+        return FORMATS[box_format].hold(field, shapes), box_format
+
+    # Splitting and joining
+
+    def by_image(self) -> dict[Any, Self]:
+        """Each image's rows in their order, by rising image id. With no ids, the key is None.
+
+        An image without rows has no entry.
+
+        Examples
+        --------
+        >>> found = Detections([[0, 0, 4, 4]] * 3, image_ids=["b", "a", "b"])
+        >>> {image: len(some) for image, some in found.by_image().items()}
+        {'a': 1, 'b': 2}
+        """
+        return {image: self[rows] for image, rows in self._rows_by_image().items()}
+
+    @classmethod
+    def concat(cls, records: Iterable[Self]) -> Self:
+        """One record with the rows of all, in the first one's box format.
+
+        Each field must be in all the records that have rows, or in none. A column that a record
+        lacks is filled with None.
+
+        Examples
+        --------
+        >>> Detections.concat([Detections([[0, 0, 4, 4]], [0.9])] * 2).scores
+        array([0.9, 0.9])
+        """
+        named = as_records("records", records)
+        every = list(named.values()) or [cls([])]
+        # A record without rows has no say in which fields there are, or in their types.
+        present = {name: record for name, record in named.items() if len(record)}
+        if not present:
+            return max(every, key=lambda record: len(record._present(record._row_fields)))
+        first = next(iter(present.values()))
+        for name, record in present.items():
+            if type(record) is not type(first):
+                kinds = f"{type(record).__name__}, but the first is a {type(first).__name__}"
+                raise TypeError(f"{name} is a {kinds}; join records of one kind")
+        box_format = first.box_format
+        joins = {name: functools.partial(join_shapes, kind) for name, kind in _SHAPE_FIELDS.items()}
+        return first._with(
+            boxes=join_boxes(present, box_format),
+            columns=join_columns(present.values()),
+            **{name: join_field(present, name, joins.get(name)) for name in first._row_fields[1:]},
+        )
+
+    # Moving
+
+    def to_image(self, input_hw: ArrayLike, image_hw: ArrayLike, resize: str = "center") -> Self:
+        """Map boxes, masks and keypoints from a network's input back to the image.
+
+        Axis-aligned boxes, masks and keypoints are clipped to the image.
+
+        Parameters
+        ----------
+        input_hw, image_hw : (height, width)
+            Or one for each image: a list, which image ids index, or a mapping from image id.
+        resize : {"center", "top_left", "stretch"}
+            Where the image was put in its letterbox, or that it was stretched to fill the input.
+
+        Examples
+        --------
+        >>> Detections([[270, 295, 370, 345]]).to_image((640, 640), (720, 1280)).boxes
+        array([[540., 310., 740., 410.]])
+        """
+        resize = choose("resize", resize, RESIZES)
+        rows = self._rows_by_image()
+        inputs = sizes_of("input_hw", input_hw, list(rows))
+        sizes = zip(inputs, sizes_of("image_hw", image_hw, list(rows)), strict=True)
+        letterboxes = [letterbox(resize, *pair) for pair in sizes]
+        if len(set(letterboxes)) <= 1:
+            return self._out_of(letterboxes[0]) if letterboxes else self
+        parts = zip(rows.values(), letterboxes, strict=True)
+        joined = self.concat(self[some]._out_of(box) for some, box in parts)
+        return joined[np.concatenate(list(rows.values())).argsort()]
+
+    def _out_of(self, box: Letterbox) -> Self:
+        scale = 1 / box.scale_x, 1 / box.scale_y
+        shift = -box.pad_x * scale[0], -box.pad_y * scale[1]
+        return self._moved(scale, shift, (box.height, box.width))
+
+    def _moved(
+        self, scale: tuple[float, float], shift: tuple[float, float], image_hw: Any = None
+    ) -> Self:
+        """Each point (x, y) goes to `point * scale + shift`, and is clipped to `image_hw`."""
+        formats, moved = {"boxes": self.box_format, **_SHAPE_FIELDS}, {}
+        for name, given in self._present(formats):
+            box_format = FORMATS[formats[name]]
+            rows = box_format.transformed(
+                name, box_format.read(name, given), scale, shift, image_hw
+            )
+            moved[name] = to_device_of(first_tensor(given), rows)
+        return self._with(**moved)
+
+    # Parts of the methods above
+
+    def _with(self, **fields: Any) -> Self:
+        """As `replace`, for fields that need no check."""
+        record = object.__new__(type(self))
+        record.__dict__.update(self.__dict__, **fields)
+        return record
+
+    def _present(self, names: Iterable[str]) -> list[tuple[str, Any]]:
+        return [(name, values) for name in names if (values := getattr(self, name)) is not None]
+
+    def _needed(self, field: str, by: str | Option) -> Any:
+        """An empty record has every field."""
+        values = getattr(self, field)
+        if values is None and len(self):
+            raise InputError(by, f" needs {field}, but these detections have none")
+        return [] if values is None else values
+
+    def _for_suppression(self, iou_type: str | None, class_agnostic: bool) -> dict[str, Any]:
+        shapes, box_format = self.shapes(iou_type)
+        return {
+            "boxes": shapes,
+            "scores": self._needed("scores", "suppression"),
+            "labels": None if class_agnostic else self.labels,
+            "image_ids": self.image_ids,
+            "box_format": box_format,
+        }
+
+    def _by_label(self, argument: str, values: Mapping[Any, Any], default: Any) -> Array:
+        """The value for each row's label."""
+        given = as_numpy("labels", self._needed("labels", argument))
+        _, firsts, places = np.unique(as_group_ids("labels", given, len(self)), True, True)
+        labels = given[firsts].tolist()
+        for key in values if labels else ():
+            if isinstance(key, str) != isinstance(labels[0], str):
+                problem = f"names the label {key!r}, but the labels are like {labels[0]!r}"
+                raise InputError(problem, argument=argument)
+        values = {nfc(key): value for key, value in values.items()}
+        return np.array([values.get(nfc(label), default) for label in labels], type(default))[
+            places
+        ]
+
+    def _rows_by_image(self) -> dict[Any, Array]:
+        if self.image_ids is None or not len(self):
+            return {None: np.arange(len(self))} if len(self) else {}
+        ids = as_numpy("image_ids", self.image_ids)
+        order, stops = in_groups(len(self), [~as_group_ids("image_ids", ids, len(self))])
+        return dict(zip(ids[order[stops - 1]].tolist(), np.split(order, stops[:-1]), strict=True))
 
 
-def _column(key: str, values: ArrayLike, count: int) -> ArrayLike:
-    try:
-        values = _held(f"columns[{key!r}]", values, as_id_array)
-    except ValueError:
-        if not isinstance(values, list | tuple):
-            raise
-        values = np.fromiter(values, object)  # Rows of different lengths, such as polygons.
-    if np.shape(values)[:1] != (count,):
-        raise ValueError(f"columns[{key!r}] must have {count} rows, not shape {np.shape(values)}")
-    return values
+def as_records(name: str, records: Iterable[Any]) -> dict[str, Any]:
+    """The records, each under the name that errors call it by."""
+    if isinstance(records, Detections) or not isinstance(records, Iterable):
+        raise TypeError(f"{name} must be a list of Detections; put a single one in a list")
+    named = {f"{name}[{place}]": record for place, record in enumerate(records)}
+    for name, record in named.items():
+        if not isinstance(record, Detections):
+            raise TypeError(f"{name} must be a Detections, not {type(record).__name__}")
+    return named
 
 
 def as_positions(index: Any, count: int) -> Any:
@@ -117,3 +409,29 @@ def as_positions(index: Any, count: int) -> Any:
     if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu") or isinstance(index, tuple):
         raise TypeError(f"index Detections with integers, a slice or a mask of {count} booleans")
     return rows.astype(np.int64).reshape(-1)
+
+
+def _held(name: str, value: ArrayLike, read: Callable[[str, ArrayLike], ArrayLike]) -> ArrayLike:
+    is_ready = value is None or type(value) is np.ndarray or is_tensor(value)
+    return value if is_ready else read(name, value)
+
+
+def _shapes(field: str, value: Any, count: int) -> Any:
+    shapes = FORMATS[_SHAPE_FIELDS[field]].hold(field, value)
+    if len(shapes) != count:
+        problem = f"has {len(shapes)} entries for {count} boxes; give one per box"
+        raise InputError(problem, argument=field)
+    return shapes
+
+
+def _column(key: str, values: ArrayLike, count: int) -> ArrayLike:
+    name = f"columns[{key!r}]"
+    try:
+        values = _held(name, values, as_id_array)
+    except ValueError:
+        if not isinstance(values, list | tuple):
+            raise
+        values = np.fromiter(values, object)  # Rows of different lengths, such as polygons.
+    if np.shape(values)[:1] != (count,):
+        raise InputError(f"must have {count} rows, not shape {np.shape(values)}", argument=name)
+    return values

@@ -1,0 +1,76 @@
+"""Concatenates the fields of several records. Each is keyed by the name that errors call it by."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from boxcull._errors import InputError
+from boxcull._inputs.arrays import ArrayLike, as_numpy, is_tensor
+from boxcull._ops.conversion import convert
+from boxcull._shapes import FORMATS
+
+Records = Mapping[str, Any]
+
+
+def join_field(records: Records, field: str, join: Callable[..., Any] | None = None) -> ArrayLike:
+    """None if no record has the field."""
+    parts = {name: getattr(record, field) for name, record in records.items()}
+    lacking = [name for name, part in parts.items() if part is None]
+    if len(lacking) == len(parts):
+        return None
+    if lacking:
+        problem = f"has no {field}, but others do; give them to all or none"
+        raise InputError(problem, argument=lacking[0])
+    return (join or concatenate)(field, list(parts.values()))
+
+
+def join_columns(records: Iterable[Any]) -> dict[str, ArrayLike]:
+    """None stands in where a record lacks a column."""
+    keys = dict.fromkeys(key for record in records for key in record.columns)
+    return {
+        key: concatenate(
+            f"columns[{key!r}]", [r.columns.get(key, np.full(len(r), None)) for r in records]
+        )
+        for key in keys
+    }
+
+
+def join_boxes(records: Records, box_format: str) -> Any:
+    """Axis-aligned boxes are converted to `box_format`. Other shapes would lose by that."""
+    parts = []
+    for name, record in records.items():
+        given = record.box_format
+        if given == box_format:
+            parts.append(record.boxes)
+        elif FORMATS[given].is_axis_aligned and FORMATS[box_format].is_axis_aligned:
+            parts.append(convert(record.boxes, given, box_format))
+        else:
+            problem = f"has box_format {given!r}, but the first has {box_format!r}; convert one"
+            raise InputError(problem, argument=name)
+    return join_shapes(box_format, "boxes", parts)
+
+
+def join_shapes(box_format: str, name: str, parts: list[Any]) -> Any:
+    are_arrays = all(isinstance(part, np.ndarray) or is_tensor(part) for part in parts)
+    if are_arrays and len({tuple(part.shape[1:]) for part in parts}) == 1:
+        return concatenate(name, parts)
+    return FORMATS[box_format].concatenate(name, parts)
+
+
+def concatenate(name: str, parts: list[ArrayLike]) -> ArrayLike:
+    if all(
+        type(part) is np.ndarray and part.ndim == 1 and part.dtype is parts[0].dtype
+        for part in parts
+    ):
+        return np.concatenate(parts)
+    if len({tuple(part.shape[1:]) for part in parts}) > 1:
+        raise InputError("must be in every record, with rows of one shape", argument=name)
+    if all(is_tensor(part) and part.dtype == parts[0].dtype for part in parts):
+        return sys.modules["torch"].cat([part.to(parts[0].device) for part in parts])
+    arrays = [as_numpy(name, part) for part in parts]
+    kinds = {array.dtype.kind for array in arrays}
+    # NumPy would turn numbers beside text into text, and round signed beside unsigned integers.
+    is_mixed = len(kinds) > 1 and (kinds - set("biuf") or any(a.dtype == np.uint64 for a in arrays))
+    return np.concatenate(arrays, dtype=object if is_mixed else None)
