@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxcull
-from boxcull._cli import combining, explaining, judging, pictures, suppressing
+from boxcull._cli import combining, draw, explaining, judging, suppressing
 from boxcull._cli.options import command
 from boxcull._cli.terminal import errors_in_one_line, messages, results, say
 from boxcull._io.atomic import replacing
@@ -21,7 +21,7 @@ for function in (
     explaining.explain,
     judging.evaluate,
     judging.tune,
-    pictures.draw,
+    draw.draw,
 ):
     app.command()(command(function))
 

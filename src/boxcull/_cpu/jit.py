@@ -6,18 +6,20 @@ There is no fast-math anywhere: a reordered or fused operation could change whic
 import os
 import pickle
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 from numba.core import serialize, types
 from numba.core.caching import NullCache
+from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from boxcull._cpu import disk_cache
+from boxcull._cpu import disk_cache, target
 
 Array: TypeAlias = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,14 +39,35 @@ _STEP = _KERNEL | {"no_cpython_wrapper": True}
 _INLINED = _STEP | {"forceinline": True}
 
 
+class _Codegen(JITCPUCodegen):
+    """Numba's, for our instruction-set level. Other users of Numba keep their own."""
+
+    def _get_host_cpu_name(self) -> str:
+        return target.level()
+
+    def _get_host_cpu_features(self) -> str:
+        return ""
+
+
+class _Dispatcher(CPUDispatcher):
+    targetdescr = SimpleNamespace(
+        options=cpu_target.options,
+        typing_context=cpu_target.typing_context,
+        target_context=cpu_target.target_context.subtarget(_internal_codegen=_Codegen("boxcull")),
+    )
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        super().__init__(function, targetoptions=options | {"nopython": True})
+
+
 def step(function: Function) -> Function:
     """Compile a part of a kernel."""
-    return cast(Function, numba.njit(**_STEP)(function))
+    return cast(Function, _Dispatcher(function, **_STEP))
 
 
 def inlined(function: Function) -> Function:
     """Compile a piece of an inner loop."""
-    return cast(Function, numba.njit(**_INLINED)(function))
+    return cast(Function, _Dispatcher(function, **_INLINED))
 
 
 def implements(generic: Callable[..., Any], kind: type) -> Callable[[Function], Function]:
@@ -64,7 +87,7 @@ def implements(generic: Callable[..., Any], kind: type) -> Callable[[Function], 
     return register
 
 
-class Kernel(CPUDispatcher):
+class Kernel(_Dispatcher):
     """A function that Python calls: compiled on first use, cached on disk, run without the GIL.
 
     Its arrays must be C-contiguous, unless it is `strided`.
@@ -73,7 +96,7 @@ class Kernel(CPUDispatcher):
     def __init__(
         self, function: Callable[..., Any], *, strided: bool = False, nogil: bool = True
     ) -> None:
-        super().__init__(function, targetoptions=_KERNEL | {"nopython": True, "nogil": nogil})
+        super().__init__(function, **_KERNEL, nogil=nogil)
         self._cache, self._layout = _Cache(function), "A" if strided else "C"
 
     def typeof_pyval(self, value: Any) -> types.Type:
