@@ -13,11 +13,11 @@ import numpy as np
 
 import boxcull
 from boxcull._cpu.sort import argsort_descending
+from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_one_per_box
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_number, choose
-from boxcull._records.fusion.box_fusion import SCORE_RULES, Clusters, as_weights
-from boxcull._records.fusion.clustering import cluster
+from boxcull._records.fusion.box_fusion import SCORE_RULES, Clusters, as_weights, fuse_rows
 from boxcull._shapes import FORMATS
 from boxcull.compat import _lenient
 
@@ -64,7 +64,7 @@ def weighted_boxes_fusion(
     def score(clusters: Clusters) -> Array:
         if allows_overflow and conf_type == "avg":
             return clusters.total(clusters.scores)
-        best = clusters.highest(clusters.scores / clusters.weights[clusters.sources])
+        best = clusters.highest(clusters.unweighted)
         return np.asarray(np.minimum(rule(clusters), np.maximum(best, 1)))
 
     pool = _pooled("_list", boxes_list, scores_list, labels_list, skip_box_thr)
@@ -170,46 +170,23 @@ def _fused(
         pool = pool.take(shares[pool.models].nonzero()[0])
     if len(pool.scores) == 0:
         return np.zeros((0, 4)), np.zeros(0), np.zeros(0)
-    labels, weighted = pool.labels.astype(np.int64), pool.scores * shares[pool.models]
-    if weighted[weighted.argmin()] < 0:
-        raise ValueError("scores_list has negative scores, which cannot weigh; set skip_box_thr=0")
-    order, total = np.lexsort((weighted, labels))[::-1], shares.sum()  # The later box wins a tie.
-    labels, weighted = labels[order], weighted[order] / total
-    boxes = pool.boxes.take(order, axis=0).astype(np.float64, copy=False)
-    stops = np.concatenate((labels[1:] != labels[:-1], (True,))).nonzero()[0] + 1
-    if threshold < 0:
-        founders, fused = _one_cluster_each(boxes, weighted, stops, moving=moving)
-    else:
-        founders, fused = cluster(boxes, weighted, stops, min(threshold, 1.0), moving=moving)
-
-    heads = (founders == np.arange(len(founders))).nonzero()[0]
-    owners, models = heads.searchsorted(founders), pool.models[order]
-    scores = score(Clusters(len(heads), owners, models, weighted, shares / total))
+    if pool.scores[pool.scores.argmin()] < 0:
+        problem = "has negative scores, which cannot be weights; set "
+        raise InputError(problem, Option("skip_box_thr", 0), argument="scores_list")
+    boxes, scores, labels, models = (column[::-1] for column in pool)  # The later box wins a tie.
+    labels = labels.astype(np.int64)
+    seeds, fused, clusters = fuse_rows(boxes, scores, [labels], models, shares, threshold, moving)
+    scores = score(clusters)
     best = argsort_descending(scores)
-    heads = heads[best]
-    return fused.take(heads, axis=0), scores[best], labels[heads].astype(np.float64)
-
-
-def _one_cluster_each(
-    boxes: Array, weights: Array, stops: Array, *, moving: bool
-) -> tuple[Array, Array]:
-    """Under a negative threshold, even boxes that lie apart join their label's first."""
-    sizes = np.diff(stops, prepend=0)
-    starts, fused = stops - sizes, boxes.copy()
-    founders = starts.repeat(sizes)
-    masses = np.maximum(weights, 1e-200)[:, None]
-    if not moving:
-        masses *= boxcull.iou(boxes, boxes[founders], paired=True)[:, None]
-    fused[starts] = np.add.reduceat(boxes * masses, starts) / np.add.reduceat(masses, starts)
-    return founders, fused
+    return fused.take(best, axis=0), scores[best], labels[seeds[best]].astype(np.float64)
 
 
 def _pooled(
-    suffix: str, boxes: ByModel, scores: ByModel, labels: ByModel, least: float | None = None
+    suffix: str, boxes: ByModel, scores: ByModel, labels: ByModel, lowest: float | None = None
 ) -> _Pool:
-    """The rows that score at least `least`, mended. Errors add `suffix` to the arguments' names."""
+    """The rows that score at least `lowest`, clipped. Errors add `suffix` to argument names."""
     if not len(boxes) == len(scores) == len(labels):
-        raise ValueError(
+        raise InputError(
             f"boxes{suffix}, scores{suffix} and labels{suffix} must each have one entry for each "
             f"model, not {len(boxes)}, {len(scores)} and {len(labels)}"
         )
@@ -222,23 +199,23 @@ def _pooled(
     corners, values, names = map(np.concatenate, zip(*present, strict=True))
     sources = np.arange(len(models)).repeat([len(model[0]) for model in models])
     pool = _Pool(as_floats("boxes", corners), as_floats("scores", values), names, sources)
-    is_sound = len(values) == 0 or _is_sound(pool)
-    if not is_sound:
+    is_valid = len(values) == 0 or _is_valid(pool)
+    if not is_valid:
         for place, (rows, some, _) in enumerate(models):
             rows, some = as_floats("boxes", rows), as_floats("scores", some)
             raise_for_scores(some, name=f"scores{suffix}[{place}]", negative_is_bad=False)
             bad = ~np.isfinite(rows).all(axis=1)
             FORMATS["xyxy"].raise_for_bad_row(f"boxes{suffix}[{place}]", rows, rows, among=bad)
-    if least is not None:
-        number = as_number("skip_box_thr", least)
+    if lowest is not None:
+        number = as_number("skip_box_thr", lowest)
         # Model by model, since the types of both decide how the threshold is rounded.
-        floor = least if isinstance(least, np.floating) else number
+        floor = lowest if isinstance(lowest, np.floating) else number
         is_low = np.concatenate([some < floor for _, some, _ in present])
         pool = pool.take((~is_low).nonzero()[0]) if np.count_nonzero(is_low) else pool
-    return pool if is_sound or len(pool.boxes) == 0 else _mended(f"boxes{suffix}", pool)
+    return pool if is_valid or len(pool.boxes) == 0 else _clipped(f"boxes{suffix}", pool)
 
 
-def _is_sound(pool: _Pool) -> bool:
+def _is_valid(pool: _Pool) -> bool:
     """On a few boxes, counting takes a fifth of the time of `all`."""
     boxes = pool.boxes
     checks = boxes >= 0, boxes <= 1, boxes[:, :2] < boxes[:, 2:], np.isfinite(pool.scores)
@@ -254,18 +231,19 @@ def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLi
     return rows, values, names
 
 
-def _mended(name: str, pool: _Pool) -> _Pool:
+def _clipped(name: str, pool: _Pool) -> _Pool:
     boxes = pool.boxes
     if np.median(boxes.max(axis=1)) > 2:  # Clipping would leave nothing of them.
-        raise ValueError(
-            f"{name} must lie in [0, 1], but most reach past 2; divide them by the image's width "
-            "and height, or call boxcull.fuse or boxcull.nms, which take pixels"
+        raise InputError(
+            "must lie in [0, 1], but most reach past 2; divide them by the image's width and "
+            "height, or call boxcull.fuse or boxcull.nms, which take pixels",
+            argument=name,
         )
     one, other = boxes[:, :2].clip(0, 1), boxes[:, 2:].clip(0, 1)
-    mended = np.hstack([np.minimum(one, other), np.maximum(one, other)])
+    clipped = np.hstack([np.minimum(one, other), np.maximum(one, other)])
     has_area = (one != other).all(axis=1)
-    changed, dropped = ((mended != boxes).any(axis=1) & has_area).sum(), (~has_area).sum()
+    changed, dropped = ((clipped != boxes).any(axis=1) & has_area).sum(), (~has_area).sum()
     if changed or dropped:
         done = f"clipped to [0, 1] or reordered {changed}, and dropped {dropped} without area"
         warnings.warn(f"{name}: {done}", stacklevel=4)
-    return pool._replace(boxes=mended).take(has_area.nonzero()[0])
+    return pool._replace(boxes=clipped).take(has_area.nonzero()[0])

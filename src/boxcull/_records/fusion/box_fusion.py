@@ -1,10 +1,11 @@
-"""`fuse`."""
+"""`fuse`: weighted box fusion and non-maximum weighted, which the ensemble-boxes drop-in shares."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats
 from boxcull._inputs.options import as_fraction, choose
 from boxcull._ops.grouping import in_groups
@@ -17,23 +18,24 @@ class Clusters(NamedTuple):
     """What the score rules need. The weights are scaled to a sum of 1."""
 
     number: int
-    owners: Array  # By member: the number of its cluster.
+    cluster_of: Array  # By member: the number of its cluster.
     sources: Array  # By member.
     scores: Array  # By member, weighted.
+    unweighted: Array
     weights: Array  # By source.
 
     def total(self, values: Array | None) -> Array:
-        return np.bincount(self.owners, values)
+        return np.bincount(self.cluster_of, values)
 
     def weight_of_sources_present(self) -> Array:
         owner, source = np.divmod(
-            np.unique(self.owners * len(self.weights) + self.sources), len(self.weights)
+            np.unique(self.cluster_of * len(self.weights) + self.sources), len(self.weights)
         )
         return np.bincount(owner, self.weights[source])
 
     def highest(self, values: Array) -> Array:
         highest = np.zeros(self.number)
-        np.maximum.at(highest, self.owners, values)
+        np.maximum.at(highest, self.cluster_of, values)
         return highest
 
 
@@ -110,28 +112,38 @@ def fuse(
     threshold = as_fraction("iou_threshold", iou_threshold)
     records = as_list("sources", sources)
     shares = as_weights(weights, len(records))
-    heeded = {name: r for (name, r), share in zip(records.items(), shares, strict=True) if share}
-    table, shares = as_columns(heeded, weighing=True), shares[shares > 0]
+    used = {name: r for (name, r), share in zip(records.items(), shares, strict=True) if share}
+    table, shares = as_columns(used, weighing=True), shares[shares > 0]
     if len(table.scores) == 0:
         return table.result(table.sources, table.corners, table.scores)
 
-    # Scaled only afterwards, so that weighted scores which tie on paper still do.
-    order, stops = in_groups(len(table.scores), table.ids, table.scores * shares[table.sources])
-    shares = shares / shares.sum()
-    origin, scores = table.sources[order], table.scores[order].astype(np.float64)
-    weighted = scores * shares[origin]
-    boxes = table.corners.take(order, axis=0).astype(np.float64, copy=False)
-    founders, fused = cluster(boxes, weighted, stops, threshold, moving=method == "wbf")
-
-    is_founder = founders == np.arange(len(founders))
-    ranks = is_founder.cumsum()
-    clusters = Clusters(ranks[-1], ranks[founders] - 1, origin, weighted, shares)
-    fused_scores = np.minimum(rule(clusters), clusters.highest(scores))
-    return table.result(
-        order[is_founder],
-        fused.compress(is_founder, axis=0).astype(table.corners.dtype, copy=False),
-        fused_scores,
+    seeds, fused, clusters = fuse_rows(
+        table.corners, table.scores, table.ids, table.sources, shares, threshold, method == "wbf"
     )
+    scores = np.minimum(rule(clusters), clusters.highest(clusters.unweighted))
+    return table.result(seeds, fused.astype(table.corners.dtype, copy=False), scores)
+
+
+def fuse_rows(
+    boxes: Array,
+    scores: Array,
+    ids: list[Array],
+    sources: Array,
+    weights: Array,
+    threshold: float,
+    moving: bool,
+) -> tuple[Array, Array, Clusters]:
+    """Each cluster's first row and its mean box, and what the score rules need."""
+    # Weights are scaled only afterwards, so that weighted scores which tie on paper still do.
+    order, stops = in_groups(len(scores), ids, scores * weights[sources])
+    weights, sources = weights / weights.sum(), sources[order]
+    scores = scores[order].astype(np.float64)
+    weighted = scores * weights[sources]
+    boxes = boxes.take(order, axis=0).astype(np.float64, copy=False)
+    seed_of, fused = cluster(boxes, weighted, stops, threshold, moving=moving)
+    seeds = (seed_of == np.arange(len(seed_of))).nonzero()[0]
+    clusters = Clusters(len(seeds), seeds.searchsorted(seed_of), sources, weighted, scores, weights)
+    return order[seeds], fused.take(seeds, axis=0), clusters
 
 
 def as_weights(weights: ArrayLike | None, count: int) -> Array:
@@ -139,7 +151,9 @@ def as_weights(weights: ArrayLike | None, count: int) -> Array:
         return np.ones(count)
     values = as_floats("weights", weights).astype(np.float64)
     if values.shape != (count,):
-        raise ValueError(f"weights must have one number for each of {count} sources, not {weights}")
+        problem = f"must have one number for each of {count} sources, not {weights}"
+        raise InputError(problem, argument="weights")
     if not ((values >= 0).all() and 0 < values.sum() < np.inf):
-        raise ValueError(f"weights must be finite, not negative and not all 0, not {weights}")
+        problem = f"must be finite, not negative and not all 0, not {weights}"
+        raise InputError(problem, argument="weights")
     return values

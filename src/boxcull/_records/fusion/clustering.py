@@ -23,10 +23,10 @@ _LIGHTEST = 1e-200  # Where all the weights are 0, the mean is a plain one.
 def cluster(
     boxes: Array, weights: Array, stops: Array, threshold: float, *, moving: bool
 ) -> tuple[Array, Array]:
-    """Each box's founder, and in the founders' rows the fused boxes.
+    """Each box's seed, and in the seeds' rows the fused boxes.
 
     The float64 boxes come in groups that end at `stops`, heaviest first. They are measured against
-    a cluster's mean if `moving`, and otherwise against its founder.
+    a cluster's mean if `moving`, and otherwise against its seed.
     """
     count = len(boxes)
     out = np.empty(count, np.int64), boxes.copy(), np.maximum(weights, _LIGHTEST)
@@ -45,7 +45,7 @@ def _cluster(
     moving: bool,
     tree_from: int,
     scratch: Array,
-    founders: Array,
+    seeds: Array,
     fused: Array,
     masses: Array,
 ) -> None:
@@ -56,19 +56,19 @@ def _cluster(
         for i in range(len(group.table)):
             group.table[i] = 0  # A box without area matches nothing.
         for row in range(start, stop):
-            founder, closeness = _best_match(shapes, group, row, row - start, threshold)
-            founders[row] = founder
-            if founder != row:
-                mass = masses[row] if moving else masses[row] * closeness
-                masses[founder] += mass
+            seed, iou = _best_match(shapes, group, row, row - start, max(threshold, 0.0))
+            seed = seeds[row] = start if threshold < 0 else seed  # Even disjoint boxes join.
+            if seed != row:
+                mass = masses[row] if moving else masses[row] * iou
+                masses[seed] += mass
                 for side in range(4):
-                    move = shapes.bounds[row, side] - fused[founder, side]
-                    fused[founder, side] += move * (mass / masses[founder])
-            if moving or founder == row:
-                position = group.position_of[founder]
-                write_box(group.table, position, fused, founder)
+                    move = shapes.bounds[row, side] - fused[seed, side]
+                    fused[seed, side] += move * (mass / masses[seed])
+            if moving or seed == row:
+                position = group.position_of[seed]
+                write_box(group.table, position, fused, seed)
                 if group.has_tree:
-                    enclose(group.nodes, position // LEAF, fused, founder)
+                    enclose(group.nodes, position // LEAF, fused, seed)
         start = stop
 
 
@@ -76,8 +76,8 @@ def _cluster(
 def _best_match(
     shapes: Boxes, group: Neighbours, row: int, visited: int, threshold: float
 ) -> tuple[int, float]:
-    """The founder of the cluster that overlaps most, the earliest in a tie; or `row` itself."""
-    box, founder, most = repeat_box(shapes.bounds, row), row, threshold
+    """The seed of the cluster that overlaps most, the earliest in a tie; or `row` itself."""
+    box, seed, most = repeat_box(shapes.bounds, row), row, threshold
     for run in runs_near(group, shapes.bounds, row, threshold):
         for position in blocks_of(group, run, visited):
             overlaps = overlap(shapes, block_at(group, position), shapes, box, 255, threshold)
@@ -86,6 +86,6 @@ def _best_match(
                 index = trailing_zeros(close)
                 close &= close - 1
                 found, other = lane(overlaps, index), group.rows[position + index]
-                if found > most or (found == most and other < founder):
-                    founder, most = other, found
-    return founder, most
+                if found > most or (found == most and other < seed):
+                    seed, most = other, found
+    return seed, most
