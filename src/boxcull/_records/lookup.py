@@ -1,0 +1,142 @@
+"""Finds images and classes in a listing, by any of the things that a file may call them.
+
+A whole column is read in one way: the first that knows all of it. Failing that, it is the first
+that knows any, or a later one that agrees with it and knows more.
+"""
+
+import collections
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from boxcull._inputs.arrays import Array, ArrayLike, as_numpy
+from boxcull._inputs.ids import as_group_ids, nfc
+
+Listing = Mapping[Any, Mapping[str, Any]]  # From each id to its fields, as COCO names them.
+
+UNLISTED = -1
+AMBIGUOUS = -2  # Several entries fit the value, or several values fit one entry.
+
+_IMAGE_EXTENSION = re.compile(
+    r"(?<=.)\.(jpe?g|jfif|jp2|jxl|png|bmp|gif|tiff?|webp|avif|hei[cf]|p[bgpfn]m|mpo|dng|dcm|exr)$",
+    re.IGNORECASE,
+)
+_SLASH = re.compile(r"[/\\]")
+_ANY_EXTENSION = re.compile(r"(?<=.)\.[a-z]\w{1,3}$", re.IGNORECASE)
+
+
+def find_classes(labels: Sequence[Any], listing: Listing) -> Array:
+    """Each distinct label's position in the listing, by id or by name."""
+    names = [fields.get("name", key) for key, fields in listing.items()]
+    return _best_reading(
+        _positions(map(read, labels), map(read, keys))
+        for read in (nfc, as_integer)
+        for keys in (listing, names)
+    )
+
+
+def find_images(image_ids: Sequence[Any], listing: Listing, *, are_names: bool = False) -> Array:
+    """Each distinct image's position in the listing, by id, path, file name or stem.
+
+    With `are_names`, as for the stems of text files, a value is never the id of an entry that has
+    a file name.
+    """
+    return _best_reading(_image_readings(image_ids, listing, are_names))
+
+
+def _image_readings(values: Sequence[Any], listing: Listing, are_names: bool) -> Iterator[Array]:
+    names = [fields.get("file_name", key) for key, fields in listing.items()]
+    # Text beside numbers shows that the numbers are stems too, unless the listing mixes them.
+    is_mixed = _mixes_types(values) and not _mixes_types(listing)
+    if not (are_names or is_mixed):
+        yield _positions(map(nfc, values), map(nfc, listing))
+    yield _positions(map(nfc, values), map(nfc, names))
+    paths = [
+        _path(name, _ANY_EXTENSION if "file_name" in fields else _IMAGE_EXTENSION)
+        for name, fields in zip(names, listing.values(), strict=True)
+    ]
+    given = [_path(value, _IMAGE_EXTENSION) for value in values]
+    yield _by_path(given, paths)
+    # Ultralytics writes the stem "0017" as 17.
+    yield _by_path(*([(*p[:-1], as_integer(p[-1])) for p in side] for side in (given, paths)))
+    if not are_names:
+        yield _positions(map(as_integer, values), map(as_integer, listing))
+
+
+def _mixes_types(values: Iterable[Any]) -> bool:
+    return len({isinstance(value, str) for value in values}) > 1
+
+
+def _best_reading(readings: Iterable[Array]) -> Array:
+    best = None
+    for positions in readings:
+        if (positions != UNLISTED).all():
+            return positions
+        if best is None or ((best == UNLISTED) | (best == positions)).all():
+            best = positions
+    assert best is not None
+    return best
+
+
+def _positions(values: Iterable[Any], keys: Iterable[Any]) -> Array:
+    position_of: dict[Any, int] = {}
+    for position, key in enumerate(keys):
+        position_of[key] = AMBIGUOUS if key in position_of else position
+    return np.array([position_of.get(value, UNLISTED) for value in values], np.int64)
+
+
+def _by_path(values: list[tuple[Any, ...]], paths: list[tuple[Any, ...]]) -> Array:
+    """The entry that shares the longest end of each path."""
+    ending_in = collections.defaultdict(list)
+    for position, path in enumerate(paths):
+        for start in range(len(path)):
+            ending_in[path[start:]].append(position)
+    ends = [next((v[i:] for i in range(len(v)) if v[i:] in ending_in), ()) for v in values]
+    longest = max(map(len, ends), default=0)
+
+    positions = np.full(len(values), UNLISTED)
+    for row, (value, end) in enumerate(zip(values, ends, strict=True)):
+        fits = ending_in[end]
+        # Two machines may keep an image in different folders. But where other paths agree further
+        # up, folders tell images apart, and only a path that has no more of them can fit.
+        if len(end) < min(len(value), longest):
+            fits = [position for position in fits if len(paths[position]) == len(end)]
+        if fits:
+            positions[row] = fits[0] if len(fits) == 1 else AMBIGUOUS
+    entries, counts = np.unique(positions[positions >= 0], return_counts=True)
+    positions[np.isin(positions, entries[counts > 1])] = AMBIGUOUS
+    return positions
+
+
+def _path(name: Any, extension: re.Pattern[str]) -> tuple[str, ...]:
+    """Its folders and its stem."""
+    *folders, last = _SLASH.split(nfc(name) if isinstance(name, str) else str(as_integer(name)))
+    return *(folder for folder in folders if folder not in ("", ".")), extension.sub("", last)
+
+
+def stem_of(image: Any) -> str:
+    """An image's name, without its folders or an image's extension."""
+    return _IMAGE_EXTENSION.sub("", _SLASH.split(str(image))[-1])
+
+
+def as_integer(value: Any) -> Any:
+    """Files differ in whether 139 is a number or text, such as "000139". Other values stay."""
+    is_digits = isinstance(value, str) and value.isdecimal() and len(value) < 100
+    return int(value) if is_digits or (isinstance(value, float) and value.is_integer()) else value
+
+
+def distinct(name: str, column: ArrayLike | None, count: int) -> tuple[list[Any], Array]:
+    """A column's values in order, and which of them each row has. No column is all None."""
+    if column is None or not count:
+        return [None][:count], np.zeros(count, np.int64)
+    ranks = as_group_ids(name, column, count)
+    _, firsts, rows = np.unique(ranks, return_index=True, return_inverse=True)
+    values = np.array(column, object) if isinstance(column, list) else as_numpy(name, column)
+    return values[firsts].tolist(), rows
+
+
+def some_of(values: Sequence[Any]) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(repr, values[:5])) + f" and {len(values) - 5:,} more" * (len(values) > 5)
