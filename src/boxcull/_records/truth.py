@@ -1,29 +1,41 @@
-"""The record of what is really in the images."""
+"""The record of the ground truth."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_one_per_box
-from boxcull._records.detections import Detections, as_positions
+from boxcull._inputs.ids import nfc
+from boxcull._records.detections import Detections, as_records
+from boxcull._records.lookup import AMBIGUOUS, Listing, distinct, find_images, some_of
 
-Listing = Mapping[Any, Mapping[str, Any]]
+__all__ = ["MARKERS", "Listing", "Truth"]
+
+MARKERS = "iscrowd", "ignore", "dont_care"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Truth(Detections):
     """Annotated objects, with the lists of all the images and categories that were looked at.
 
+    Indexing selects objects, and keeps those lists whole. `select_images` selects images.
+
     Parameters
     ----------
-    boxes, scores, labels, image_ids, box_format, columns
+    boxes, scores, labels, image_ids, box_format, columns, masks, keypoints
         As in `Detections`.
     iscrowd : N booleans, optional
-        Regions in which a detection is neither true nor false.
+        Regions in which a detection of the same label is neither true nor false.
+    ignore : N booleans, optional
+        Objects that need not be found, such as VOC's `difficult`. A match with one is neither true
+        nor false.
+    dont_care : N booleans, optional
+        Regions that are crowds for every label, such as KITTI's. Their own labels mean nothing.
     area : N numbers, optional
-        What sorts objects into small, medium and large. NaN, the default, means the box's area.
+        What sorts objects into small, medium and large. NaN, the default, means the shape's area.
     images, categories : mappings from each id to its fields, optional
         COCO's fields, such as "file_name", "width", "height" and "name". They include images
         without objects. By default, the ids that the rows use.
@@ -38,10 +50,14 @@ class Truth(Detections):
     """
 
     iscrowd: Array
+    ignore: Array
+    dont_care: Array
     area: Array
     images: Listing
     categories: Listing
     about: Mapping[str, Any]
+
+    _row_fields: ClassVar[tuple[str, ...]] = (*Detections._row_fields, *MARKERS, "area")
 
     def __init__(
         self,
@@ -52,49 +68,90 @@ class Truth(Detections):
         *,
         box_format: str = "xyxy",
         columns: Mapping[str, ArrayLike] | None = None,
+        masks: Any = None,
+        keypoints: Any = None,
         iscrowd: ArrayLike | None = None,
+        ignore: ArrayLike | None = None,
+        dont_care: ArrayLike | None = None,
         area: ArrayLike | None = None,
         images: Listing | None = None,
         categories: Listing | None = None,
         about: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(boxes, scores, labels, image_ids, box_format=box_format, columns=columns)
+        shapes = {"box_format": box_format, "masks": masks, "keypoints": keypoints}
+        super().__init__(boxes, scores, labels, image_ids, columns=columns, **shapes)
         count = len(self)
-        iscrowd = np.zeros(count, bool) if iscrowd is None else _as_flags(iscrowd)
-        area = np.full(count, np.nan) if area is None else as_floats("area", area)
-        check_one_per_box("iscrowd", iscrowd, count)
-        check_one_per_box("area", area, count)
+        fields = {
+            name: np.zeros(count, bool) if flags is None else _as_flags(name, flags)
+            for name, flags in zip(MARKERS, (iscrowd, ignore, dont_care), strict=True)
+        }
+        fields["area"] = np.full(count, np.nan) if area is None else as_floats("area", area)
+        for name, values in fields.items():
+            check_one_per_box(name, values, count)
+        labels = (
+            None if self.labels is None else as_numpy("labels", self.labels)[~fields["dont_care"]]
+        )
         self.__dict__.update(
-            iscrowd=iscrowd,
-            area=area,
+            fields,
             images=_listing("images", images, self.image_ids),
-            categories=_listing("categories", categories, self.labels),
+            categories=_listing("categories", categories, labels),
             about=about or {},
         )
 
-    def __getitem__(self, index: Any) -> "Truth":
-        """Those objects, with the whole lists of images and categories."""
-        rows = as_positions(index, len(self))
-        some = super().__getitem__(rows)
-        return Truth(
-            some.boxes,
-            some.scores,
-            some.labels,
-            some.image_ids,
-            box_format=some.box_format,
-            columns=some.columns,
-            iscrowd=self.iscrowd[rows],
-            area=self.area[rows],
-            images=self.images,
-            categories=self.categories,
-            about=self.about,
-        )
+    def select_images(self, images: Iterable[Any]) -> Self:
+        """The ground truth of those images alone, given by id, file name or stem.
+
+        Examples
+        --------
+        >>> truth = Truth([[0, 0, 4, 4]] * 3, image_ids=["a.jpg", "b.jpg", "b.jpg"])
+        >>> some = truth.select_images(["b"])
+        >>> len(some), some.images
+        (2, {'b.jpg': {}})
+        """
+        if isinstance(images, str) or not isinstance(images, Iterable):
+            raise TypeError("images must be a list of images; put a single one in a list")
+        wanted = list(dict.fromkeys(images.tolist() if hasattr(images, "tolist") else images))
+        positions = find_images(wanted, self.images)
+        if (positions < 0).any():
+            row = int(positions.argmin())
+            fault = "fits several of" if positions[row] == AMBIGUOUS else "is not among"
+            problem = f"has {wanted[row]!r}, which {fault} {some_of(list(self.images))}"
+            raise InputError(problem, argument="images")
+        entries = list(self.images.items())
+        listing = dict(entries[position] for position in sorted(positions))
+        ids, rows = distinct("image_ids", self.image_ids, len(self))
+        chosen = set(map(nfc, listing))
+        return self[np.array([nfc(key) in chosen for key in ids], bool)[rows]]._with(images=listing)
+
+    @classmethod
+    def concat(cls, records: Iterable[Self]) -> Self:
+        """As `Detections.concat`, with the images and categories of all the records."""
+        named = as_records("records", records)
+        joined = super().concat(named.values())
+        listings: dict[str, dict[Any, Any]] = {"images": {}, "categories": {}}
+        for name, record in named.items():
+            for section, field in ("images", "file_name"), ("categories", "name"):
+                for key, fields in getattr(record, section, {}).items():
+                    earlier = listings[section].get(key, {})
+                    if len({nfc(some[field]) for some in (earlier, fields) if field in some}) > 1:
+                        raise InputError(
+                            f"gives the id {key!r} to {fields[field]!r}, but an earlier record "
+                            f"gives it to {earlier[field]!r}; number them alike",
+                            argument=name,
+                        )
+                    listings[section][key] = {**fields, **earlier}
+        return joined._with(**listings) if isinstance(joined, Truth) else joined
+
+    def _moved(
+        self, scale: tuple[float, float], shift: tuple[float, float], image_hw: Any = None
+    ) -> Self:
+        return super()._moved(scale, shift, image_hw)._with(area=self.area * scale[0] * scale[1])
 
 
-def _as_flags(iscrowd: ArrayLike) -> Array:
-    """A gap, such as None or NaN, is no crowd."""
-    flags = as_numpy("iscrowd", iscrowd)
-    return flags if flags.dtype == bool else abs(as_floats("iscrowd", flags)) > 0
+def _as_flags(name: str, values: ArrayLike) -> Array:
+    """A gap, such as None or NaN, is False."""
+    flags = as_numpy(name, values)
+    return flags if flags.dtype == bool else abs(as_floats(name, flags)) > 0
 
 
 def _listing(name: str, given: Listing | None, used: ArrayLike | None) -> Listing:
