@@ -24,7 +24,7 @@ def _scene(count):
 
 def _torchvision_calls(count):
     boxes, scores, labels = map(torch.from_numpy, _scene(count))
-    turned = torch.from_numpy(scenes.rotated(count).boxes)
+    rotated_boxes = torch.from_numpy(scenes.rotated(count).boxes)
     batch, tracked = boxes.expand(8, -1, -1), boxes.clone().requires_grad_()
     return {
         "`nms`": (boxes, scores, 0.5),
@@ -33,10 +33,10 @@ def _torchvision_calls(count):
         "`box_iou`, against up to 100": (boxes, boxes[:100]),
         "`box_iou`, a batch of 8": (batch, batch[:, :100]),
         "`box_iou`, with a gradient": (tracked, boxes[:100]),
-        "`box_iou`, rotated": (turned, turned[:100], "cxcywhr"),
+        "`box_iou`, rotated": (rotated_boxes, rotated_boxes[:100], "cxcywhr"),
         "`box_convert`": (boxes, "xyxy", "cxcywh"),
         "`box_convert`, with a gradient": (tracked, "xyxy", "cxcywh"),
-        "`box_convert`, rotated": (turned, "cxcywhr", "xyxyxyxy"),
+        "`box_convert`, rotated": (rotated_boxes, "cxcywhr", "xyxyxyxy"),
     }
 
 
@@ -44,7 +44,9 @@ def _opencv_calls(count):
     corners, scores, labels = _scene(count)
     boxes = boxcull.convert(corners, "xyxy", "xywh")
     whole, listed = boxes.astype(np.int32), scores.tolist()
-    turned = [((x, y), (w, h), angle) for x, y, w, h, angle in scenes.rotated(count).boxes.tolist()]
+    rotated_boxes = [
+        ((x, y), (w, h), angle) for x, y, w, h, angle in scenes.rotated(count).boxes.tolist()
+    ]
     return {
         "`NMSBoxes`, lists": (boxes.tolist(), listed, 0.0, 0.5),
         "`NMSBoxes`, lists, 1 in 10 scoring enough": (boxes.tolist(), listed, 0.73, 0.5),
@@ -54,7 +56,7 @@ def _opencv_calls(count):
         "`NMSBoxes`, arrays, `eta` 0.9 from 0.7": (boxes, scores, 0.0, 0.7, 0.9),
         "`NMSBoxesBatched`, lists": (boxes.tolist(), listed, labels.tolist(), 0.0, 0.5),
         "`NMSBoxesBatched`, arrays": (boxes, scores, labels, 0.0, 0.5),
-        "`NMSBoxesRotated`, lists": (turned, listed, 0.0, 0.5),
+        "`NMSBoxesRotated`, lists": (rotated_boxes, listed, 0.0, 0.5),
         "`softNMSBoxes`, lists": (whole.tolist(), listed, 0.001, 0.3),
         "`softNMSBoxes`, arrays": (whole, scores, 0.001, 0.3),
     }

@@ -40,8 +40,8 @@ def test_an_overlap_at_the_threshold():
             if len(agree("NMSBoxes", given, *rest)) == 1:
                 suppressed.add(threshold)
         agree("softNMSBoxes", boxes.tolist(), *rest, method=ours.SOFT_NMSMETHOD_SOFTNMS_LINEAR)
-        turned = boxcull.convert(boxes, "xywh", "rotated_deg")
-        agree("NMSBoxesRotated", as_tuples(turned), *rest)
+        rotated_boxes = boxcull.convert(boxes, "xywh", "rotated_deg")
+        agree("NMSBoxesRotated", as_tuples(rotated_boxes), *rest)
     assert suppressed == {0.05, 0.1, 0.35}
 
 
@@ -83,8 +83,8 @@ def test_flipped_boxes_overlap_nothing():
     assert agree("NMSBoxes", boxes, scores, 0, 0.3) == [0, 1]
     assert agree("NMSBoxes", boxes, scores, 0, 0.6, 0.9) == [0, 1]
     assert agree("softNMSBoxes", boxes, scores, 0, 0.3) == [0, 1, 2]
-    turned = [((5, 5), (4, 4), 0), ((5, 5), (-4, 4), 0)]
-    assert agree("NMSBoxesRotated", turned, scores[:2], 0, 0.3) == [0, 1]
+    rotated_boxes = [((5, 5), (4, 4), 0), ((5, 5), (-4, 4), 0)]
+    assert agree("NMSBoxesRotated", rotated_boxes, scores[:2], 0, 0.3) == [0, 1]
 
 
 def test_the_peers_faults_are_not_copied():

@@ -15,7 +15,7 @@ from benchmarks import scenes
 from boxcull.compat import torchvision as ours
 from tests.boundaries import TWENTIETHS, lattice, pair_at
 
-UPRIGHT, ROTATED = ["xyxy", "xywh", "cxcywh"], ["xywhr", "cxcywhr", "xyxyxyxy"]
+AXIS_ALIGNED, ROTATED = ["xyxy", "xywh", "cxcywh"], ["xywhr", "cxcywhr", "xyxyxyxy"]
 FLOATS = [torch.float32, torch.float64]
 
 
@@ -24,7 +24,7 @@ def same(found, expected):
 
 
 def boxes_in(fmt, count=24, dtype=torch.float32):
-    if fmt in UPRIGHT:
+    if fmt in AXIS_ALIGNED:
         boxes = peer.box_convert(torch.tensor(scenes.objects(count).boxes), "xyxy", fmt)
     else:
         boxes = peer.box_convert(torch.tensor(scenes.rotated(count).boxes), "cxcywhr", fmt)
@@ -98,8 +98,8 @@ def test_nothing_in_and_nothing_out():
     boxes, scores, labels = scene(0, count=0)
     same(ours.nms(boxes, scores, 0.5), peer.nms(boxes, scores, 0.5))
     same(ours.batched_nms(boxes, scores, labels, 0.5), peer.batched_nms(boxes, scores, labels, 0.5))
-    for fmt in UPRIGHT + ROTATED:
-        some, other = boxes_in(fmt), "xywh" if fmt in UPRIGHT else "xywhr"
+    for fmt in AXIS_ALIGNED + ROTATED:
+        some, other = boxes_in(fmt), "xywh" if fmt in AXIS_ALIGNED else "xywhr"
         same(ours.box_iou(some[:0], some, fmt), peer.box_iou(some[:0], some, fmt))
         same(ours.box_convert(some[:0], fmt, other), peer.box_convert(some[:0], fmt, other))
 
@@ -113,9 +113,9 @@ def test_a_box_that_is_not_finite_is_refused(bad):
             call()
 
 
-@pytest.mark.parametrize("fmt", UPRIGHT)
+@pytest.mark.parametrize("fmt", AXIS_ALIGNED)
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.float16, torch.int32, torch.int64])
-def test_upright_iou(fmt, dtype):
+def test_axis_aligned_iou(fmt, dtype):
     boxes = boxes_in(fmt).div(2).round().mul(2).to(dtype)
     boxes[5, 2] = -boxes[5, 2] - 6
     batch = boxes.view(2, 3, 4, 4)
@@ -145,15 +145,17 @@ def test_rotated_iou(fmt, dtype):
         ours.box_iou(a, b.requires_grad_(), fmt).sum().backward()
 
 
-PAIRS = [*itertools.product(UPRIGHT, repeat=2), *itertools.product(ROTATED, repeat=2)]
+PAIRS = [*itertools.product(AXIS_ALIGNED, repeat=2), *itertools.product(ROTATED, repeat=2)]
 
 
 @pytest.mark.parametrize(("src", "dst"), PAIRS)
 def test_convert(src, dst):
     for dtype in [*FLOATS, torch.float16, torch.int64]:
         boxes = boxes_in(src, dtype=dtype)
-        error = 1e-4 if dtype in FLOATS else 0 if src in UPRIGHT and dtype is torch.int64 else 1
-        flipped = boxes * (-1 if src in UPRIGHT else 1)
+        error = (
+            1e-4 if dtype in FLOATS else 0 if src in AXIS_ALIGNED and dtype is torch.int64 else 1
+        )
+        flipped = boxes * (-1 if src in AXIS_ALIGNED else 1)
         for some in boxes, boxes[0], boxes.view(2, 12, -1), boxes[::2], flipped:
             found = ours.box_convert(some, src, dst)
             assert_close(found, peer.box_convert(some, src, dst), rtol=0, atol=error)
@@ -169,7 +171,7 @@ def gradient(work, boxes):
 def test_gradients(src, dst):
     boxes = boxes_in(src, dtype=torch.float64)
     works = [lambda module, b: module.box_convert(b, src, dst)]
-    if src in UPRIGHT:
+    if src in AXIS_ALIGNED:
         works += [lambda module, b: module.box_iou(boxes[:9], b[9:], src)]
     for work in works:
         assert_close(*(gradient(lambda b: work(m, b), boxes) for m in (ours, peer)))  # noqa: B023
@@ -187,8 +189,8 @@ def test_formats_that_the_peer_refuses():
 def pipeline(boxes, scores, labels):
     boxes = ours.box_convert(boxes, "xywh", "xyxy")
     kept = boxes[ours.batched_nms(boxes, scores, labels, 0.6)]
-    turned = torch.cat([boxes, scores[:, None] * 90], 1)
-    rotated = ours.box_iou(turned, turned, "xywhr")
+    rotated_boxes = torch.cat([boxes, scores[:, None] * 90], 1)
+    rotated = ours.box_iou(rotated_boxes, rotated_boxes, "xywhr")
     return ours.nms(boxes, scores, 0.3), ours.box_iou(kept, boxes), rotated
 
 

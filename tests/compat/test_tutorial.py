@@ -38,8 +38,8 @@ def test_nms_suppresses_at_the_threshold_itself(iou_threshold):
     rows = [[i % 3, i % 8 / 8, *box] for i, box in enumerate(boxes.tolist())]
     overlaps, expected = overlap(boxes, boxes), []
     for i in sorted(range(len(rows)), key=lambda i: -rows[i][1]):
-        rivals = [k for k in expected if rows[k][0] == rows[i][0]]
-        if rows[i][1] > 0.25 and (overlaps[i, rivals] < iou_threshold).all():
+        neighbours = [k for k in expected if rows[k][0] == rows[i][0]]
+        if rows[i][1] > 0.25 and (overlaps[i, neighbours] < iou_threshold).all():
             expected.append(i)
     found = non_max_suppression(rows, iou_threshold, 0.25, "corners")
     assert [id(row) for row in found] == [id(rows[i]) for i in expected]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import boxcull
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, first_tensor, to_device_of
 from boxcull._shapes import FORMATS
 
@@ -17,7 +18,7 @@ def nms(
     box_format: str = "xyxy",
     score_threshold: float | None = None,
 ) -> Any:
-    """Tries the input as it is, so that only the rare call pays for mending it."""
+    """Tries the input as it is, so that only the rare call pays to repair it."""
     try:
         return boxcull.nms(
             boxes,
@@ -27,7 +28,7 @@ def nms(
             box_format=box_format,
             score_threshold=score_threshold,
         )
-    except ValueError:
+    except InputError:
         pass
     rows = unflipped("boxes", boxes, box_format)
     if iou_threshold < 0:  # Every pair overlaps by more, so any one box can stand for all.

@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import boxcull
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, check_one_per_box
 from boxcull._inputs.bad_rows import raise_first_problem
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import as_limit, as_number, as_positive, choose
-from boxcull.compat import _lenient, _rotated
+from boxcull.compat import _lenient, _opencv_rotated
 
 __all__ = [
     "SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN",
@@ -71,12 +72,16 @@ def NMSBoxesBatched(
     >>> NMSBoxesBatched([[0, 0, 4, 3], [0, 0, 4, 4]], [0.8, 0.9], [0, 1], 0.25, 0.5)
     array([1, 0], dtype=int32)
     """
-    values, floor = _as_scores(scores, score_threshold, top_k)
+    values, min_score = _as_scores(scores, score_threshold, top_k)
     boxes, first = _as_axis_aligned(bboxes), None
     if eta != 1 and as_positive("eta", eta) < 1 and nms_threshold > 0.5:
         boxes = _lenient.unflipped("bboxes", boxes, "xywh")
-        first, values, nms_threshold = _tighten(boxes, values, class_ids, floor, nms_threshold, eta)
-    keep = _lenient.nms(boxes, values, _largest_spared(nms_threshold), class_ids, "xywh", floor)
+        first, values, nms_threshold = _adaptive_nms(
+            boxes, values, class_ids, min_score, nms_threshold, eta
+        )
+    keep = _lenient.nms(
+        boxes, values, _effective_threshold(nms_threshold), class_ids, "xywh", min_score
+    )
     return _as_indices(first, keep)
 
 
@@ -95,12 +100,14 @@ def NMSBoxesRotated(
     >>> NMSBoxesRotated([((5, 5), (8, 2), 90), ((5, 5), (2, 7), 0)], [0.9, 0.8], 0.25, 0.5)
     array([0], dtype=int32)
     """
-    values, floor = _as_scores(scores, score_threshold, top_k)
-    boxes, first = _rotated.as_rows(bboxes), None
+    values, min_score = _as_scores(scores, score_threshold, top_k)
+    boxes, first = _opencv_rotated.as_rows(bboxes), None
     if eta != 1 and as_positive("eta", eta) < 1 and nms_threshold > 0.5:
-        first, values, nms_threshold = _tighten(boxes, values, None, floor, nms_threshold, eta)
+        first, values, nms_threshold = _adaptive_nms(
+            boxes, values, None, min_score, nms_threshold, eta
+        )
     threshold = _at_most_1(nms_threshold)
-    return _as_indices(first, _rotated.nms(boxes, values, threshold, floor))
+    return _as_indices(first, _opencv_rotated.nms(boxes, values, threshold, min_score))
 
 
 def softNMSBoxes(
@@ -119,36 +126,36 @@ def softNMSBoxes(
     >>> softNMSBoxes([[0, 0, 4, 4], [0, 0, 4, 2]], [0.9, 0.8], 0.4, 0.3, method=1)
     (array([0.9, 0.4], dtype=float32), array([0, 1], dtype=int32))
     """
-    values, floor = _as_scores(scores, _just_below(score_threshold), 0)
+    values, min_score = _as_scores(scores, _just_below(score_threshold), 0)
     boxes = _as_axis_aligned(bboxes)
     decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
     decayed = functools.partial(
         boxcull.soft_nms,
         decay=decay,
         sigma=sigma if decay == "gaussian" else None,
-        iou_threshold=_largest_spared(nms_threshold) if decay == "linear" else None,
+        iou_threshold=_effective_threshold(nms_threshold) if decay == "linear" else None,
         box_format="xywh",
-        score_threshold=floor,
+        score_threshold=min_score,
         max_detections=as_limit("top_k", top_k) if top_k else None,
     )
     try:
         keep, final = decayed(boxes, values)
-    except ValueError:
+    except InputError:
         keep, final = decayed(_lenient.unflipped("bboxes", boxes, "xywh"), values)
     return (final, keep.astype(_INT32)) if len(keep) else ((), ())
 
 
 def _as_scores(scores: ArrayLike, score_threshold: float, top_k: int) -> tuple[Array, float]:
-    """The scores, with those beyond the `top_k` best sunk to the floor; and that floor."""
-    values, floor = np.asarray(scores, FLOAT32), as_number("score_threshold", score_threshold)
+    """The scores, with all but the `top_k` best lowered to the threshold; and the threshold."""
+    values, min_score = np.asarray(scores, FLOAT32), as_number("score_threshold", score_threshold)
     if top_k and top_k > 0 and values.ndim == 1 and top_k < len(values):
         top_k = as_limit("top_k", top_k)
         least = np.partition(values, -top_k)[-top_k]
-        if least > floor:
+        if least > min_score:
             is_out, ties = values < least, (values == least).nonzero()[0]
             is_out[ties[top_k - np.count_nonzero(values > least) :]] = True
-            values = np.where(is_out, np.float32(floor), values)
-    return values, floor
+            values = np.where(is_out, np.float32(min_score), values)
+    return values, min_score
 
 
 def _as_axis_aligned(bboxes: ArrayLike) -> Array:
@@ -161,32 +168,38 @@ def _as_indices(first: list[int] | None, keep: Array) -> ArrayOrEmpty:
     return keep.astype(_INT32) if len(keep) else ()
 
 
-def _tighten(
-    boxes: Array, scores: Array, labels: ArrayLike | None, floor: float, start: float, eta: float
+def _adaptive_nms(
+    boxes: Array,
+    scores: Array,
+    labels: ArrayLike | None,
+    min_score: float,
+    start: float,
+    eta: float,
 ) -> tuple[list[int], Array, float]:
-    """Pick boxes one by one for as long as the threshold falls.
+    """Adaptive NMS: pick boxes one by one for as long as `eta` lowers the IoU threshold.
 
-    Returns them, the scores with every box that is settled sunk to the floor, and the threshold.
+    Returns the picks, the scores with picked and suppressed boxes set to `min_score`, and the last
+    threshold. Ordinary NMS does the rest.
     """
     check_one_per_box("scores", scores, len(boxes))
     ids = None if labels is None else as_group_ids("class_ids", labels, len(boxes))
     raise_first_problem("scores", scores, {"is NaN; drop such rows first": np.isnan(scores)})
-    live = (scores > floor).nonzero()[0]
+    live = (scores > min_score).nonzero()[0]
     live = live[np.argsort(-scores[live], kind="stable")]
-    shapes = _rotated.checked(boxes, scores > floor) if boxes.shape[1] == 5 else None
+    shapes = _opencv_rotated.checked(boxes, scores > min_score) if boxes.shape[1] == 5 else None
     first, most, threshold = [], np.zeros(len(live), boxes.dtype), np.float32(start)
     while threshold > 0.5 and len(live):
         pick, live, most = live[:1], live[1:], most[1:]
         first.append(int(pick[0]))
         threshold *= np.float32(eta)
         if shapes is not None:
-            found, spared = _rotated.overlaps(shapes, pick, live), float(threshold)
+            found, allowed = _opencv_rotated.overlaps(shapes, pick, live), float(threshold)
         else:
             found = boxcull.iou(boxes[pick], boxes[live], box_format="xywh")[0]
-            spared = _largest_spared(float(threshold))
+            allowed = _effective_threshold(float(threshold))
         most = np.maximum(most, found if ids is None else found * (ids[live] == ids[pick]))
-        live, most = live[most <= spared], most[most <= spared]
-    left = np.full(len(scores), floor, FLOAT32)
+        live, most = live[most <= allowed], most[most <= allowed]
+    left = np.full(len(scores), min_score, FLOAT32)
     left[live] = scores[live]
     return first, left, float(threshold)
 
@@ -194,23 +207,23 @@ def _tighten(
 def _at_most_1(nms_threshold: float) -> float:
     threshold = as_number("nms_threshold", nms_threshold)
     if threshold < 0:
-        raise ValueError(f"nms_threshold must be 0 or more, not {threshold:g}")
+        raise InputError(f"must be 0 or more, not {threshold:g}", argument="nms_threshold")
     return min(threshold, 1.0)
 
 
 @functools.lru_cache(maxsize=1024)
-def _largest_spared(nms_threshold: float) -> float:
+def _effective_threshold(nms_threshold: float) -> float:
     """The largest IoU that does not suppress, once OpenCV has rounded `1 - IoU` to float32."""
 
     def rounded(bits: int) -> np.float32:
         return np.float32(1) - np.float32(1 - np.int64(bits).view(FLOAT64))
 
     floats_to_1 = range(np.float64(1).view(np.int64) + 1)  # Positive floats sort as their bits do.
-    spared = bisect.bisect_right(floats_to_1, np.float32(_at_most_1(nms_threshold)), key=rounded)
-    return float(np.int64(spared - 1).view(FLOAT64))
+    allowed = bisect.bisect_right(floats_to_1, np.float32(_at_most_1(nms_threshold)), key=rounded)
+    return float(np.int64(allowed - 1).view(FLOAT64))
 
 
 @functools.lru_cache(maxsize=256)
 def _just_below(score_threshold: float) -> float:
-    floor = np.float32(as_number("score_threshold", score_threshold))
-    return float(np.nextafter(floor, np.float32(-math.inf)))
+    min_score = np.float32(as_number("score_threshold", score_threshold))
+    return float(np.nextafter(min_score, np.float32(-math.inf)))

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 import boxcull
+from boxcull._errors import InputError
 from boxcull._geometry import CXCYWH, XYWH, XYXY, recast
 from boxcull._inputs.arrays import records_gradient
 from boxcull._inputs.options import as_number, choose
@@ -92,12 +93,12 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     is_plain = boxes.is_cpu and boxes.dtype in _FULL_PRECISION and not _in_graph(boxes)
     if columns > 4:
         if is_plain:
-            return torch.from_numpy(_turned(np, boxes.numpy(force=True), in_fmt, out_fmt))
-        turned: Tensor = _turned(torch, boxes, in_fmt, out_fmt)
-        return turned if boxes.is_floating_point() else turned.round().to(boxes.dtype)
+            return torch.from_numpy(_convert_rotated(np, boxes.numpy(force=True), in_fmt, out_fmt))
+        converted: Tensor = _convert_rotated(torch, boxes, in_fmt, out_fmt)
+        return converted if boxes.is_floating_point() else converted.round().to(boxes.dtype)
     if is_plain:
         rows = boxes.numpy(force=True)
-        with contextlib.suppress(ValueError):  # Flipped rows, or differences of boxes.
+        with contextlib.suppress(InputError):  # Flipped rows, or differences of boxes.
             converted = boxcull.convert(rows.reshape(-1, 4), in_fmt, out_fmt)
             return torch.from_numpy(converted.reshape(rows.shape))
     return torch.stack(recast(_LAYOUTS[in_fmt], _LAYOUTS[out_fmt], *boxes.unbind(-1)), -1)
@@ -109,8 +110,8 @@ def _in_graph(boxes: Tensor) -> bool:
 
 def _check_columns(name: str, boxes: Tensor, fmt: str) -> None:
     if boxes.ndim == 0 or (not is_tracing() and boxes.shape[-1] != _COLUMNS[fmt]):
-        wanted = f"(..., {_COLUMNS[fmt]})"
-        raise ValueError(f"{name} must have shape {wanted} for {fmt!r}, not {tuple(boxes.shape)}")
+        wanted = f"(..., {_COLUMNS[fmt]}) for {fmt!r}"
+        raise InputError(f"must have shape {wanted}, not {tuple(boxes.shape)}", argument=name)
 
 
 def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
@@ -142,7 +143,7 @@ def _(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) 
 def _iou(boxes1: Tensor, boxes2: Tensor, fmt: str, dtype: torch.dtype) -> Tensor:
     try:
         overlaps: Tensor = boxcull.iou(boxes1, boxes2, box_format=fmt)
-    except ValueError:
+    except InputError:
         if fmt == "quad":
             raise
         a, b = _lenient.unflipped("boxes1", boxes1, fmt), _lenient.unflipped("boxes2", boxes2, fmt)
@@ -186,7 +187,7 @@ def _(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     return boxes1.new_empty((boxes1.shape[0], boxes2.shape[0]), dtype=torch.float32)
 
 
-def _turned(xp: Any, boxes: Any, in_fmt: str, out_fmt: str) -> Any:
+def _convert_rotated(xp: Any, boxes: Any, in_fmt: str, out_fmt: str) -> Any:
     """Between the rotated formats, by way of the top left corner. `xp` is NumPy or torch."""
     x, y, *rest = (boxes[..., column] for column in range(_COLUMNS[in_fmt]))
     if in_fmt == "xyxyxyxy":

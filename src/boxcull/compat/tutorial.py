@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 import boxcull
+from boxcull._errors import InputError
 from boxcull._geometry import CXCYWH, XYXY, recast
 from boxcull._inputs.arrays import (
     Array,
@@ -61,7 +62,8 @@ def non_max_suppression(
         return []
     numbers = as_floats("bboxes", [row[1:] for row in bboxes])
     if numbers.shape[1:] != (5,):
-        raise ValueError(f"bboxes: row 0 must be [class, score, four coordinates], not {bboxes[0]}")
+        problem = f"must be [class, score, four coordinates], not {bboxes[0]}"
+        raise InputError(problem, argument="bboxes", row=0)
     corners = _corners("bboxes", numbers[:, 1:], box_format)
     reached = as_number("iou_threshold", iou_threshold)
     if reached == 0:  # Every pair reaches 0, however far apart, so any one box can stand for all.
@@ -98,7 +100,7 @@ def _corners(name: str, value: ArrayLike, box_format: str) -> Array:
     source = choose("box_format", box_format, _FORMATS)
     boxes = as_floats(name, value)
     if boxes.ndim == 0 or boxes.shape[-1] < 4:
-        raise ValueError(f"{name} must have shape (..., 4), not {boxes.shape}")
+        raise InputError(f"must have shape (..., 4), not {boxes.shape}", argument=name)
     if not np.isfinite(boxes[..., :4]).all():
         rows = boxes[..., :4].reshape(-1, 4)
         FORMATS["xyxy"].raise_for_bad_row(name, rows, rows, among=~np.isfinite(rows).all(axis=1))
