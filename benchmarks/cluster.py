@@ -108,14 +108,16 @@ def _on_workers(scene, output, part_size):
 
 def _copies(frame, part_size):
     """How many rows the first round's shuffle moves. The cuts are seeded, so these are the same."""
-    from boxcull.distributed import _columns, _cuts, _frames, _survey
+    from boxcull._ops.settings import of_nms
+    from boxcull.distributed import _columns, _frames, _partitioning
 
     rows = _frames.numbered(frame)
-    columns = _columns.Columns(tuple(_SIDES), "xyxy", "score", None, None)
-    tree, _ = _cuts.plan(
-        _survey.survey(rows, columns, part_size), columns, part_size, "cut in space"
+    columns = _columns.find_columns(
+        frame.columns, of_nms(0.5, "xyxy", "iou", None, None), None, "score", None, None
     )
-    counts = rows.map_partitions(lambda part: len(_cuts.route(part, columns, tree)[0]))
+    sample = _partitioning.take_sample(rows, columns, part_size)
+    tree, _ = _partitioning.build_tree(sample, columns, part_size, "by position")
+    counts = rows.map_partitions(lambda part: len(_partitioning.route(part, columns, tree)))
     return counts.compute().sum()
 
 

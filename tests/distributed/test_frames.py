@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import boxcull
 from benchmarks import scenes
 from boxcull import distributed
-from boxcull.distributed import _rounds
+from boxcull.distributed import _partial_nms
 
 SIDES = ["x1", "y1", "x2", "y2"]
 
@@ -28,8 +28,8 @@ def _on_this_thread():
 @pytest.fixture
 def loads(monkeypatch):
     """How many boxes each task of hard NMS was given."""
-    seen, judge = [], _rounds.judge
-    monkeypatch.setattr(_rounds, "judge", lambda *a: seen.append(len(a[0])) or judge(*a))
+    seen, call = [], _partial_nms.partial_nms
+    monkeypatch.setattr(_partial_nms, "partial_nms", lambda *a: seen.append(len(a[2])) or call(*a))
     return seen
 
 
@@ -72,7 +72,7 @@ def agrees(table, partitions=4, part_size=None, progress=None, **options):
 
 
 def chain(count, wobble=0.0):
-    """Each link suppresses only the next, so the first decides the fate of the last."""
+    """Each link suppresses only the next, so the first decides the last."""
     x = np.arange(count, dtype=np.float32) * 2
     y = np.float32(wobble) * (np.arange(count, dtype=np.float32) % 2)
     return pd.DataFrame({"x1": x, "y1": y, "x2": x + 8, "y2": y + 8, "score": np.float32(0.5)})
@@ -148,7 +148,7 @@ def test_a_box_that_covers_all_the_others(score, most_rounds, options):
     assert len(agrees(table, part_size=1500, **options)) <= most_rounds
 
 
-def test_a_heap_in_one_corner_suppresses_a_box_that_reaches_it_from_afar():
+def test_a_pile_in_one_corner_suppresses_a_box_that_reaches_it_from_afar():
     table = table_of(scenes.objects(8000))
     table.loc[5000:] = np.float32([5000, 5000, 5010, 5010, 0.5])
     table.loc[7999] = np.float32([-100, 5000, 5010, 5010, 0.1])
@@ -248,9 +248,9 @@ def test_the_first_bad_row_is_counted_from_the_top_of_the_frame(call, column, va
 
 @pytest.mark.parametrize("column", ["label", "image_id"])
 def test_names_are_one_however_their_accents_are_encoded(column):
-    table = table_of(scenes.objects(1000), **{column: ["caf\u00e9", "cafe\u0301"] * 500})
-    expected = boxcull.nms(table[SIDES].to_numpy(), table.score.to_numpy(), max_detections=30)
-    found = distributed.nms(frame_of(table), part_size=20, max_detections=30).compute()
+    table = table_of(scenes.objects(100), **{column: ["caf\u00e9", "cafe\u0301"] * 50})
+    expected = boxcull.nms(table[SIDES].to_numpy(), table.score.to_numpy(), 0.8, max_detections=30)
+    found = distributed.nms(frame_of(table), 0.8, part_size=20, max_detections=30).compute()
     assert found.index.tolist() == table.index[expected].tolist()
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,12 +17,12 @@ import pyarrow.compute as pc
 import boxcull.distributed
 from boxcull._cli import files
 from boxcull._cli.terminal import messages, say
+from boxcull._errors import InputError
 from boxcull._io import atomic, dataset
 from boxcull._io.column_mapping import Roles, find_roles
 from boxcull._io.options import ReadOptions
 from boxcull._io.table import naming
 
-_BAD_ROW = re.compile(r"(boxes|scores|labels|image_ids): row (\d+) (.*)", re.DOTALL)
 _SUBJECTS = {
     "boxes": "",
     "scores": "has a score that ",
@@ -31,7 +30,7 @@ _SUBJECTS = {
     "image_ids": "has an image that ",
 }
 _SIDES = [f"_boxcull_side_{side}" for side in range(4)]
-_PATIENCE = "10s"
+_CONNECT_TIMEOUT = "10s"
 
 
 def suppress(
@@ -94,7 +93,7 @@ def _client(scheduler: str | None, workers: int | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with messages.status("Reaching the workers"):
             cluster = stack.enter_context(local_cluster(workers)) if workers else scheduler
-            client = stack.enter_context(distributed.Client(cluster, timeout=_PATIENCE))
+            client = stack.enter_context(distributed.Client(cluster, timeout=_CONNECT_TIMEOUT))
         if not client.nthreads():
             say("The scheduler has no workers yet; waiting for one")
         yield
@@ -142,10 +141,12 @@ def _explained(found: dataset.Dataset) -> Iterator[None]:
     """Gives a bad row its file, and a cluster's failure a single line."""
     try:
         yield
-    except ValueError as error:
-        if bad := _BAD_ROW.fullmatch(str(error)):
-            raise ValueError(f"{found.place(int(bad[2]))} {_SUBJECTS[bad[1]]}{bad[3]}") from None
-        raise
+    except InputError as error:
+        if error.row is None or error.argument not in _SUBJECTS:
+            raise
+        raise InputError(
+            f"{found.place(error.row)} {_SUBJECTS[error.argument]}", *error.args
+        ) from None
     except distributed.KilledWorker:
         raise OSError("the workers kept dying on one task; they may need more memory") from None
     except (RuntimeError, distributed.CancelledError) as error:

@@ -3,7 +3,7 @@
 from boxcull import _extras
 
 try:
-    from boxcull.distributed._calls import nms, soft_nms
+    from boxcull.distributed._api import nms, soft_nms
     from boxcull.distributed._frames import Stage
 except ModuleNotFoundError as error:
     raise ImportError(_extras.advice(__name__, error)) from None

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.ids import as_group_ids, nfc
 from boxcull._inputs.options import choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
-from boxcull._rules import IOU
+from boxcull._ops.settings import Settings
 from boxcull._shapes import FORMATS
 from boxcull.distributed._frames import ROW, Part
 
@@ -21,10 +23,14 @@ _CORNERS = "x1", "y1", "x2", "y2"
 @dataclass(frozen=True)
 class Columns:
     box: tuple[str, ...]
-    box_format: str
     score: str
     label: str | None
     image: str | None
+    settings: Settings
+
+    @property
+    def threshold(self) -> float:
+        return self.settings.rule.threshold
 
     @property
     def names(self) -> list[str]:
@@ -37,20 +43,20 @@ class Columns:
     def boxes(self, part: Part) -> Array:
         # Column by column, since pandas turns a table of nullable numbers into objects.
         sides = np.column_stack([part[name].to_numpy() for name in self.box])
-        boxes: Array = _FORMATS[self.box_format].read("boxes", sides)
+        boxes: Array = self.settings.box_format.read("boxes", sides)
         return boxes
 
-    def corners(self, part: Part) -> Array:
-        return _FORMATS[self.box_format].to_shapes(self.boxes(part), IOU).bounds
+    def shapes(self, part: Part) -> Shapes:
+        box_format, metric = self.settings.box_format, self.settings.metric
+        return box_format.to_shapes(self.boxes(part), metric, self.threshold)
 
     def scores(self, part: Part) -> Array:
         return as_scores(part[self.score].to_numpy(), len(part))
 
-    def passing(self, part: Part, threshold: float | None) -> Part:
-        """The rows that score more than `threshold`."""
+    def above_score_threshold(self, part: Part) -> Part:
         scores = self.scores(part)
         precision = precision_of(part[self.score].to_numpy(), scores)
-        return part[scores >= lowest_passing(threshold, precision)]
+        return part[scores >= lowest_passing(self.settings.score_threshold, precision)]
 
     def labels(self, part: Part) -> Array | None:
         return None if self.label is None else ranks("labels", part[self.label])
@@ -74,12 +80,13 @@ class Columns:
 
 def find_columns(
     present: Sequence[str],
-    box_format: str,
+    settings: Settings,
     box: Sequence[str] | None,
     score: str,
     label: str | None,
     image: str | None,
 ) -> Columns:
+    box_format = settings.box_format.name
     choose("box_format", box_format, _FORMATS)
     if box is None and not box_format.startswith("xyxy"):
         raise ValueError(f"say which four columns hold a box in {box_format!r}, with box_columns")
@@ -98,13 +105,14 @@ def find_columns(
         if name not in present:
             listed = ", ".join(map(repr, present))
             raise ValueError(f"frame has no column {name!r} among {listed}; pass {argument}")
-    return Columns(sides, box_format, score, label or None, image or None)
+    return Columns(sides, score, label or None, image or None, settings)
 
 
 def ranks(name: str, ids: pd.Series) -> Array:
     """Integers that are equal and ordered as `ids` are. Python sees only the distinct ones."""
     if ids.hasnans:
-        raise ValueError(f"{name}: row {ids.isna().argmax()} is missing; drop such rows first")
+        row = int(ids.isna().argmax())
+        raise InputError("is missing; drop such rows first", argument=name, row=row)
     try:
         codes, distinct = pd.factorize(ids)
         return np.take(as_group_ids(name, distinct.to_numpy(), len(distinct)), np.asarray(codes))

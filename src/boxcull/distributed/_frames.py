@@ -1,4 +1,4 @@
-"""The few things that we ask of Dask, and the columns that we add to a frame meanwhile."""
+"""Mapping, persisting and shuffling a Dask DataFrame, and the temporary columns for that."""
 
 import functools
 from collections.abc import Callable
@@ -15,13 +15,13 @@ from boxcull._inputs.arrays import Array
 Frame: TypeAlias = Any  # A Dask DataFrame.
 Part: TypeAlias = Any  # One of its partitions, a pandas DataFrame.
 
-ROW = "_boxcull_row"  # Rises down the given frame, and so breaks ties.
+ROW = "_boxcull_row"  # Increases down the given frame, and so breaks ties.
 _INDEX = "_boxcull_index"  # The given index, which a shuffle would lose.
 _DESTINATION = "_boxcull_destination"
 
 
 class Stage(NamedTuple):
-    """One pass over the boxes that has just been set going."""
+    """One pass over the boxes that has just started."""
 
     name: str  # "checking", "round 1", "round 2"... and "sorting".
     boxes: int | None  # How many take part; not known while checking.
@@ -29,31 +29,31 @@ class Stage(NamedTuple):
     work: Any  # What `distributed.progress` and `distributed.wait` take.
 
 
-Watcher: TypeAlias = Callable[[Stage], object]
+Progress: TypeAlias = Callable[[Stage], object]
 
 
-def start(name: str, boxes: int | None, parts: int, work: Any, watch: Watcher | None) -> Any:
+def start(name: str, boxes: int | None, parts: int, work: Any, progress: Progress | None) -> Any:
     """`work`, computed once and held by the workers."""
     (held,) = dask.persist(work)
-    if watch is not None:
-        watch(Stage(name, boxes, parts, held))
+    if progress is not None:
+        progress(Stage(name, boxes, parts, held))
     return held
 
 
-def each_part(frame: Frame, function: Callable[..., Part], meta: Part, **arguments: Any) -> Frame:
+def map_parts(frame: Frame, function: Callable[..., Part], meta: Part, **arguments: Any) -> Frame:
     """The arguments are bound here, since Dask would look inside them for tasks."""
     bound = functools.partial(function, **arguments)
     return frame.map_partitions(bound, meta=meta, enforce_metadata=False, clear_divisions=True)
 
 
-def answers(frame: Frame, function: Callable[..., Any], **arguments: Any) -> list[Any]:
+def small_results(frame: Frame, function: Callable[..., Any], **arguments: Any) -> list[Any]:
     """A task for each partition, whose result is small enough for the client."""
     task = dask.delayed(functools.partial(function, **arguments))
     return [task(part) for part in frame.to_delayed()]
 
 
 def numbered(frame: Frame) -> Frame:
-    return each_part(frame, _numbered, _numbered(frame._meta, {"number": 0}))
+    return map_parts(frame, _numbered, _numbered(frame._meta, {"number": 0}))
 
 
 def _numbered(part: Part, partition_info: Any = None) -> Part:
@@ -61,22 +61,21 @@ def _numbered(part: Part, partition_info: Any = None) -> Part:
     return part.assign(**{ROW: rows, _INDEX: part.index}).reset_index(drop=True)
 
 
-def as_given(part: Part, index_name: Any) -> Part:
-    """Undoes `numbered`."""
+def unnumbered(part: Part, index_name: Any) -> Part:
     return part.drop(columns=ROW).set_index(_INDEX).rename_axis(index_name)
 
 
-def addressed(part: Part, destinations: Array) -> Part:
+def with_destinations(part: Part, destinations: Array) -> Part:
     return part.assign(**{_DESTINATION: destinations.astype(np.int32)})
 
 
-def delivered(frame: Frame, parts: int) -> Frame:
-    """Each `addressed` row in its partition. `shuffle` would hash two addresses into one."""
+def shuffled(frame: Frame, parts: int) -> Frame:
+    """Sends each row to its destination. Dask's `shuffle` would hash two of those into one."""
     divisions = [*range(parts), parts - 1]
-    return frame.set_index(_DESTINATION, divisions=divisions, shuffle_method=_method(frame._meta))
+    return frame.set_index(_DESTINATION, divisions=divisions, shuffle_method=_shuffler(frame._meta))
 
 
-def _method(meta: Part) -> str:
+def _shuffler(meta: Part) -> str:
     """Dask's usual shuffle if it can carry the columns; else the one that carries anything."""
     usual: str = get_default_shuffle_method()
     if usual == "disk":
