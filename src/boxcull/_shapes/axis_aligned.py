@@ -16,7 +16,7 @@ from boxcull._cpu.simd.vector import WIDTH, absolute, bits, lane, minimum
 from boxcull._geometry import CXCYWH, SIZE_TOLERANCE, WITH_SIZES, XYXY, XYXY_INCLUSIVE, recast
 from boxcull._inputs.bad_rows import Name, Problems
 from boxcull._rules import CIOU, DIOU, GIOU
-from boxcull._shapes.base import BoxFormat, columns_of, negative_sizes
+from boxcull._shapes.base import BoxFormat, columns_of, negative_sizes, xy
 
 # The flags that the kernel returns.
 _BAD_ROW, _SIZE_LOST = 1, 2
@@ -59,6 +59,15 @@ class AxisAlignedFormat(BoxFormat):
         if _converter(rows.dtype)(rows, self.layout, target.layout, out) & _BAD_ROW:
             self.raise_for_bad_row(name, rows, out)
         return out
+
+    def transformed(
+        self, name: str, rows: Array, scale: Any, shift: Any, image_hw: Any = None
+    ) -> Array:
+        corners = np.stack(self.extent(np, rows.astype(np.float64)))
+        corners = corners.reshape(2, 2, -1) * xy(scale).T + xy(shift).T
+        if image_hw is not None:
+            corners = corners.clip(0, xy(image_hw).T[::-1])
+        return np.stack(recast(XYXY, self.layout, *corners[0], *corners[1]), 1, dtype=rows.dtype)
 
     def problems(self, columns: Array, bounds: Array) -> Problems:
         if self.layout in WITH_SIZES:
@@ -105,9 +114,8 @@ def _convert(boxes: Array, src: int, dst: int, out: Array) -> int:
         a, b, c, d, rows = block_from(boxes, start)
         x1, y1, x2, y2 = _recast(src, XYXY, a, b, c, d)
         good = is_good(out, Block(x1, y1, x2, y2, rows))
-        if (
-            src in WITH_SIZES
-        ):  # A small size, even a negative one, can vanish beside a large corner.
+        if src in WITH_SIZES:
+            # A small size, even a negative one, can vanish beside a large corner.
             good = good & (minimum(c, d) >= 0)
             lost = absolute(x2 - x1 - c) > c * SIZE_TOLERANCE
             lost = lost | (absolute(y2 - y1 - d) > d * SIZE_TOLERANCE)

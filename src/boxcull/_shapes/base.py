@@ -1,6 +1,6 @@
 """What the rest of boxcull knows about a box format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +9,15 @@ from numpy import ndarray
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._errors import InputError, Option
 from boxcull._geometry import LARGEST_COORDINATE
-from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, is_tensor
+from boxcull._inputs.arrays import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    ArrayLike,
+    as_floats,
+    as_numpy,
+    is_tensor,
+)
 from boxcull._inputs.bad_rows import NOT_FINITE, Name, Problems, raise_first_problem
 from boxcull._inputs.options import choose
 from boxcull._rules import IOS, IOU, METRICS
@@ -108,6 +116,22 @@ class BoxFormat:
             raise InputError(f"has {shape[0]:,} rows; one call takes {MOST_BOXES:,}", argument=name)
         return boxes if len(shape) == 2 else boxes.reshape(shape[0], self.columns)
 
+    def concatenate(self, name: str, parts: Sequence[Any]) -> Rows:
+        """One set, on the host, from several that `hold` gave."""
+        return np.concatenate([self.read(name, part) for part in parts])
+
+    # Moving
+
+    def transformed(
+        self, name: str, rows: Rows, scale: Any, shift: Any, image_hw: Any = None
+    ) -> Rows:
+        """Each point at `point * scale + shift`. Both are an (x, y), or one for each row.
+
+        Axis-aligned boxes, keypoints and masks are clipped to `image_hw`; others would lose their
+        shape. The result has the precision of `rows`.
+        """
+        raise InputError(f"cannot be moved in an image: it is {self.name!r}", argument=name)
+
     # Measuring
 
     def metric(self, name: str) -> int:
@@ -183,6 +207,37 @@ class BoxFormat:
 
 def columns_of(rows: Any) -> tuple[Any, ...]:
     return tuple(rows[:, column] for column in range(rows.shape[1]))
+
+
+def xy(pairs: Any) -> Array:
+    """A number, an (x, y) or one for each row, as (1, 2) or (N, 2)."""
+    return np.asarray(pairs, np.float64) + np.zeros((1, 2))
+
+
+def uniform_scale(name: str, scale: Any, instead: str) -> Array:
+    """The one scale, as a column, for a shape that cannot be stretched."""
+    scale = xy(scale)
+    # A letterbox rounds its sides to whole pixels, so its two scales differ a little.
+    if (abs(scale[:, 0] - scale[:, 1]) > 0.01 * scale[:, 1]).any():
+        problem = f"would lose their shape under unequal scales; convert them to {instead!r} first"
+        raise InputError(problem, argument=name)
+    return np.sqrt(scale.prod(axis=1, keepdims=True))
+
+
+def positions(index: Any, count: int) -> Array:
+    """The rows that an integer, integers, a slice or a boolean mask select, counted from 0."""
+    if isinstance(index, slice):
+        return np.arange(*index.indices(count))
+    rows = as_numpy("index", index)
+    if rows.dtype == bool and rows.shape == (count,):
+        return np.flatnonzero(rows)
+    if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu") or isinstance(index, tuple):
+        raise TypeError(f"index with integers, a slice or a mask of {count} booleans")
+    rows = rows.astype(np.int64).reshape(-1)
+    if len(rows) and not -count <= rows.min() <= rows.max() < count:
+        furthest = rows[abs(rows + 0.5).argmax()]
+        raise IndexError(f"index {furthest} is out of bounds for {count} rows")
+    return np.where(rows < 0, rows + count, rows)
 
 
 def negative_sizes(widths: Array, heights: Array) -> Problems:

@@ -6,7 +6,7 @@ import numpy as np
 
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.bad_rows import Problems
-from boxcull._shapes.base import BoxFormat, columns_of, negative_sizes
+from boxcull._shapes.base import BoxFormat, columns_of, negative_sizes, uniform_scale, xy
 from boxcull._shapes.convex import Polygons, polygons, rotated_corners
 
 
@@ -28,6 +28,13 @@ class RotatedFormat(_ConvexFormat):
         super().__init__(name, headings)
         self.angle_unit = angle_unit
 
+    def transformed(
+        self, name: str, rows: Array, scale: Any, shift: Any, image_hw: Any = None
+    ) -> Array:
+        centres = rows[:, :2] * xy(scale) + xy(shift)
+        sides = rows[:, 2:4] * uniform_scale(name, scale, "quad")
+        return np.hstack([centres, sides, rows[:, 4:]], dtype=rows.dtype)
+
     def problems(self, columns: Array, bounds: Array) -> Problems:
         return negative_sizes(columns[2], columns[3])
 
@@ -47,6 +54,11 @@ class RotatedFormat(_ConvexFormat):
 
 class QuadFormat(_ConvexFormat):
     other_row_shapes = ((4, 2),)
+
+    def transformed(
+        self, name: str, rows: Array, scale: Any, shift: Any, image_hw: Any = None
+    ) -> Array:
+        return (rows * np.tile(xy(scale), 4) + np.tile(xy(shift), 4)).astype(rows.dtype)
 
     def problems(self, columns: Array, bounds: Array) -> Problems:
         in_range = (abs(columns) <= self.largest[bounds.itemsize]).all(axis=0)

@@ -1,0 +1,272 @@
+"""COCO's two ways to write a mask: run-length encoding (RLE), and polygons.
+
+RLE counts the runs of 0s and 1s down each column in turn. Both decoders flip one bit wherever a
+column changes value, and a running XOR down the strips then fills 64 columns at a time.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from boxcull._cpu.jit import Array, Kernel, inlined, step
+from boxcull._cpu.simd.bits import count_ones, trailing_zeros
+from boxcull._errors import InputError
+from boxcull._shapes.bitmaps import Bitmaps, Crop, blank, build, crop_of, finish
+
+LONGEST_SIDE = 1 << 26  # So that an image's pixels can be counted exactly in float64.
+
+# A compressed count is five bits to a character, lowest first, from the character "0" on.
+_ZERO, _DIGIT, _NEGATIVE, _MORE = 48, 0x1F, 0x10, 0x20
+_MOST_CHARACTERS = 12
+_UPSAMPLING = 5  # COCO traces a polygon on a grid this much finer than the pixels.
+
+
+def decode(name: str, rles: Sequence[Mapping[str, Any]]) -> tuple[Bitmaps, Array]:
+    """The masks, and the height and width of each one's image."""
+    try:
+        texts = [_as_text(rle["counts"]) for rle in rles]
+        sides = [side for rle in rles for side in _pair(*rle["size"])]
+        image_hw = np.array(sides, np.int64).reshape(-1, 2)
+    except (TypeError, KeyError, IndexError, ValueError, OverflowError):
+        problem = "is not COCO RLE: a dict of 'size', as [height, width], and 'counts'"
+        row = next(i for i, rle in enumerate(rles) if not _is_rle(rle))
+        raise InputError(problem, argument=name, row=row) from None
+
+    text = np.frombuffer(b"".join(texts), np.uint8)
+    stops = np.fromiter(itertools.accumulate(map(len, texts)), np.int64, len(texts))
+    windows = np.empty((len(texts), 4))
+    if (row := _find_windows(text, stops, image_hw, windows)) >= 0:
+        height, width = image_hw[row]
+        problem = f"has counts that are damaged, or do not add up to its size of {height} x {width}"
+        raise InputError(problem, argument=name, row=row)
+    return build(_fill_runs, windows, text, stops, image_hw), image_hw
+
+
+def _as_text(counts: Any) -> bytes:
+    if type(counts) is bytes:
+        return counts
+    if isinstance(counts, str):
+        return counts.encode()
+    numbers = np.asarray(counts)
+    if numbers.ndim != 1 or (numbers % 1).any():
+        raise TypeError
+    return compress(numbers.astype(np.int64).clip(-1, LONGEST_SIDE**2 + 1)).encode()
+
+
+def _pair(height: int, width: int) -> tuple[int, int]:
+    if height % 1 or width % 1 or not (0 <= height <= LONGEST_SIDE and 0 <= width <= LONGEST_SIDE):
+        raise ValueError
+    return height, width
+
+
+def _is_rle(rle: Any) -> bool:
+    try:
+        _as_text(rle["counts"]), _pair(*rle["size"])
+    except (TypeError, KeyError, IndexError, ValueError, OverflowError):
+        return False
+    return True
+
+
+@inlined
+def _read_count(text: Array, at: int) -> tuple[int, int]:
+    """A signed number, and where the next starts: past the end of `text` if it is damaged."""
+    number = shift = 0
+    while at < len(text) and shift < 5 * _MOST_CHARACTERS:
+        code = text[at] - _ZERO
+        if not 0 <= code < 2 * _MORE:
+            break
+        number |= (code & _DIGIT) << shift
+        at, shift = at + 1, shift + 5
+        if not code & _MORE:
+            return number - ((code & _NEGATIVE) << shift - 4), at
+    return 0, len(text) + 1
+
+
+@inlined
+def _advance(x: int, y: int, pixels: int, height: int) -> tuple[int, int]:
+    y += pixels
+    if y >= 2 * height:  # Rare, so most runs need no division.
+        return x + y // height, y % height
+    return (x + 1, y - height) if y >= height else (x, y)
+
+
+@Kernel
+def _find_windows(texts: Array, stops: Array, image_hw: Array, windows: Array) -> int:
+    """Returns the first bad row, or -1."""
+    for row in range(len(stops)):
+        text = texts[stops[row - 1] if row else 0 : stops[row]]
+        height, remaining = max(image_hw[row, 0], 1), image_hw[row, 0] * image_hw[row, 1]
+        left, top, right, bottom = LONGEST_SIDE, height, 0, 0
+        at = index = x = y = count = previous = 0
+        while at < len(text):
+            number, at = _read_count(text, at)
+            # From the fourth on, a count is written as its difference from the last but one.
+            count, previous = number + (previous if index > 2 else 0), count
+            remaining -= count
+            if count < 0 or remaining < 0:
+                return row
+            if index & 1 and count:
+                wraps = y + count > height
+                left, top = min(left, x), 0 if wraps else min(top, y)
+                bottom = height if wraps else max(bottom, y + count)
+            x, y = _advance(x, y, count, height)
+            if index & 1 and count:
+                right = x + (y > 0)
+            index += 1
+        if remaining or at > len(text):
+            return row
+        window = windows[row]
+        window[0], window[1] = min(left, right), min(top, bottom)
+        window[2], window[3] = right, bottom
+    return -1
+
+
+@Kernel
+def _fill_runs(texts: Array, stops: Array, image_hw: Array, out: Bitmaps) -> int:
+    end = 0
+    for row in range(len(stops)):
+        text = texts[stops[row - 1] if row else 0 : stops[row]]
+        crop, height = blank(out, row, end), max(image_hw[row, 0], 1)
+        at = index = x = y = count = previous = 0
+        while at < len(text):
+            number, at = _read_count(text, at)
+            count, previous = number + (previous if index > 2 else 0), count
+            if index & 1 and count:
+                _flip(crop, x, y)
+                column, stop = x, y + count
+                while stop > height:
+                    column, stop = column + 1, stop - height
+                    _flip(crop, column, 0)
+                _flip(crop, column, stop)
+            x, y = _advance(x, y, count, height)
+            index += 1
+        _fill_down(crop)
+        end = finish(out, row)
+    return end
+
+
+@inlined
+def _flip(crop: Crop, x: int, y: int) -> None:
+    x, y = x - crop.left, y - crop.top
+    if y < crop.height:
+        crop.words[(x >> 6) * crop.height + y] ^= 1 << (x & 63)
+
+
+@step
+def _fill_down(crop: Crop) -> None:
+    for strip in range(crop.width + 63 >> 6):
+        words, inside = crop.words[strip * crop.height :], 0
+        for y in range(crop.height):
+            inside = words[y] = inside ^ words[y]
+
+
+def encode(masks: Bitmaps, row: int, height: int, width: int) -> Array:
+    """One mask's counts."""
+    places = np.zeros(int(masks.bounds[row, 2] - masks.bounds[row, 0]) + 1, np.int64)
+    counts = np.empty(_count_changes(masks, row, places) + 1, np.int64)
+    return counts[: _list_runs(masks, row, height, width, places, counts)]
+
+
+@inlined
+def _changes(crop: Crop, strip: int, y: int) -> int:
+    at = strip * crop.height + y
+    return (crop.words[at] if y < crop.height else 0) ^ (crop.words[at - 1] if y else 0)
+
+
+@Kernel
+def _count_changes(masks: Bitmaps, row: int, places: Array) -> int:
+    """The first half of a counting sort: find where each column's changes will start."""
+    crop = crop_of(masks, row)
+    for strip in range(crop.width + 63 >> 6):
+        for y in range(crop.height + 1):
+            changed = _changes(crop, strip, y)
+            for _ in range(count_ones(changed)):
+                places[64 * strip + trailing_zeros(changed) + 1] += 1
+                changed &= changed - 1
+    for x in range(crop.width):
+        places[x + 1] += places[x]
+    return places[crop.width]
+
+
+@Kernel
+def _list_runs(masks: Bitmaps, row: int, height: int, width: int, places: Array, out: Array) -> int:
+    crop = crop_of(masks, row)
+    for strip in range(crop.width + 63 >> 6):
+        for y in range(crop.height + 1):
+            changed = _changes(crop, strip, y)
+            for _ in range(count_ones(changed)):
+                x = 64 * strip + trailing_zeros(changed)
+                out[places[x]] = (crop.left + x) * height + crop.top + y
+                places[x] += 1
+                changed &= changed - 1
+
+    runs = 0
+    for change in out[:-1]:
+        if runs and change == out[runs - 1]:  # A run that goes on into the next column.
+            runs -= 1
+        else:
+            out[runs], runs = change, runs + 1
+    if runs == 0 or out[runs - 1] < height * width:
+        out[runs], runs = height * width, runs + 1
+    for i in range(runs - 1, 0, -1):
+        out[i] -= out[i - 1]
+    return runs
+
+
+def compress(counts: Array) -> str:
+    text = np.empty(len(counts) * _MOST_CHARACTERS, np.uint8)
+    return text[: _write_counts(counts, text)].tobytes().decode()
+
+
+@Kernel
+def _write_counts(counts: Array, text: Array) -> int:
+    at = 0
+    for i in range(len(counts)):
+        number, more = counts[i] - (counts[i - 2] if i > 2 else 0), True
+        while more:
+            code, number = number & _DIGIT, number >> 5
+            more = number != (-1 if code & _NEGATIVE else 0)
+            text[at], at = _ZERO + code + _MORE * more, at + 1
+    return at
+
+
+def fill_rings(points: Array, stops: Array, image_hw: Array) -> Bitmaps:
+    """A mask for each ring, of three points or more. The rings of `points` end at `stops`."""
+    starts, limits = stops - np.diff(stops, prepend=0), image_hw[:, ::-1]
+    low = (np.floor(np.minimum.reduceat(points, starts)) - 1).clip(0, limits)
+    high = (np.ceil(np.maximum.reduceat(points, starts)) + 1).clip(0, limits)
+    fine = (points * _UPSAMPLING + 0.5).astype(np.int64)
+    return build(_fill_rings, np.hstack([low, high]), fine, stops)
+
+
+@Kernel
+def _fill_rings(points: Array, stops: Array, out: Bitmaps) -> int:
+    end = 0
+    for row in range(len(stops)):
+        crop, ring = blank(out, row, end), points[stops[row - 1] if row else 0 : stops[row]]
+        for i in range(len(ring)):
+            _trace(crop, ring[i - 1, 0], ring[i - 1, 1], ring[i, 0], ring[i, 1])
+        _fill_down(crop)
+        end = finish(out, row)
+    return end
+
+
+@step
+def _trace(crop: Crop, x1: int, y1: int, x2: int, y2: int) -> None:
+    """Flip a bit wherever an edge passes a column's centre, rounding exactly as COCO's API does."""
+    is_flat = abs(x2 - x1) >= abs(y2 - y1)
+    if x1 > x2 if is_flat else y1 > y2:
+        x1, y1, x2, y2 = x2, y2, x1, y1
+    steps = x2 - x1 if is_flat else y2 - y1
+    slope = (y2 - y1 if is_flat else x2 - x1) / steps
+    last_x, last_y = x1, y1
+    for t in range(steps + 1 if steps else 0):
+        x = x1 + t if is_flat else int(x1 + slope * t + 0.5)
+        y = int(y1 + slope * t + 0.5) if is_flat else y1 + t
+        column, phase = divmod(min(x, last_x), _UPSAMPLING)
+        if t and x != last_x and phase == _UPSAMPLING // 2 and 0 <= column - crop.left < crop.width:
+            _flip(crop, column, max(math.ceil((min(y, last_y) + 0.5) / _UPSAMPLING - 0.5), 0))
+        last_x, last_y = x, y
