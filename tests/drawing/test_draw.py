@@ -10,10 +10,10 @@ import boxcull
 from benchmarks import scenes
 from boxcull import Detections, Truth, draw
 from boxcull._cli.app import app
-from boxcull._drawing import views
+from boxcull._drawing import layers
 
-GROUND = 90
-PHOTO = Image.new("RGB", (320, 240), (GROUND,) * 3)
+BACKGROUND = 90
+IMAGE = Image.new("RGB", (320, 240), (BACKGROUND,) * 3)
 NOTHING = Detections([])
 BOXES = [[40, 60, 140, 200], [50, 60, 150, 200], [200, 80, 300, 180]]
 FOUND = Detections(BOXES, [0.9, 0.8, 0.3], ["cat", "cat", "dog"])
@@ -37,7 +37,7 @@ def words(written):
 
 
 def changed(picture):
-    return (np.asarray(picture) != GROUND).any(axis=2)
+    return (np.asarray(picture) != BACKGROUND).any(axis=2)
 
 
 def same(one, other):
@@ -52,15 +52,15 @@ def test_an_outline_lies_on_its_box_in_every_format():
     box = np.array([[40.0, 60, 140, 200]])
     for box_format in "xyxy", "yxyx", "cxcywh", "rotated_rad", "cxcywhr", "quad":
         shapes = Detections(boxcull.convert(box, "xyxy", box_format), box_format=box_format)
-        ys, xs = changed(picture := draw(PHOTO, shapes)).nonzero()
+        ys, xs = changed(picture := draw(IMAGE, shapes)).nonzero()
         np.testing.assert_allclose([xs.min(), ys.min(), xs.max(), ys.max()], box[0], atol=2)
         assert not changed(picture)[65:195, 45:135].any()
-    assert not changed(PHOTO).any()
+    assert not changed(IMAGE).any()
 
 
 @pytest.mark.parametrize(("box_format", "y"), [("rotated_deg", 180), ("cxcywhr", 60)])
 def test_rotated_boxes_turn_the_right_way(box_format, y):
-    ink = changed(draw(PHOTO, Detections([[160, 120, 200, 4, 45]], box_format=box_format)))
+    ink = changed(draw(IMAGE, Detections([[160, 120, 200, 4, 45]], box_format=box_format)))
     assert ink[y - 2 : y + 3, 220].any()
     assert not ink[238 - y : 243 - y, 220].any()
 
@@ -69,7 +69,7 @@ def test_rotated_boxes_turn_the_right_way(box_format, y):
 def test_a_mask_is_tinted(scale):
     masks = np.zeros((2, 240, 320), bool)
     masks[0, 50:150, 50:100] = masks[0, 100:150, 50:200] = True
-    ink = changed(draw(PHOTO, Detections(masks, box_format="mask"), scale=scale))[::scale, ::scale]
+    ink = changed(draw(IMAGE, Detections(masks, box_format="mask"), scale=scale))[::scale, ::scale]
     assert ink[masks[0]].all()
     assert not ink[55:99, 101:195].any()
 
@@ -99,10 +99,10 @@ def test_transparency_is_white_and_odd_ranges_are_stretched():
         assert np.asarray(draw([row], NOTHING, scale=1))[0, :, 0].tolist() == shades
 
 
-def test_a_file_is_turned_upright_once(tmp_path):
+def test_a_file_is_rotated_by_its_exif_once(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    PHOTO.save(path := tmp_path / "turned.jpg", exif=exif)
+    IMAGE.save(path := tmp_path / "turned.jpg", exif=exif)
     with Image.open(path) as opened:
         pictures = draw(path, NOTHING), draw(opened, NOTHING)
     assert [picture.size for picture in pictures] == [(240, 320), (320, 240)]
@@ -131,7 +131,7 @@ def test_captions_keep_inside_and_apart_among_thousands(box_format, written):
 def test_any_label_stays_one_line_of_text_inside_the_picture(written):
     labels = ["cafe\u0301", "$x$\n[b]\x00", "w" * 5000, ""]
     boxes = [[0, 0, 50, 50], [290, 200, 400, 300], [100, 100, 150, 150], [0, 200, 9, 209]]
-    draw(PHOTO, Detections(boxes, [0.4, 0.3, 0.2, 0.1], labels))
+    draw(IMAGE, Detections(boxes, [0.4, 0.3, 0.2, 0.1], labels))
     first, second, long, last = words(written)
     assert (first, second, last) == ("café 0.40", "$x$ [b] 0.30", "0.10")
     assert long.endswith("w… 0.20")
@@ -140,20 +140,20 @@ def test_any_label_stays_one_line_of_text_inside_the_picture(written):
 
 def test_accented_letters_have_glyphs_of_their_own():
     def caption(letter):
-        return draw(PHOTO, Detections(BOXES[:1], labels=[0]), names=[letter]).tobytes()
+        return draw(IMAGE, Detections(BOXES[:1], labels=[0]), names=[letter]).tobytes()
 
     assert len(set(map(caption, "eéěęłñžЖω中"))) == 10
 
 
 def test_names_and_colours_follow_the_label(written):
-    one = draw(PHOTO, Detections(BOXES[:1], labels=[7]), names={7: "cat"})
+    one = draw(IMAGE, Detections(BOXES[:1], labels=[7]), names={7: "cat"})
     two = draw(
-        PHOTO, Detections(BOXES[::2], labels=torch.tensor([7.0, 2.0])), names=["a", "b", "c"]
+        IMAGE, Detections(BOXES[::2], labels=torch.tensor([7.0, 2.0])), names=["a", "b", "c"]
     )
-    draw(PHOTO, Truth(BOXES[:1], labels=[7], categories={7: {"name": "owl"}}))
+    draw(IMAGE, Truth(BOXES[:1], labels=[7], categories={7: {"name": "owl"}}))
     assert words(written) == ["cat", "#7", "c", "owl"]
     assert one.getpixel((40, 150)) == two.getpixel((40, 150)) != two.getpixel((200, 150))
-    assert has_colour(draw(PHOTO, FOUND), (40, 150), "#ff80ab")  # In every process.
+    assert has_colour(draw(IMAGE, FOUND), (40, 150), "#ff80ab")  # In every process.
 
 
 def test_boxes_far_outside(written):
@@ -162,42 +162,42 @@ def test_boxes_far_outside(written):
         [[-1e9, 5, 40, 40, 30], [-30, -30, 200, 4, -45]], [1, 1], box_format="rotated_deg"
     )
     for shapes in beyond, turned:
-        assert not changed(draw(PHOTO, shapes)).any()
+        assert not changed(draw(IMAGE, shapes)).any()
     assert written == []
-    ink = changed(draw(PHOTO, Detections([[-1e30, -1e30, 1e30, 1e30], [9, 9, 9, 9]])))
+    ink = changed(draw(IMAGE, Detections([[-1e30, -1e30, 1e30, 1e30], [9, 9, 9, 9]])))
     assert ink[0].all() & ink[:, -1].all() & ink[9, 9]
-    ink = changed(draw(PHOTO, Detections([[0, 0, 1e10, 2, 45]], box_format="rotated_deg")))
+    ink = changed(draw(IMAGE, Detections([[0, 0, 1e10, 2, 45]], box_format="rotated_deg")))
     assert ink.diagonal().all()
 
 
 def test_kept_against_suppressed(written):
-    fates = boxcull.explain(BOXES, FOUND.scores, labels=FOUND.labels, score_threshold=0.5)
-    picture = draw(PHOTO, FOUND, keep=fates)
+    status = boxcull.explain(BOXES, FOUND.scores, labels=FOUND.labels, score_threshold=0.5)
+    picture = draw(IMAGE, FOUND, keep=status)
     captions = ["cat 0.90", "cat 0.80, IoU 0.82", "dog 0.30"]
     assert words(written) == [*captions, "kept: 1", "suppressed: 1", "low score: 1"]
-    for x, colour in (40, views._GREEN), (149, views._PINK), (200, views._GREY):
+    for x, colour in (40, layers._GREEN), (149, layers._PINK), (200, layers._GREY):
         assert has_colour(picture, (x, 150), colour)
 
-    by_index = draw(PHOTO, FOUND, keep=[0])
+    by_index = draw(IMAGE, FOUND, keep=[0])
     assert words(written)[-2:] == ["kept: 1", "dropped: 2"]
     for keep in torch.tensor([0]), [True, False, False]:
-        assert same(draw(PHOTO, FOUND, keep=keep), by_index)
+        assert same(draw(IMAGE, FOUND, keep=keep), by_index)
 
 
 def test_against_the_truth(written):
     truth = Detections([[40, 60, 140, 186], [200, 200, 260, 230]], labels=["cat", "owl"])
-    picture = draw(PHOTO, FOUND, truth=truth)
+    picture = draw(IMAGE, FOUND, truth=truth)
     captions = ["cat 0.90, IoU 0.90", "cat 0.80, IoU 0.74", "dog 0.30", "owl"]
     assert words(written) == [*captions, "true: 1", "false: 2", "missed: 1", "objects found: 1"]
     places = (40, 150), (149, 150), (259, 225), (90, 185)
     for place, colour in zip(places, ("_GREEN", "_RED", "_YELLOW", "_WHITE"), strict=True):
-        assert has_colour(picture, place, getattr(views, colour))
+        assert has_colour(picture, place, getattr(layers, colour))
 
-    draw(PHOTO, FOUND, truth=truth, keep=[0], iou_threshold=0.95)
+    draw(IMAGE, FOUND, truth=truth, keep=[0], iou_threshold=0.95)
     assert words(written)[-4:-1] == ["true: 0", "false: 1", "missed: 2"]
-    draw(PHOTO, NOTHING, truth=truth)
+    draw(IMAGE, NOTHING, truth=truth)
     assert "missed: 2" in words(written)[-4:]
-    draw(PHOTO, FOUND, truth=NOTHING)
+    draw(IMAGE, FOUND, truth=NOTHING)
     assert "false: 3" in words(written)[-4:]
 
 
@@ -208,7 +208,7 @@ def test_the_legend_counts_what_evaluate_does(recorded, written):
         found = Detections(**data)
     found = found[found.scores > 0.3]
     result, here = boxcull.evaluate(found, truth), found.image_ids == 184324
-    draw(PHOTO, found, truth=truth, image_id="000000184324.jpg")
+    draw(IMAGE, found, truth=truth, image_id="000000184324.jpg")
     assert {
         f"true: {result.is_true[here].sum()}",
         f"false: {result.is_false[here].sum()}",
@@ -219,8 +219,8 @@ def test_the_legend_counts_what_evaluate_does(recorded, written):
 
 def test_one_image_of_many(written):
     many = Detections(BOXES, FOUND.scores, FOUND.labels, [5, 7, 7])
-    assert same(draw(PHOTO, many, image_id=np.int64(7)), draw(PHOTO, FOUND[1:]))
-    assert same(draw(PHOTO, many, image_id=7, keep=[0, 2]), draw(PHOTO, FOUND[1:], keep=[1]))
+    assert same(draw(IMAGE, many, image_id=np.int64(7)), draw(IMAGE, FOUND[1:]))
+    assert same(draw(IMAGE, many, image_id=7, keep=[0, 2]), draw(IMAGE, FOUND[1:], keep=[1]))
     images = {key: {"file_name": f"{name}.jpg"} for key, name in zip((5, 7, 9), "abc", strict=True)}
     truth = Truth(BOXES, labels=FOUND.labels, image_ids=[5, 9, 7], images=images)
     by_name = Detections(BOXES, FOUND.scores, FOUND.labels, ["a", "b", "b"])
@@ -230,7 +230,7 @@ def test_one_image_of_many(written):
         (many, 9, ["true: 0", "false: 0", "missed: 1"]),
         (many[:1], None, ["true: 1", "false: 0", "missed: 0"]),
     ]:
-        draw(PHOTO, found, truth=truth, image_id=image_id)
+        draw(IMAGE, found, truth=truth, image_id=image_id)
         assert words(written)[-4:-1] == counts
 
 
@@ -259,14 +259,14 @@ MANY = Detections(BOXES, image_ids=[5, 7, 7])
 )
 def test_bad_input(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        draw(**{"image": PHOTO, "detections": FOUND} | arguments)
+        draw(**{"image": IMAGE, "detections": FOUND} | arguments)
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in "0007.png", "other.png":
-        PHOTO.save(name)
+        IMAGE.save(name)
     boxcull.write(Detections(BOXES, FOUND.scores, FOUND.labels, [7, 7, 8]), "found.csv")
     return lambda line: CliRunner().invoke(app, ["draw", *line.split()])
 
@@ -277,12 +277,12 @@ def saved(result):
         return picture.copy()
 
 
-def test_the_command_finds_the_photographs_rows(run):
-    assert same(saved(run("0007.png found.csv")), draw(PHOTO, FOUND[:2]))
-    assert same(saved(run("0007.png found.csv --image-id 8")), draw(PHOTO, FOUND[2]))
-    assert same(saved(run("0007.png found.csv --score-threshold 0.8")), draw(PHOTO, FOUND[0]))
-    fates = boxcull.explain(BOXES[:2], FOUND.scores[:2])
-    assert same(saved(run("0007.png found.csv --nms 0.5")), draw(PHOTO, FOUND[:2], keep=fates))
+def test_the_command_finds_the_images_rows(run):
+    assert same(saved(run("0007.png found.csv")), draw(IMAGE, FOUND[:2]))
+    assert same(saved(run("0007.png found.csv --image-id 8")), draw(IMAGE, FOUND[2]))
+    assert same(saved(run("0007.png found.csv --score-threshold 0.8")), draw(IMAGE, FOUND[0]))
+    status = boxcull.explain(BOXES[:2], FOUND.scores[:2])
+    assert same(saved(run("0007.png found.csv --nms 0.5")), draw(IMAGE, FOUND[:2], keep=status))
     assert run("0007.png found.csv -o out.JPG").exit_code == 0
 
 

@@ -19,8 +19,8 @@ _SUFFIXES = ".png", ".jpg", ".jpeg", ".webp"
 
 
 def draw(
-    photo: Annotated[
-        Path, typer.Argument(metavar="PHOTO", help="The image to draw on.", show_default=False)
+    path: Annotated[
+        Path, typer.Argument(metavar="IMAGE", help="The image to draw on.", show_default=False)
     ],
     source: Source,
     output: Annotated[
@@ -28,7 +28,7 @@ def draw(
     ] = Path("boxcull-draw.png"),
     image_id: Annotated[
         str | None,
-        typer.Option(help="Which of the file's images this is.", show_default="by PHOTO's name"),
+        typer.Option(help="Which of the file's images this is.", show_default="by IMAGE's name"),
     ] = None,
     score_threshold: ScoreThreshold = None,
     nms: Annotated[
@@ -58,25 +58,25 @@ def draw(
     boxcull draw 000000000139.jpg results.json --truth instances.json --score-threshold 0.25
     """
     from boxcull._cli import files
-    from boxcull._drawing.choosing import id_by_name, rows_of_image
-    from boxcull._drawing.images import as_photo
+    from boxcull._drawing.images import as_rgb
+    from boxcull._drawing.picture import id_of_file, rows_of_image
     from boxcull._inputs.options import as_fraction
 
     if output.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"{output}: its name must end in one of {', '.join(_SUFFIXES)}")
-    if output.exists() and output.samefile(photo):
+    if output.exists() and output.samefile(path):
         raise ValueError(f"{output}: it is the image itself; choose another --output")
-    image = as_photo(photo)
+    image = as_rgb(path)
     found, objects = _in_pixels(files.load_record(source, reading), image.size), None
     if truth is not None:
         objects = _in_pixels(files.load_record(truth, truth_reading, "truth-"), image.size)
-    chosen = id_by_name(photo, found, objects) if image_id is None else image_id
+    chosen = id_of_file(path, found, objects) if image_id is None else image_id
     if chosen is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
-        chosen = photo.name  # The rows name their images, so none may be taken for this one.
+        chosen = path.name  # The rows name their images, so none may be taken for this one.
     try:
         found = found[rows_of_image(found, objects, chosen)[0]]
     except ValueError as error:
-        raise ValueError(f"{photo}: {error}".replace("image_id must", "--image-id must")) from None
+        raise ValueError(f"{path}: {error}".replace("image_id must", "--image-id must")) from None
 
     keep = None
     with messages.status("Drawing; the first run compiles, which takes a few seconds"):
@@ -113,7 +113,7 @@ def draw(
 
 
 def _in_pixels(record: "Detections", size: tuple[int, int]) -> "Detections":
-    """YOLO text, and some tables, hold fractions of the image's width and height."""
+    """YOLO text, and some tables, hold normalized boxes."""
     from boxcull._inputs.units import are_normalized
     from boxcull._io.pixels import SCALABLE
 

@@ -1,1 +1,1 @@
-"""`draw`: `views` says what to mark on one image, and `painting` puts the marks on it."""
+"""`draw`: `layers` says what to mark on an image, and `painting` and `captions` put it there."""

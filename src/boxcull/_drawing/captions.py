@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from boxcull._drawing.painting import Mark, Point, bounds_of
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
 
 Font = ImageFont.FreeTypeFont
@@ -27,11 +28,12 @@ def load_font(size: int, path: str | os.PathLike[str] | None = None) -> Font:
     try:
         return ImageFont.truetype(path, size)
     except OSError as error:
-        raise ValueError(f"font must be a TrueType or OpenType file, not {str(path)!r}") from error
+        problem = f"must be a TrueType or OpenType file, not {str(path)!r}"
+        raise InputError(problem, argument="font") from error
 
 
-class _Map:
-    """Which parts of a picture are spoken for, in square cells."""
+class _Occupancy:
+    """An occupancy grid over a picture, of square cells."""
 
     def __init__(self, picture: Image.Image, cell: int) -> None:
         self._cell = cell
@@ -47,7 +49,7 @@ def add_captions(
 ) -> None:
     """In the order given. One that would hide another, or in a busy picture a box, is left out."""
     pen, margin, height = ImageDraw.Draw(picture), font.size / 4, math.ceil(font.size * 1.25)
-    written, small_boxes = (_Map(picture, max(height // 12, 1)) for _ in range(2))
+    written, small_boxes = (_Occupancy(picture, max(height // 12, 1)) for _ in range(2))
     wanted = [(m, o) for m, o in zip(marks, outlines, strict=True) if o and (m.name or m.figures)]
     del wanted[_MOST_TRIED:]
     for _, corners in wanted:

@@ -6,31 +6,32 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, as_numpy, is_tensor
 
 _CHANNELS = (1, 3, 4)
 
 
-def as_photo(image: Any) -> Image.Image:
+def as_rgb(image: Any) -> Image.Image:
     """A copy without metadata, so that no viewer turns it again."""
     if isinstance(image, str | os.PathLike):
         try:
             with Image.open(image) as opened:
                 image = ImageOps.exif_transpose(opened)
         except Image.DecompressionBombError as error:
-            raise ValueError(f"{image}: {error}") from None
+            raise InputError(str(error), source=str(image)) from None
     if not isinstance(image, Image.Image):
         image = Image.fromarray(_as_bytes(_channels_last(image)))
     elif image.mode.startswith(("I", "F")):  # Pillow would clip these at 255.
         image = Image.fromarray(_as_bytes(np.asarray(image)))
     if 0 in image.size:
-        raise ValueError(f"image has no pixels: it is {image.width} by {image.height}")
+        raise InputError(f"has no pixels: it is {image.width} by {image.height}", argument="image")
     if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    photo: Image.Image = image.convert("RGB")
-    photo.info = {}
-    return photo
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    rgb: Image.Image = image.convert("RGB")
+    rgb.info = {}
+    return rgb
 
 
 def _channels_last(image: Any) -> Array:
@@ -50,9 +51,8 @@ def _channels_last(image: Any) -> Array:
             pixels = pixels.transpose(1, 2, 0)
         if first or last:
             return pixels[..., 0] if pixels.shape[2] == 1 else pixels
-    raise ValueError(
-        f"image must have shape (H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels, not {shape}"
-    )
+    wanted = "(H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels"
+    raise InputError(f"must have shape {wanted}, not {shape}", argument="image")
 
 
 def _as_bytes(pixels: Array) -> Array:
@@ -63,7 +63,7 @@ def _as_bytes(pixels: Array) -> Array:
     low, high = values.min(initial=0), values.max(initial=0)
     if low == 0 and pixels.dtype.kind in "bf" and high <= 1:
         high = 1
-    elif low == 0 and (pixels.dtype.kind in "iu" or high > 16):  # Not fractions that overshoot.
+    elif low == 0 and (pixels.dtype.kind in "iu" or high > 16):  # Not 0 to 1 with overshoot.
         high = max(high, 255)
     values -= low
     values *= 255 / (high - low)

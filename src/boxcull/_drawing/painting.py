@@ -8,9 +8,9 @@ from boxcull._inputs.arrays import Array
 
 Point = tuple[float, float]
 
-_EDGING = "#101010"
-_MOST_EDGED = 20  # Among more, the edges of thin lines would blot out the picture.
-_TINT = 110  # Of 255.
+_RIM = "#101010"
+_MOST_WITH_RIM = 20  # Among more, the rims of thin lines would hide the picture.
+_MASK_OPACITY = 110  # Of 255.
 
 
 class Mark(NamedTuple):
@@ -33,8 +33,8 @@ def paint(picture: Image.Image, marks: list[Mark], scale: float, width: int) -> 
         corners = (_box_within if len(numbers) == 4 else _polygon_within)(numbers, picture.size)
         shown.append(corners)
         if corners:
-            is_edged = mark.is_bold or len(marks) <= _MOST_EDGED
-            _outline(pen, mark, corners, width if mark.is_bold else (width + 1) // 2, is_edged)
+            has_rim = mark.is_bold or len(marks) <= _MOST_WITH_RIM
+            _outline(pen, mark, corners, width if mark.is_bold else (width + 1) // 2, has_rim)
     return shown[::-1]
 
 
@@ -44,14 +44,14 @@ def bounds_of(corners: list[Point]) -> tuple[float, float, float, float]:
 
 
 def _outline(
-    pen: ImageDraw.ImageDraw, mark: Mark, corners: list[Point], width: int, is_edged: bool
+    pen: ImageDraw.ImageDraw, mark: Mark, corners: list[Point], width: int, has_rim: bool
 ) -> None:
-    """No thicker than leaves a small box hollow. A black edge lets it show on any ground."""
+    """No thicker than leaves a small box hollow. A black rim shows on any background."""
     left, top, right, bottom = bounds_of(corners)
     width = max(min(width, round(right - left + bottom - top) // 16), 1)
     right, bottom = max(right - 1, left), max(bottom - 1, top)  # The last pixels inside.
-    strokes = [(_EDGING, (width + 3) // 4), (mark.colour, 0)]
-    for colour, rim in strokes if is_edged else strokes[1:]:
+    strokes = [(_RIM, (width + 3) // 4), (mark.colour, 0)]
+    for colour, rim in strokes if has_rim else strokes[1:]:
         if len(mark.outline) == 4:
             box = left - rim, top - rim, right + rim, bottom + rim
             pen.rectangle(box, outline=colour, width=width + 2 * rim)
@@ -69,7 +69,7 @@ def _box_within(box: list[float], size: tuple[int, int]) -> list[Point]:
 
 
 def _polygon_within(numbers: list[float], size: tuple[int, int]) -> list[Point]:
-    """Cut off by each side of the picture in turn."""
+    """Sutherland-Hodgman clipping to the picture."""
     corners = list(zip(numbers[::2], numbers[1::2], strict=True))
     for axis, side, inward in (0, 0, 1), (1, 0, 1), (0, size[0] - 1, -1), (1, size[1] - 1, -1):
         if all((corner[axis] - side) * inward >= 0 for corner in corners):
@@ -91,6 +91,6 @@ def _tint(picture: Image.Image, mark: Mark, scale: float) -> None:
     x1, y1, x2, y2 = map(int, mark.outline)
     left, top, right, bottom = (round(value * scale) for value in mark.outline)
     if right > left and bottom > top:
-        stencil = Image.fromarray((mark.mask[y1:y2, x1:x2] != 0).astype("uint8") * _TINT)
+        stencil = Image.fromarray((mark.mask[y1:y2, x1:x2] != 0).astype("uint8") * _MASK_OPACITY)
         stencil = stencil.resize((right - left, bottom - top), Image.Resampling.NEAREST)
         picture.paste(mark.colour, (left, top), stencil)

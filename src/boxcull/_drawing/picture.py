@@ -1,19 +1,23 @@
-"""`draw`."""
+"""`draw`, and the rows of one image among records that may hold many."""
 
 import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from boxcull._drawing import views
+from boxcull._drawing import layers
 from boxcull._drawing.captions import add_captions, load_font, with_legend
-from boxcull._drawing.choosing import rows_of_image
-from boxcull._drawing.images import as_photo
+from boxcull._drawing.images import as_rgb
 from boxcull._drawing.painting import paint
+from boxcull._errors import InputError
+from boxcull._inputs.arrays import Array
+from boxcull._inputs.ids import nfc
 from boxcull._inputs.options import as_fraction, as_positive
 from boxcull._records.detections import Detections
+from boxcull._records.lookup import AMBIGUOUS, UNLISTED, Listing, distinct, find_images, some_of
 from boxcull._records.truth import Truth
 
 _TINY, _ENLARGED = 200, 400  # Longer sides, in pixels.
@@ -42,7 +46,7 @@ def draw(
     Parameters
     ----------
     image : path, Pillow image, array or tensor
-        Grey, RGB or RGBA of any depth, with the channels first or last. A file is turned upright
+        Grey, RGB or RGBA of any depth, with the channels first or last. A file is rotated
         by its EXIF orientation; anything else is taken as its pixels lie.
     detections : Detections or Truth
         Axis-aligned or rotated boxes, quads or masks, in the image's pixels.
@@ -76,45 +80,45 @@ def draw(
     if not (isinstance(detections, Detections) and isinstance(truth, Detections | None)):
         name = "truth" if isinstance(detections, Detections) else "detections"
         raise TypeError(f"{name} must be a Detections, as in Detections(boxes, scores, labels)")
-    layers = _layers(detections, keep, truth, as_fraction("iou_threshold", iou_threshold), image_id)
+    stack = _layers(detections, keep, truth, as_fraction("iou_threshold", iou_threshold), image_id)
     called = _as_names(names, detections, truth)
-    marks = [mark for layer in layers for mark in views.marks_of(layer, called)]
+    marks = [mark for layer in stack for mark in layers.marks_of(layer, called)]
 
-    photo = as_photo(image)
-    if detections.box_format == "mask" and marks and detections.boxes.shape[:0:-1] != photo.size:
+    original = as_rgb(image)
+    if detections.box_format == "mask" and marks and detections.boxes.shape[:0:-1] != original.size:
         raise ValueError(
             f"detections has masks of {tuple(detections.boxes.shape[1:])}, but the image is "
-            f"{photo.size[::-1]}; resize one"
+            f"{original.size[::-1]}; resize one"
         )
-    picture, scale = _scaled(photo, scale)
+    picture, scale = _scaled(original, scale)
     if font_size is None:
         font_size = _font_size(picture, sum(mark.is_bold for mark in marks))
     elif as_positive("font_size", font_size) > max(picture.size):
-        raise ValueError(f"font_size is {font_size:g} pixels, which is larger than the picture")
-    letters = load_font(math.ceil(font_size), font)
+        raise InputError(f"is {font_size:g} pixels, larger than the picture", argument="font_size")
+    typeface = load_font(math.ceil(font_size), font)
 
-    outlines = paint(picture, marks, scale, max(round(letters.size / 6), 2))
+    outlines = paint(picture, marks, scale, max(round(typeface.size / 6), 2))
     if captions:
-        add_captions(picture, marks, outlines, letters)
-    legend = {f"{s.title}: {len(s.shapes):,}": s.colour for s in layers if s.colour}
-    return with_legend(picture, legend, letters) if legend else picture
+        add_captions(picture, marks, outlines, typeface)
+    legend = {f"{s.title}: {len(s.shapes):,}": s.colour for s in stack if s.colour}
+    return with_legend(picture, legend, typeface) if legend else picture
 
 
 def _layers(
     detections: Detections, keep: Any, truth: Detections | None, threshold: float, image_id: Any
-) -> list[views.Layer]:
+) -> list[layers.Layer]:
     rows, true_rows = rows_of_image(detections, truth, image_id)
     if keep is not None:
-        fates = views.as_fates(keep, len(detections))
+        status = layers.as_status(keep, len(detections))
         if truth is None:
-            return views.by_fate(detections, rows, fates, keep)
-        rows = rows[fates[rows] == "kept"]
+            return layers.by_status(detections, rows, status, keep)
+        rows = rows[status[rows] == "kept"]
     if truth is None:
-        return [views.Layer(detections[rows])]
-    return views.against_truth(detections[rows], truth[true_rows], threshold)
+        return [layers.Layer(detections[rows])]
+    return layers.against_truth(detections[rows], truth[true_rows], threshold)
 
 
-def _as_names(names: Any, *records: Detections | None) -> views.Names:
+def _as_names(names: Any, *records: Detections | None) -> layers.Names:
     if isinstance(names, str | os.PathLike):
         raise TypeError(f"names must be a list or a mapping, not {names!r}")
     if names is not None:
@@ -129,14 +133,74 @@ def _font_size(picture: Image.Image, boxes: int) -> float:
     return max(roomy * min(max(math.sqrt(8 / max(boxes, 1)), 0.5), 1), _SMALLEST_FONT)
 
 
-def _scaled(photo: Image.Image, scale: float | None) -> tuple[Image.Image, float]:
+def _scaled(original: Image.Image, scale: float | None) -> tuple[Image.Image, float]:
     if scale is None:
-        scale = math.ceil(_ENLARGED / max(photo.size)) if max(photo.size) < _TINY else 1
+        scale = math.ceil(_ENLARGED / max(original.size)) if max(original.size) < _TINY else 1
     if as_positive("scale", scale) == 1:
-        return photo, 1
-    width, height = (max(round(side * scale), 1) for side in photo.size)
+        return original, 1
+    width, height = (max(round(side * scale), 1) for side in original.size)
     if width * height > _MOST_PIXELS:
-        raise ValueError(f"scale is too large: the picture would be {width:,} by {height:,}")
+        problem = f"is too large: the picture would be {width:,} by {height:,}"
+        raise InputError(problem, argument="scale")
     # Enlarged pixels stay square, so that one can see which of them a box takes in.
     resampling = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS
-    return photo.resize((width, height), resampling), scale
+    return original.resize((width, height), resampling), scale
+
+
+def rows_of_image(
+    detections: Detections, truth: Detections | None, image_id: Any
+) -> tuple[Array, Array]:
+    """Of the detections and of the truth. They may call an image as `evaluate` lets them."""
+    own, true = _images("detections", detections), _images("truth", truth)
+    if image_id is None:
+        name, listing = ("detections", own) if own else ("truth", true)
+        if len(listing) > 1:
+            among = f"the {len(listing):,} images of the {name}: {some_of(list(listing))}"
+            raise InputError(f"must be given to choose among {among}", argument="image_id")
+        image_id = next(iter(listing), None)
+    image_id = image_id.item() if hasattr(image_id, "item") else image_id
+
+    true_id = _find(image_id, true)
+    if true_id is not None:
+        # The direction in which `evaluate` matches them.
+        is_there = find_images(list(own), true) == list(true).index(true_id)
+        own_ids = [key for key, wanted in zip(own, is_there, strict=True) if wanted]
+        return _rows(detections, own_ids), _rows(truth, [true_id])
+    if true:
+        raise InputError(f"the truth has no image {image_id!r}, only {some_of(list(true))}")
+    own_id = _find(image_id, own)
+    if own and own_id is None:
+        raise InputError(f"the detections have no image {image_id!r}, only {some_of(list(own))}")
+    return _rows(detections, [own_id]), _rows(truth, [])
+
+
+def id_of_file(path: os.PathLike[str], detections: Detections, truth: Detections | None) -> Any:
+    """What the truth, or else the detections, call the image in a file; or None."""
+    found = _find(os.fspath(path), _images("truth", truth), is_name=True)
+    if found is None:
+        return _find(os.fspath(path), _images("detections", detections), is_name=True)
+    return found
+
+
+def _images(name: str, record: Detections | None) -> Listing:
+    if record is None or record.image_ids is None:
+        return {}
+    if isinstance(record, Truth):
+        return record.images
+    return {key: {} for key in distinct(f"{name}.image_ids", record.image_ids, len(record))[0]}
+
+
+def _find(name: Any, listing: Listing, *, is_name: bool = False) -> Any:
+    (position,) = find_images([name], listing, are_names=is_name)
+    if position == AMBIGUOUS:
+        problem = f"must be given in full: {name!r} fits several images"
+        raise InputError(problem, argument="image_id")
+    return None if position == UNLISTED else list(listing)[position]
+
+
+def _rows(record: Detections | None, keys: list[Any]) -> Array:
+    if record is None or record.image_ids is None:
+        return np.arange(0 if record is None else len(record))
+    ids, places = distinct("image_ids", record.image_ids, len(record))
+    wanted = set(map(nfc, keys))
+    return np.flatnonzero(np.array([nfc(key) in wanted for key in ids], bool)[places])

@@ -1,4 +1,4 @@
-"""What to mark: boxes by label, kept against suppressed, or detections against the truth."""
+"""What to mark: boxes by label, kept against suppressed, or detections against the ground truth."""
 
 import dataclasses
 import zlib
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._drawing.painting import Mark
+from boxcull._errors import InputError
 from boxcull._evaluation.alignment import align
 from boxcull._evaluation.matching import claims, match
 from boxcull._inputs.arrays import Array, as_numpy
@@ -21,14 +22,14 @@ from boxcull._shapes import FORMATS
 
 Names = Mapping[Any, str]
 
-# All light, so that they carry black text and stand out from their dark edging.
+# All light, so that they carry black text and stand out from their dark rim.
 _PALETTE = (
     *("#ffd740", "#ff80ab", "#82b1ff", "#b2ff59", "#b388ff", "#ff9e40", "#64ffda"),
     *("#ff6e6e", "#ffff8d", "#00e5ff", "#ea80fc", "#4cd964", "#ffffff"),
 )
 _GREEN, _RED, _PINK, _YELLOW = "#3df5b0", "#ff6a55", "#ff5cf0", "#ffe03d"
 _WHITE, _GREY = "#ffffff", "#b0b0b0"
-_FATES = {
+_STATUSES = {
     "kept": ("kept", _GREEN),
     "suppressed": ("suppressed", _PINK),
     "dropped": ("dropped", _PINK),
@@ -49,11 +50,11 @@ class Layer(NamedTuple):
     overlaps: Array | None = None
 
 
-def by_fate(detections: Detections, rows: Array, fates: Array, keep: Any) -> list[Layer]:
+def by_status(detections: Detections, rows: Array, status: Array, keep: Any) -> list[Layer]:
     is_measured = isinstance(keep, Explanation) and keep.settings.metric == IOU
     layers = []
-    for fate, (title, colour) in _FATES.items():
-        some, is_kept = rows[fates[rows] == fate], fate == "kept"
+    for reason, (title, colour) in _STATUSES.items():
+        some, is_kept = rows[status[rows] == reason], reason == "kept"
         if len(some) or is_kept:
             overlaps = as_numpy("overlap", keep.overlap)[some] if is_measured else None
             has_captions = is_kept or len(rows) <= _FEW
@@ -61,11 +62,12 @@ def by_fate(detections: Detections, rows: Array, fates: Array, keep: Any) -> lis
     return layers
 
 
-def as_fates(keep: Any, count: int) -> Array:
+def as_status(keep: Any, count: int) -> Array:
     """Each box's, as `explain` words them. Indices alone do not tell why a box was dropped."""
     if isinstance(keep, Explanation):
         if len(keep.reason) != count:
-            raise ValueError(f"keep explains {len(keep.reason)} boxes, but there are {count}")
+            problem = f"explains {len(keep.reason)} boxes, but there are {count}"
+            raise InputError(problem, argument="keep")
         return keep.reason
     rows = as_numpy("keep", keep)
     if rows.dtype == bool and rows.shape == (count,):
@@ -76,27 +78,27 @@ def as_fates(keep: Any, count: int) -> Array:
             "of what soft_nms returns, pass the first"
         )
     if (strays := rows[(rows < 0) | (rows >= count)]).size:
-        raise ValueError(f"keep has the index {strays[0]}, but there are {count} boxes")
-    fates = np.full(count, "dropped")
-    fates[rows.astype(np.int64)] = "kept"
-    return fates
+        raise InputError(f"has the index {strays[0]}, but there are {count} boxes", argument="keep")
+    status = np.full(count, "dropped")
+    status[rows.astype(np.int64)] = "kept"
+    return status
 
 
 def against_truth(detections: Detections, truth: Detections, iou_threshold: float) -> list[Layer]:
     """Both hold one image. A false detection shows its best IoU with an object of its label."""
-    found, objects = align(_unplaced(detections), _unplaced(truth), "count")
-    fates = match(found, objects, iou_threshold)
-    overlaps = fates.overlap + claims(found, objects, fates.is_false, [0.0]).closest
+    found, objects = align(_without_image_ids(detections), _without_image_ids(truth), "count")
+    m = match(found, objects, iou_threshold)
+    overlaps = m.overlap + claims(found, objects, m.is_false, [0.0]).closest
 
     quiet: dict[str, Any] = {"is_bold": False, "has_captions": False}
     layers = [
-        Layer(detections[fates.is_true], _GREEN, "true", overlaps=overlaps[fates.is_true]),
-        Layer(detections[fates.is_false], _RED, "false", overlaps=overlaps[fates.is_false]),
-        Layer(truth[fates.is_missed], _YELLOW, "missed"),
-        Layer(truth[~fates.is_missed & ~objects.iscrowd], _WHITE, "objects found", **quiet),
+        Layer(detections[m.is_true], _GREEN, "true", overlaps=overlaps[m.is_true]),
+        Layer(detections[m.is_false], _RED, "false", overlaps=overlaps[m.is_false]),
+        Layer(truth[m.is_missed], _YELLOW, "missed"),
+        Layer(truth[~m.is_missed & ~objects.iscrowd], _WHITE, "objects found", **quiet),
     ]
     crowds = [
-        Layer(detections[fates.is_ignored], _GREY, "in a crowd", **quiet),
+        Layer(detections[m.is_ignored], _GREY, "in a crowd", **quiet),
         Layer(truth[objects.iscrowd], _PALETTE[4], "crowds", **quiet),
     ]
     return layers + [layer for layer in crowds if len(layer.shapes)]
@@ -132,7 +134,7 @@ def marks_of(layer: Layer, names: Names) -> list[Mark]:
     return [mark(row) for row in sorted(range(count), key=lambda row: -(scores[row] or 0))]
 
 
-def _unplaced(record: Detections) -> Detections:
+def _without_image_ids(record: Detections) -> Detections:
     listing: dict[str, Any] = {"images": None} if isinstance(record, Truth) else {}
     return dataclasses.replace(record, image_ids=None, **listing)
 
