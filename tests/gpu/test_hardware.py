@@ -48,7 +48,7 @@ def test_soft_nms_is_right_and_the_same_every_time(put, served, decay, images):
     first, *repeats = (
         boxcull.soft_nms(put(boxes), put(scores), decay=decay, **groups) for _ in range(20)
     )
-    assert all(served)
+    assert served == [True] * 20
     reference.check_soft_nms(map(host, first), reference.by_metric(boxes), scores, decay, **groups)
     assert all(all(map(torch.equal, first, again)) for again in repeats)
 

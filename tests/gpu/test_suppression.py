@@ -85,7 +85,9 @@ def test_the_order_of_programs_does_not_matter(put, served, interpreter, set_rou
     results = []
     for order in ([0, 1, 2], [2, 1, 0], [1, 2, 0]):
         monkeypatch.setattr(
-            interpreter, "set_grid_idx", lambda x, y, z, order=order: run_in_place(order[x], y, z)
+            interpreter,
+            "set_grid_idx",
+            lambda x, y, z, order=order: run_in_place(order[x], y, z),
         )
         results.append([part.tolist() for part in boxcull.soft_nms(boxes, scores, **options)])
     assert served == [True] * 3

@@ -2,7 +2,7 @@
 
 Each call returns a finished result, or None to leave the work to the CPU backend: because the input
 is too small to repay the launches, because no kernel covers it, or because it is bad and the CPU
-path has the words for that. This module imports neither torch nor Triton until a CUDA tensor comes.
+path raises the error. This module imports neither torch nor Triton until a CUDA tensor comes.
 """
 
 import functools
@@ -40,10 +40,12 @@ def suppress(
 ) -> tuple[Any, Any] | None:
     """The picks, and their final scores unless the rule is hard."""
     count = _count_boxes(boxes)
-    # CIoU's arctangent is not rounded alike on every device, and a box's fate can hang on it.
+    # CIoU's arctangent is not rounded alike on every device, and it can decide whether a box stays.
     if not _FEWEST <= count <= _MOST_TO_SUPPRESS or metric == CIOU or type(rule) is Matrix:
         return None
-    if not (_is_beside(boxes, scores) and scores.is_floating_point() and scores.shape == (count,)):
+    if not (
+        _is_on_device_of(boxes, scores) and scores.is_floating_point() and scores.shape == (count,)
+    ):
         return None
     from boxcull._gpu import engine
 
@@ -57,11 +59,11 @@ def overlaps(
 ) -> Any:
     rows, columns = _count_boxes(a), _count_boxes(b)
     pairs = rows * (rows == columns) if paired else rows * columns
-    if pairs < _FEWEST or metric == CIOU or not _is_beside(a, b):
+    if pairs < _FEWEST or metric == CIOU or not _is_on_device_of(a, b):
         return None
-    from boxcull._gpu import pairwise
+    from boxcull._gpu import overlap
 
-    return pairwise.overlaps(a, b, _layout(box_format), metric, paired=bool(paired))
+    return overlap.overlaps(a, b, _layout(box_format), metric, paired=bool(paired))
 
 
 def convert(boxes: ArrayLike, src: BoxFormat, dst: BoxFormat) -> Any:
@@ -85,7 +87,7 @@ def _count_boxes(value: ArrayLike) -> int:
     return 0 if value.dtype is sys.modules["torch"].bool else int(value.shape[0])
 
 
-def _is_beside(tensor: Any, value: ArrayLike) -> bool:
+def _is_on_device_of(tensor: Any, value: ArrayLike) -> bool:
     return is_tensor(value) and value.device == tensor.device
 
 

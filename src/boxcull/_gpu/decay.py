@@ -4,7 +4,7 @@ Gaussian decay keys on the logarithm. A box that has been picked or dropped has 
 no comparison selects.
 """
 
-from boxcull._gpu.compiler import INFINITY, Bundle, Value, inlined, tl
+from boxcull._gpu.jit import INFINITY, Bundle, Value, inlined, tl
 from boxcull._rules import Gaussian, Hard, Linear
 
 HARD, LINEAR, GAUSSIAN = map(tl.constexpr, range(3))

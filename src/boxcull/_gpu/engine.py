@@ -2,7 +2,8 @@
 
 import torch
 
-from boxcull._gpu.compiler import (
+from boxcull._gpu.decay import RULE_CODES, is_live, to_score
+from boxcull._gpu.jit import (
     INFINITY,
     Bits,
     Bundle,
@@ -13,11 +14,10 @@ from boxcull._gpu.compiler import (
     tl,
     to_bits,
 )
-from boxcull._gpu.decay import RULE_CODES, is_live, to_score
-from boxcull._gpu.pool import fill_pool, positions_of
 from boxcull._gpu.rounds import run_rounds
 from boxcull._gpu.sweep import sweep
-from boxcull._gpu.tensors import as_corners, as_floats, as_ids, new_verdict
+from boxcull._gpu.tensors import as_corners, as_floats, as_ids, new_flag
+from boxcull._gpu.tiles import fill_pool, positions_of
 from boxcull._inputs.arrays import ArrayLike
 from boxcull._inputs.scores import lowest_passing
 from boxcull._rules import Gaussian, Hard, Linear, Rule
@@ -43,7 +43,7 @@ def suppress(
 ) -> tuple[torch.Tensor, torch.Tensor | None] | None:
     count, precision, code = len(scores), scores.dtype, RULE_CODES[type(rule)]
     limit, lowest = min(limit, count), lowest_passing(score_threshold, precision)
-    corners, scores, declined = as_corners(boxes, box_format), as_floats(scores), new_verdict(boxes)
+    corners, scores, declined = as_corners(boxes, box_format), as_floats(scores), new_flag(boxes)
     labels = as_ids("labels", labels, count, declined)
     image_ids = as_ids("image_ids", image_ids, count, declined)
     rounds = _ROUNDS_FOR_ONE_IMAGE if image_ids is None else _ROUNDS_FOR_A_BATCH
@@ -83,7 +83,7 @@ def _in_order(
         if limit < len(order):
             stays[limit:] &= image_ids[limit:] != image_ids[: len(order) - limit]
 
-    # `nonzero` reads its length back, the call's only wait. The verdict rides along: a call that
+    # `nonzero` reads its length back, the call's only wait. The flag shares it: a call that
     # was not declined finds one more entry than it has picks, and one that was finds none.
     accepted = (declined == 0).view(1)
     places = torch.cat((stays & accepted, accepted)).nonzero()[:, 0]

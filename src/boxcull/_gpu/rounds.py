@@ -9,10 +9,10 @@ pass, each time taking the least from a vector of those still to do.
 
 import torch
 
-from boxcull._gpu.compiler import Bundle, Pointer, Value, any_of, inlined, kernel, tl
 from boxcull._gpu.decay import decay, is_live, outranks, retire
-from boxcull._gpu.geometry import extent_of_each, may_overlap, overlap
-from boxcull._gpu.pool import (
+from boxcull._gpu.jit import Bundle, Pointer, Value, any_of, inlined, kernel, tl
+from boxcull._gpu.overlap import extent_of_each, may_overlap, overlap
+from boxcull._gpu.tiles import (
     NOWHERE,
     TILE,
     Pool,
@@ -45,10 +45,10 @@ def _elect(pool: Bundle, picks: Pointer, counts: Pointer, METRIC: tl.constexpr) 
     while position < NOWHERE:
         # Most boxes lose within their own tile, and many without a turn of their own.
         above, below = _neighbours(pool, position, tile, threshold, METRIC)
-        beaten = any_of(above)
-        if not beaten:
-            beaten = _is_beaten_elsewhere(pool, position, threshold, METRIC)
-        if not beaten:
+        outranked = any_of(above)
+        if not outranked:
+            outranked = _is_outranked_elsewhere(pool, position, threshold, METRIC)
+        if not outranked:
             row = tl.load(pool.rows + position)
             tl.store(pool.picked_keys + row, tl.load(pool.keys + position))
             tl.store(picks + tile * TILE + count, position)
@@ -76,26 +76,26 @@ def _neighbours(
 
 
 @inlined
-def _is_beaten_elsewhere(
+def _is_outranked_elsewhere(
     pool: Bundle, position: Value, threshold: Value, METRIC: tl.constexpr
 ) -> Value:
     extent, key = extent_of_each(read_box(pool, position)), tl.load(pool.keys + position)
     first = tl.load(pool.starts + position) // TILE
     stop = tl.cdiv(tl.load(pool.stops + position), TILE)
-    beaten = tl.full((), 0, tl.int1)
-    while (first < stop) & ~beaten:
+    outranked = tl.full((), 0, tl.int1)
+    while (first < stop) & ~outranked:
         tiles = first + tl.arange(0, _TILES_AT_ONCE)
         wanted = (tiles < stop) & (tiles != position // TILE)
-        rivals = may_overlap(extent, read_extent(pool, tiles, wanted), threshold, METRIC)
-        rivals &= tl.load(pool.best_keys + tiles, wanted, 0) >= key
-        to_do = tl.where(rivals, tiles, NOWHERE)
+        candidates = may_overlap(extent, read_extent(pool, tiles, wanted), threshold, METRIC)
+        candidates &= tl.load(pool.best_keys + tiles, wanted, 0) >= key
+        to_do = tl.where(candidates, tiles, NOWHERE)
         tile = tl.min(to_do)
-        while (tile < NOWHERE) & ~beaten:
-            beaten = any_of(_neighbours(pool, position, tile, threshold, METRIC)[0])
+        while (tile < NOWHERE) & ~outranked:
+            outranked = any_of(_neighbours(pool, position, tile, threshold, METRIC)[0])
             to_do = tl.where(to_do == tile, NOWHERE, to_do)
             tile = tl.min(to_do)
         first += _TILES_AT_ONCE
-    return beaten
+    return outranked
 
 
 @kernel(warps=1)

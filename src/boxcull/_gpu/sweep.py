@@ -4,16 +4,16 @@ This settles whatever the rounds have left. A block touches only its own groups'
 packs the live boxes to the front of them as it goes, so no round can follow.
 """
 
-from boxcull._gpu.compiler import INFINITY, Bundle, Value, inlined, kernel, tl
 from boxcull._gpu.decay import decay, is_live, outranks, retire
-from boxcull._gpu.geometry import overlap
-from boxcull._gpu.pool import NOWHERE, positions_of, read_box, read_terms, write_box
+from boxcull._gpu.jit import INFINITY, Bundle, Value, inlined, kernel, tl
+from boxcull._gpu.overlap import overlap
+from boxcull._gpu.tiles import NOWHERE, positions_of, read_box, read_terms, write_box
 
 _BOXES_AT_ONCE = tl.constexpr(1024)
 _PICKS_PER_PACKING = tl.constexpr(16)
 # Live boxes times picks. Beyond it, as in a long chain, the CPU's indexes are far faster.
 _MOST_PAIRS = tl.constexpr(16_384**2)
-_NO_TICKET = tl.constexpr(2**63 - 1)
+_NO_TAG = tl.constexpr(2**63 - 1)
 
 
 @kernel(warps=16)
@@ -43,12 +43,12 @@ def _settle(
     pick = tl.full((), NOWHERE, tl.int32)
     box = read_box(pool, start, False)
     while wanted > 0:
-        key, ticket = _pass(pool, start, stop, pick, box, terms, RULE, METRIC)
-        if ticket == _NO_TICKET:
+        key, tag = _pass(pool, start, stop, pick, box, terms, RULE, METRIC)
+        if tag == _NO_TAG:
             wanted = 0
         else:
-            tl.store(pool.picked_keys + (ticket >> 32), key)
-            pick = ticket.to(tl.int32)
+            tl.store(pool.picked_keys + (tag >> 32), key)
+            pick = tag.to(tl.int32)
             box = read_box(pool, pick)
             wanted -= 1
             if wanted % _PICKS_PER_PACKING == _PICKS_PER_PACKING - 1:
@@ -69,22 +69,22 @@ def _pass(
     RULE: tl.constexpr,
     METRIC: tl.constexpr,
 ) -> Bundle:
-    """Let the group meet a pick. Returns the best key left, and a ticket: its row and position."""
+    """Let the group meet a pick. Returns the best key left, and a tag: its row and position."""
     best_keys = tl.full((_BOXES_AT_ONCE,), -INFINITY, tl.float64)
-    best_tickets = tl.full((_BOXES_AT_ONCE,), _NO_TICKET, tl.int64)
+    best_tags = tl.full((_BOXES_AT_ONCE,), _NO_TAG, tl.int64)
     for first in range(start, stop, _BOXES_AT_ONCE):
         positions = first + tl.arange(0, _BOXES_AT_ONCE)
         inside = positions < stop
         keys = retire(tl.load(pool.keys + positions, inside), ~inside | (positions == pick))
         keys = decay(keys, overlap(box, read_box(pool, positions, inside), METRIC), terms, RULE)
-        tickets = tl.load(pool.rows + positions, inside, 0) << 32 | positions
+        tags = tl.load(pool.rows + positions, inside, 0) << 32 | positions
         tl.store(pool.keys + positions, keys, inside)
-        better = outranks(keys, tickets, best_keys, best_tickets)
+        better = outranks(keys, tags, best_keys, best_tags)
         best_keys = tl.where(better, keys, best_keys)
-        best_tickets = tl.where(better, tickets, best_tickets)
+        best_tags = tl.where(better, tags, best_tags)
     tl.debug_barrier()  # Another thread may be the next to read a key.
     key = tl.max(best_keys)
-    return key, tl.min(tl.where(best_keys == key, best_tickets, _NO_TICKET))
+    return key, tl.min(tl.where(best_keys == key, best_tags, _NO_TAG))
 
 
 @inlined

@@ -56,6 +56,6 @@ def as_ids(
     return torch.from_numpy(ranks).to(declined.device)
 
 
-def new_verdict(beside: torch.Tensor) -> torch.Tensor:
+def new_flag(like: torch.Tensor) -> torch.Tensor:
     """A flag that kernels raise to decline a call."""
-    return beside.new_zeros((), dtype=torch.int32)
+    return like.new_zeros((), dtype=torch.int32)

@@ -1,8 +1,8 @@
 """Checks the input and lays it out so that boxes which can meet lie close together.
 
-One sort orders the boxes by group (a label in an image), then by size, then along a Z curve. Each
-run of `TILE` *positions* in that order is a *tile*, and every kernel that takes a pool runs one
-program for each tile.
+One sort orders the boxes by group (a label in an image), then by size, then along a Morton curve.
+Each run of `TILE` *positions* in that order is a *tile*, and every kernel that takes a pool runs
+one program for each tile.
 """
 
 import math
@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import torch
 
-from boxcull._gpu.compiler import (
+from boxcull._gpu.decay import HARD, RULE_CODES, is_live, retire, to_key
+from boxcull._gpu.jit import (
     INFINITY,
     Bits,
     Bundle,
@@ -23,8 +24,7 @@ from boxcull._gpu.compiler import (
     tl,
     to_bits,
 )
-from boxcull._gpu.decay import HARD, RULE_CODES, is_live, retire, to_key
-from boxcull._gpu.geometry import extent_of_all, is_bad, load_box
+from boxcull._gpu.overlap import extent_of_all, is_bad, load_box
 from boxcull._rules import Gaussian, Rule
 
 TILE = tl.constexpr(64)
@@ -145,12 +145,14 @@ def _encode(
         bad |= score < 0
     decline_if(declined, bad)
 
-    group = (_fold(image_ids, rows, passes) * _GOLDEN + _fold(labels, rows, passes)) & _GROUP_MASK
-    tl.store(codes + rows, tl.where(passes & ~bad, group << _GROUP_SHIFT | _place(box), -1))
+    group = (
+        _hash_ids(image_ids, rows, passes) * _GOLDEN + _hash_ids(labels, rows, passes)
+    ) & _GROUP_MASK
+    tl.store(codes + rows, tl.where(passes & ~bad, group << _GROUP_SHIFT | _morton_code(box), -1))
 
 
 @inlined
-def _fold(ids: Pointer, rows: Value, mask: Value) -> Value:
+def _hash_ids(ids: Pointer, rows: Value, mask: Value) -> Value:
     """An id in fewer bits. Small ones stay as they are."""
     folded = tl.zeros(rows.shape, tl.int64)
     if ids is not None:
@@ -159,19 +161,22 @@ def _fold(ids: Pointer, rows: Value, mask: Value) -> Value:
 
 
 @inlined
-def _place(box: Bundle) -> Value:
+def _morton_code(box: Bundle) -> Value:
     """A size class, and the centre's cell on a grid of that size. No outlier can coarsen it."""
     size = tl.maximum(box[2] - box[0], box[3] - box[1]).to(tl.float64)
     size_class = tl.maximum(size, 1e-30).to(tl.int64, bitcast=True) >> 53  # Half the exponent.
     cell = from_bits(size_class << 53)
-    column, row = _z_bits((box[0] + box[2]) * 0.5 / cell), _z_bits((box[1] + box[3]) * 0.5 / cell)
+    column, row = (
+        _spread_bits((box[0] + box[2]) * 0.5 / cell),
+        _spread_bits((box[1] + box[3]) * 0.5 / cell),
+    )
     # Every other class runs backwards, or the tile that joins two would span the whole image.
     curve = (row << 1 | column) ^ (-(size_class & 1) & 0xFFFFFFFF)
     return (size_class & 15) << 32 | curve
 
 
 @inlined
-def _z_bits(coordinate: Value) -> Value:
+def _spread_bits(coordinate: Value) -> Value:
     """The low 16 bits of its whole part, in every other bit."""
     bits = tl.where(tl.abs(coordinate) < 1e18, coordinate, 0).to(tl.int64) & 0xFFFF
     bits = (bits | bits << 8) & 0x00FF00FF
@@ -207,9 +212,9 @@ def _fill(
         tl.store(pool.extents + field * tl.num_programs(0) + tile, extent[field])
 
     # Two groups may share a code, though only by a rare chance among sparse ids.
-    leaders = tl.load(pool.rows + tl.load(pool.starts + positions))
-    _decline_unless_equal(pool, labels, rows, leaders, live)
-    _decline_unless_equal(pool, image_ids, rows, leaders, live)
+    first_rows = tl.load(pool.rows + tl.load(pool.starts + positions))
+    _decline_unless_equal(pool, labels, rows, first_rows, live)
+    _decline_unless_equal(pool, image_ids, rows, first_rows, live)
 
     if tile == 0:
         tl.store(pool.terms, from_bits(threshold))

@@ -4,14 +4,62 @@ A *box* is the tuple (x1, y1, x2, y2). An *extent* sums up a set of boxes: the b
 then the smallest and the largest of their areas.
 """
 
+import math
+
+import torch
+
 from boxcull import _rules
 from boxcull._geometry import LARGEST_COORDINATE
-from boxcull._gpu.compiler import INFINITY, Bundle, Pointer, Value, inlined, tl
+from boxcull._gpu.jit import INFINITY, Bundle, Pointer, Value, decline_if, inlined, kernel, tl
+from boxcull._gpu.tensors import as_corners, new_flag, working_precision
 from boxcull._margins import GPU_TILE
 
 _IOS, _GIOU, _DIOU = map(tl.constexpr, (_rules.IOS, _rules.GIOU, _rules.DIOU))
 _MARGIN = tl.constexpr(GPU_TILE)
 _LARGEST_32, _LARGEST_64 = (tl.constexpr(LARGEST_COORDINATE[size]) for size in (4, 8))
+_ROWS, _COLUMNS = tl.constexpr(16), tl.constexpr(128)
+
+
+def overlaps(
+    a: torch.Tensor, b: torch.Tensor, box_format: int, metric: int, *, paired: bool
+) -> torch.Tensor | None:
+    """None if a box is bad."""
+    if working_precision(a) != working_precision(b):
+        a, b = a.double(), b.double()
+    a, b = as_corners(a, box_format), as_corners(b, box_format)
+    rows, columns = len(a), len(b)
+    out = a.new_empty((rows,) if paired else (rows, columns))
+    declined = new_flag(a)
+    across, down = math.ceil(columns / _COLUMNS.value), math.ceil(rows / _ROWS.value)
+    with torch.cuda.device(a.get_device()):
+        programs = across if paired else across * down
+        _overlaps(programs, a, b, rows, columns, out, declined, metric, paired)
+    return None if declined.item() else out
+
+
+@kernel(warps=4)
+def _overlaps(
+    a: Pointer,
+    b: Pointer,
+    rows: Value,
+    columns: Value,
+    out: Pointer,
+    declined: Pointer,
+    METRIC: tl.constexpr,
+    PAIRED: tl.constexpr,
+) -> None:
+    # The grid is flat, because its second axis would end at 65,535.
+    program, across = tl.program_id(0).to(tl.int64), tl.cdiv(columns, _COLUMNS)
+    j = program % across * _COLUMNS + tl.arange(0, _COLUMNS)
+    if PAIRED:
+        i, place = j, j
+    else:
+        i, j = (program // across * _ROWS + tl.arange(0, _ROWS))[:, None], j[None, :]
+        place = i * columns + j
+    box_a, box_b = load_box(a + 4 * i, 1, i < rows), load_box(b + 4 * j, 1, j < columns)
+    decline_if(declined, is_bad(box_a))
+    decline_if(declined, is_bad(box_b))
+    tl.store(out + place, overlap(box_a, box_b, METRIC), (i < rows) & (j < columns))
 
 
 @inlined
