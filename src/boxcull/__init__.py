@@ -8,6 +8,7 @@ from boxcull import _extras, _forks  # noqa: F401 (imported first to register it
 __all__ = [
     "Detections",
     "InputError",
+    "Masks",
     "Truth",
     "convert",
     "draw",
@@ -44,11 +45,13 @@ if TYPE_CHECKING:
     from boxcull._records.fusion.merging import merge
     from boxcull._records.tiles.tile_merging import merge_tiles
     from boxcull._records.truth import Truth
+    from boxcull._shapes.masks import Masks
     from boxcull._warm_up import warm_up
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
         "InputError": "_errors",
+        "Masks": "_shapes.masks",
         "convert": "_ops.conversion",
         "explain": "_ops.explanation",
         "iou": "_ops.overlap",

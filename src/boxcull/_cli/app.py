@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxcull
-from boxcull._cli import combining, draw, explaining, judging, suppressing
+from boxcull._cli import combining, draw, evaluate, explaining, suppressing
 from boxcull._cli.options import command
 from boxcull._cli.terminal import errors_in_one_line, messages, results, say
 from boxcull._io.atomic import replacing
@@ -19,8 +19,8 @@ for function in (
     combining.merge,
     combining.fuse,
     explaining.explain,
-    judging.evaluate,
-    judging.tune,
+    evaluate.evaluate,
+    evaluate.tune,
     draw.draw,
 ):
     app.command()(command(function))

@@ -19,6 +19,7 @@ from numba.misc.appdirs import user_cache_dir
 from boxcull import __version__
 
 _CHECKSUM_BYTES = 32
+_TABLES = "boxcull", "boxcull._shapes"  # These only list other modules, and hold no kernel code.
 _IMPORT = re.compile(r"^from (boxcull\S*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -66,18 +67,28 @@ def _checksum(name: str, payload: bytes) -> bytes:
     return hashlib.sha256(name.encode() + payload).digest()
 
 
-@functools.cache
 def source_digest(module: str) -> str:
     """A hash of a module's source, and of all of ours that it imports.
 
-    Kernels ask for it on import, before an upgrade can replace the files. An install without
-    source, such as a frozen program, has only the version to go by.
+    Kernels ask for it on import, before an upgrade can replace the files.
     """
+    digests, waiting = {}, [module]
+    while waiting:
+        name = waiting.pop()
+        if name in sys.modules and name not in digests and name not in _TABLES:
+            digests[name], imports = _read(name)
+            waiting += imports
+    return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()
+
+
+@functools.cache
+def _read(module: str) -> tuple[bytes, list[str]]:
+    """An install without source, such as a frozen program, has only the version to go by."""
     loader = sys.modules[module].__loader__
     source = getattr(loader, "get_source", lambda _: None)(module) or __version__
-    imported = set()
-    for parent, names in _IMPORT.findall(source):
-        imported |= {parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names))}
-    imported = (imported & sys.modules.keys()) - {module, "boxcull"}
-    digests = map(source_digest, sorted(imported))
-    return hashlib.sha256("".join([source, *digests]).encode()).hexdigest()
+    imports = [
+        imported
+        for parent, names in _IMPORT.findall(source)
+        for imported in (parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names)))
+    ]
+    return hashlib.sha256(source.encode()).digest(), imports

@@ -57,18 +57,27 @@ def _ranks(name: str, values: Any) -> Array:
     except TypeError as error:
         raise TypeError(f"{name} must hold integers or strings: {error}") from None
     for value in distinct:
-        if any(isinstance(value, text) != isinstance(values[0], text) for text in (str, bytes)):
-            complaint = f"but an earlier one is {values[0]!r}; use strings or integers, not both"
-        elif not (isinstance(value, str | bytes) or _is_whole(value)):
-            complaint = "not an integer or a string; is this the right column?"
-        else:
-            continue
-        row = next(row for row, other in enumerate(values) if other is value)
-        raise InputError(f"is {value!r}, {complaint}", argument=name, row=row)
+        if not (isinstance(value, str | bytes) or _is_whole(value)):
+            row = next(row for row, other in enumerate(values) if other is value)
+            problem = f"is {value!r}, not an integer or a string; is this the right column?"
+            raise InputError(problem, argument=name, row=row)
     forms = list(map(nfc, distinct))
-    place_of = {form: place for place, form in enumerate(sorted(forms))}
+    _refuse_lookalikes(name, forms)
+    ordered = sorted(forms, key=lambda form: (isinstance(form, str), isinstance(form, bytes), form))
+    place_of = {form: place for place, form in enumerate(ordered)}
     rank = dict(zip(distinct, map(place_of.__getitem__, forms), strict=True))
     return np.fromiter(map(rank.__getitem__, values), np.int64, len(values))
+
+
+def _refuse_lookalikes(name: str, forms: list[Any]) -> None:
+    """Numbers and text may mix, but 17 beside "17" may be one id or two."""
+    texts = {form for form in forms if isinstance(form, str)}
+    for form in forms if 0 < len(texts) < len(forms) else ():
+        if not isinstance(form, str):
+            text = form.decode(errors="replace") if isinstance(form, bytes) else str(int(form))
+            if text in texts:
+                problem = f"holds both {form!r} and {text!r}; write each id in one way"
+                raise InputError(problem, argument=name)
 
 
 def _is_whole(value: object) -> bool:

@@ -1,3 +1,0 @@
-"""Moved to `evaluate`."""
-
-from boxcull._cli.evaluate import evaluate, tune  # noqa: F401
