@@ -29,6 +29,8 @@ from boxcull._ops.suppression import nms, soft_nms
 from boxcull._records.joining import join_boxes, join_columns, join_field, join_shapes
 from boxcull._records.letterbox import RESIZES, Letterbox, letterbox, sizes_of
 from boxcull._shapes import FORMATS, as_format
+from boxcull._shapes.base import positions
+from boxcull._shapes.masks import Masks
 
 # The fields that hold shapes, beside `boxes`, and their formats.
 _SHAPE_FIELDS = {"masks": "mask", "keypoints": "pose"}
@@ -71,7 +73,7 @@ class Detections:
     image_ids: ArrayLike | None
     box_format: str
     columns: Mapping[str, ArrayLike]
-    masks: Any
+    masks: Masks | None
     keypoints: Any
 
     # The fields with an entry for each row. A subclass adds its own.
@@ -121,7 +123,7 @@ class Detections:
 
     def __getitem__(self, index: Any) -> Self:
         """The rows that indices, a boolean mask or a slice select. An integer selects one row."""
-        rows = as_positions(index, len(self))
+        rows = positions(index, len(self))
         return self._with(
             **{name: take(values, rows) for name, values in self._present(self._row_fields)},
             columns={key: take(values, rows) for key, values in self.columns.items()},
@@ -241,9 +243,7 @@ class Detections:
         field = choose("iou_type", iou_type, _FIELD_OF)
         if field == "boxes":
             return convert(self.boxes, self.box_format, "xyxy"), "xyxy"
-        box_format = _SHAPE_FIELDS[field]
-        shapes = self._needed(field, Option("iou_type", iou_type))
-        return FORMATS[box_format].hold(field, shapes), box_format
+        return self._needed(field, Option("iou_type", iou_type)), _SHAPE_FIELDS[field]
 
     # Splitting and joining
 
@@ -336,7 +336,10 @@ class Detections:
             rows = box_format.transformed(
                 name, box_format.read(name, given), scale, shift, image_hw
             )
-            moved[name] = to_device_of(first_tensor(given), rows)
+            # Dense masks come back as `Masks`, which live on the host.
+            moved[name] = to_device_of(
+                first_tensor(given) if type(rows) is np.ndarray else None, rows
+            )
         return self._with(**moved)
 
     # Parts of the methods above
@@ -400,24 +403,14 @@ def as_records(name: str, records: Iterable[Any]) -> dict[str, Any]:
     return named
 
 
-def as_positions(index: Any, count: int) -> Any:
-    if isinstance(index, slice):
-        return np.arange(*index.indices(count))
-    rows = as_numpy("index", index)
-    if rows.dtype == bool and rows.shape == (count,):
-        return np.flatnonzero(rows)
-    if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu") or isinstance(index, tuple):
-        raise TypeError(f"index Detections with integers, a slice or a mask of {count} booleans")
-    return rows.astype(np.int64).reshape(-1)
-
-
 def _held(name: str, value: ArrayLike, read: Callable[[str, ArrayLike], ArrayLike]) -> ArrayLike:
     is_ready = value is None or type(value) is np.ndarray or is_tensor(value)
     return value if is_ready else read(name, value)
 
 
 def _shapes(field: str, value: Any, count: int) -> Any:
-    shapes = FORMATS[_SHAPE_FIELDS[field]].hold(field, value)
+    box_format = FORMATS[_SHAPE_FIELDS[field]]
+    shapes = (box_format.read if field == "masks" else box_format.hold)(field, value)
     if len(shapes) != count:
         problem = f"has {len(shapes)} entries for {count} boxes; give one per box"
         raise InputError(problem, argument=field)
