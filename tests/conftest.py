@@ -52,13 +52,13 @@ Kernel.entry_point = _checked_entry_point
 def strategy(request, monkeypatch):
     """Runs a test under the library's own choice, and with each strategy forced on every group."""
 
-    def forced(rule, shapes, few):
-        plan, bytes_per_box = plans.choose_plan(rule, shapes, False)
+    def forced(rule, shapes):
+        plan, bytes_per_box = plans.choose_plan(rule, shapes)
         switch = NEVER if request.param == "brute force" else 0
         if type(rule) is not Hard:
             return plan._replace(size=switch), bytes_per_box
         if request.param == "tree":
-            _, bytes_per_box = plans.choose_plan(Hard(0.0), shapes, False)
+            _, bytes_per_box = plans.choose_plan(Hard(0.0), shapes)
             return plans.ScanThenTree(rule.threshold * shapes.follows_bounds, 3), bytes_per_box
         return plan._replace(kept=switch), bytes_per_box
 

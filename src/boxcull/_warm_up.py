@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from boxcull._cpu.plans import FEW
 from boxcull._evaluation.coco_matching import claim
 from boxcull._inputs.options import choose
 from boxcull._ops.conversion import convert
@@ -44,7 +43,7 @@ def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = 
     nms([[0.0] * 4], [0.0], labels=[0], image_ids=np.zeros(1))  # Lists, and floats as ids.
     _warm_up_records(metrics)
     for (box_format, metric), dtype in itertools.product(jobs, _PRECISIONS):
-        n = FEW
+        n = 1
         convert(np.ones((1, 4), dtype), "xywh", "xyxy")
         boxes = layouts[box_format].examples(n, dtype)
         options: dict[str, Any] = {"box_format": box_format, "metric": metric}

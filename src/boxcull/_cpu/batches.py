@@ -39,6 +39,8 @@ def suppress(
         return engine(shapes, scores, labels, None, lowest, limit)
     if image_ids is not None:
         order, edges = None, edges_of_runs(image_ids)
+        if edges is not None and len(scores) <= _SMALL:
+            return engine(shapes, scores, labels, edges[1:], lowest, limit)
         if edges is None:
             order = argsort_descending(~image_ids)
             edges = edges_of_runs(image_ids.take(order))

@@ -8,14 +8,14 @@ from numpy import empty
 
 from boxcull._cpu.decay import to_score
 from boxcull._cpu.jit import Array, Kernel, step
-from boxcull._cpu.plans import FEW, Plan, choose_plan, settle
+from boxcull._cpu.plans import Plan, choose_plan, settle
 from boxcull._cpu.scratch import FIXED_BYTES, carve, on_stack
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._cpu.simd.bits import list_set_bits, unsigned
 from boxcull._cpu.simd.blocks import bad_lanes, block_from
-from boxcull._cpu.simd.memory import load, load_or_zero, prefetch, store
+from boxcull._cpu.simd.memory import load, load_or_zero
 from boxcull._cpu.simd.vector import WIDTH, bits
-from boxcull._cpu.sort import sort_rows
+from boxcull._cpu.sort import sort_by_label
 from boxcull._cpu.strategies.sweep import Job
 from boxcull._rules import Hard, Rule
 
@@ -25,7 +25,7 @@ Result = tuple[Array, Any] | None
 Engine = Callable[[Shapes, Array, Array | None, Array | None, float, int], Result]
 
 _BAD_INPUT = -1
-_OWN_BYTES = 25  # Per box, for the arrays that `_suppress` carves.
+_OWN_BYTES = 21  # Per box, for the arrays that `_suppress` carves.
 _STACK_BYTES = 40_000
 
 # Made once: a small call is mostly Python, where each of these would show.
@@ -42,7 +42,7 @@ def prepare(rule: Rule, shapes: Shapes, scores: Array) -> tuple[Engine, Any]:
     """
     # float64 boxes take float64 scores, which spares a variant of every kernel.
     precision = np.result_type(scores.dtype, shapes.bounds.dtype)
-    plan, strategy_bytes = choose_plan(rule, shapes, len(scores) < FEW)
+    plan, strategy_bytes = choose_plan(rule, shapes)
     per_box, soft = _OWN_BYTES + strategy_bytes, type(rule) is not Hard
     no_scores, most_on_stack = empty(0, precision), (_STACK_BYTES - FIXED_BYTES) // per_box
     variant = type(plan), type(rule), type(shapes), shapes.bounds.dtype, precision
@@ -89,55 +89,53 @@ def _suppress(
         scratch = on_stack(_STACK_BYTES)
     size, soft = len(scores), len(picked_scores) > 0
     candidates, scratch = carve(scratch, size + WIDTH, np.uint32)
-    by_label, scratch = carve(scratch, size + WIDTH, np.uint32)
-    is_picked, scratch = carve(scratch, size, np.uint8)
+    is_picked, scratch = carve(scratch, size + WIDTH, np.uint8)
     final, scratch = carve(scratch, size, scores.dtype)
     final_keys, scratch = carve(scratch, size, np.float64)
     job = Job(scores, final_keys, lowest, limit)
-
-    for i in range(size):
+    for i in range(len(is_picked)):
         is_picked[i] = 0
 
     total = 0
     for image in range(max(len(image_stops), 1)):
         first = image_stops[image - 1] if image else 0
         last = image_stops[image] if len(image_stops) else size
-        count = _select(shapes.bounds, scores[:last], labels, first, lowest, soft, candidates)
+        count = _select(shapes.bounds, scores[:last], first, lowest, soft, candidates)
         if count == _BAD_INPUT:
             return _BAD_INPUT
         if limit == 0:
             continue
 
-        order, grouped = candidates[:count], by_label[:count]
-        if not soft:
-            sort_rows(order, scores, scratch)
-        for i in range(count):
-            grouped[i] = order[i]
-        if len(labels):
-            sort_rows(grouped, labels, scratch)
-        while len(grouped):
-            group = grouped[: _group_size(grouped, labels)]
-            grouped = grouped[len(group) :]
-            for i in range(settle(plan, rule, shapes, group, job, scratch)):
+        rows = candidates[:count]
+        sort_by_label(rows, labels, scores[: 0 if soft else size], scratch)
+        start = found = 0
+        while start < count:
+            group = rows[start : start + _group_size(rows[start:], labels)]
+            start += len(group)
+            found = settle(plan, rule, shapes, group, job, scratch)
+            for i in range(found):
                 is_picked[group[i]] = 1
 
-        found = _keep_marked(order, is_picked, by_label)
-        if soft:
-            for i in range(found):
-                row = order[i]
+        if soft or len(labels):  # Otherwise the picks are at the front, and in order already.
+            found = 0
+            for row in range(first, last, WIDTH):
+                marks = bits(load(is_picked, row) > 0)
+                found = list_set_bits(candidates, found, row, marks)
+            for i in range(found if soft else 0):
+                row = rows[i]
                 final[row] = max(to_score(rule, final_keys[row], scores[row] * 1.0), lowest)
-            sort_rows(order[:found], final, scratch)
+            sort_by_label(rows[:found], labels[:0], final if soft else scores, scratch)
         for i in range(min(found, limit)):
-            picks[total] = order[i]
+            picks[total] = rows[i]
             if soft:
-                picked_scores[total] = final[order[i]]
+                picked_scores[total] = final[rows[i]]
             total += 1
     return total
 
 
 @step
 def _select(
-    bounds: Array, scores: Array, labels: Array, first: int, lowest: float, soft: bool, rows: Array
+    bounds: Array, scores: Array, first: int, lowest: float, soft: bool, rows: Array
 ) -> int:
     """List the rows from `first` on that score at least `lowest`, and check their boxes."""
     count = bad = 0
@@ -147,8 +145,6 @@ def _select(
         bad |= bits(values < 0) if soft else 0
         passing = bits(values >= lowest) & (1 << min(len(scores) - start, WIDTH)) - 1
         if passing:
-            if len(labels):  # They are next read in order of score, which no processor foresees.
-                prefetch(labels, start)
             block = block_from(bounds, start)
             bad |= bad_lanes(bounds, block) & passing
             count = list_set_bits(rows, count, start, passing)
@@ -166,17 +162,3 @@ def _group_size(rows: Array, labels: Array) -> int:
     while size < len(rows) and labels[rows[unsigned(size)]] == label:
         size += 1
     return size
-
-
-@step
-def _keep_marked(rows: Array, marks: Array, spare: Array) -> int:
-    """Move the marked rows to the front, in order, and return their count."""
-    for i in range(len(rows)):
-        spare[i] = marks[rows[i]]
-    store(spare, len(rows), 0)
-    count = 0
-    for start in range(0, len(rows), WIDTH):
-        count = list_set_bits(spare, count, start, bits(load(spare, start) > 0))
-    for i in range(count):
-        rows[i] = rows[spare[i]]
-    return count

@@ -3,6 +3,7 @@
 There is no fast-math anywhere: a reordered or fused operation could change which box survives.
 """
 
+import gc
 import os
 import pickle
 from collections.abc import Callable
@@ -46,7 +47,10 @@ class _Codegen(JITCPUCodegen):
         return target.level()
 
     def _get_host_cpu_features(self) -> str:
-        return ""
+        # Gathers are slower than scalar loads on most processors.
+        return "+prefer-no-gather,+prefer-no-scatter,-prefer-256-bit" * (
+            target.vector_bits() == 512
+        )
 
 
 class _Dispatcher(CPUDispatcher):
@@ -98,6 +102,17 @@ class Kernel(_Dispatcher):
     ) -> None:
         super().__init__(function, **_KERNEL, nogil=nogil)
         self._cache, self._layout = _Cache(function), "A" if strided else "C"
+
+    def compile(self, signature: Any) -> Any:
+        """With the garbage collector paused, which would take a tenth of the time."""
+        with global_compiler_lock:
+            was_enabled = gc.isenabled()
+            gc.disable()
+            try:
+                return super().compile(signature)
+            finally:
+                if was_enabled:
+                    gc.enable()
 
     def typeof_pyval(self, value: Any) -> types.Type:
         return self._plain(super().typeof_pyval(value))

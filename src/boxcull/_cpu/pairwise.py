@@ -13,17 +13,19 @@ from boxcull._cpu.scratch import carve, on_stack
 from boxcull._cpu.shapes.boxes import extents_shared
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._cpu.shapes.region_overlap import is_region, pair_overlap
-from boxcull._cpu.simd.bits import list_set_bits, unsigned
+from boxcull._cpu.simd.bits import list_set_bits
 from boxcull._cpu.simd.blocks import (
     bad_lanes,
     block_from,
+    gather_block,
     read_block,
     repeat_box,
-    rows_from,
+    repeat_box_like,
     write_block,
 )
 from boxcull._cpu.simd.memory import store, store_first
-from boxcull._cpu.simd.vector import WIDTH, bits, maximum, minimum
+from boxcull._cpu.simd.vector import WIDTH, Vector, bits, counting_from, maximum, minimum, width_of
+from boxcull._cpu.width import lanes_for
 from boxcull._rules import CIOU, DIOU, GIOU
 
 _TILE = 1024  # Columns at a time, so that their boxes stay in the nearest cache.
@@ -56,17 +58,18 @@ def _overlaps(paired: bool, least: float, a: Shapes, b: Shapes, out: Array) -> b
         return True
 
     table, _ = carve(on_stack(_TILE_BYTES), 4 * _TILE, b.bounds.dtype)
+    lanes = lanes_for(a)
     for first in range(0, columns, _TILE):
-        size = _load_tile(table, b.bounds, first)
+        size = _load_tile(table, b.bounds, first, lanes)
         for row in range(len(a.bounds)):
-            box = repeat_box(a.bounds, unsigned(row))
-            for at in range(0, size, WIDTH):
-                block = read_block(table, at, rows_from(b.bounds, first + at))
+            box, line = repeat_box_like(a.bounds, row, lanes), row * columns + first
+            for at in range(0, size, width_of(lanes)):
+                block = read_block(table, at, minimum(lanes + (first + at), columns - 1))
                 found = maximum(overlap(a, box, b, block, 255, least), least)
-                if at + WIDTH <= size:
-                    store(out, row * columns + first + at, found)
+                if at + width_of(lanes) <= size:
+                    store(out, line + at, found)
                 else:
-                    store_first(out, row * columns + first + at, found, size - at)
+                    store_first(out, line + at, found, size - at)
     return True
 
 
@@ -78,7 +81,7 @@ def _region_matrix(paired: bool, least: float, a: Shapes, b: Shapes, out: Array)
     table, scratch = carve(on_stack(_TILE_BYTES), 4 * _TILE, b.bounds.dtype)
     meeting, _ = carve(scratch, _TILE + WIDTH, np.uint32)
     for first in range(0, len(b.bounds), _TILE):
-        size = _load_tile(table, b.bounds, first)
+        size = _load_tile(table, b.bounds, first, counting_from(0))
         for row in range(len(a.bounds)):
             box, line, count = repeat_box(a.bounds, row), out[row, first:], 0
             for at in range(0, size, WIDTH):
@@ -94,10 +97,10 @@ def _region_matrix(paired: bool, least: float, a: Shapes, b: Shapes, out: Array)
 
 
 @inlined
-def _load_tile(table: Array, bounds: Array, first: int) -> int:
+def _load_tile(table: Array, bounds: Array, first: int, lanes: Vector) -> int:
     size = min(_TILE, len(bounds) - first)
-    for at in range(0, size, WIDTH):
-        write_block(table, at, block_from(bounds, first + at))
+    for at in range(0, size, width_of(lanes)):
+        write_block(table, at, gather_block(bounds, minimum(lanes + (first + at), len(bounds) - 1)))
     return size
 
 

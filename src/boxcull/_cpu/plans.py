@@ -13,14 +13,6 @@ from boxcull._cpu.strategies.sweep import Job, sweep
 from boxcull._cpu.strategies.tournament import tournament
 from boxcull._rules import Hard, Matrix, Rule
 
-FEW = 512
-
-
-class Scan(NamedTuple):
-    """For so few boxes that no index could pay, and so none need be compiled."""
-
-    kept: int = FEW
-
 
 class ScanThenHash(NamedTuple):
     """Scan until so many boxes are kept, then hash."""
@@ -50,16 +42,14 @@ class MatrixOrTree(NamedTuple):
     size: int = neighbours.TREE_FROM
 
 
-Plan = Scan | ScanThenHash | ScanThenTree | SweepOrTree | MatrixOrTree
+Plan = ScanThenHash | ScanThenTree | SweepOrTree | MatrixOrTree
 
 _USUAL = ScanThenHash()
 
 
-def choose_plan(rule: Rule, shapes: Shapes, few: bool) -> tuple[Plan, int]:
+def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
     """A plan, and the bytes per box that its strategies may carve; never fewer than a sort does."""
     itemsize = shapes.bounds.itemsize
-    if type(rule) is Hard and few:
-        return Scan(), 16
     least_iou = rule.threshold if shapes.follows_bounds else 0.0
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
         return _USUAL, 13 + 4 * itemsize  # Three uint32, a share of a fourth, and the table.
@@ -75,11 +65,6 @@ def settle(plan: Plan, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratc
     Under the hard rule, `rows` comes in order of score.
     """
     raise NotImplementedError("only compiled code can call this")
-
-
-@implements(settle, Scan)
-def _scan(plan: Scan, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> int:
-    return scan(shapes, rows, rule.threshold, job.limit, plan.kept, scratch)[0]
 
 
 @implements(settle, ScanThenHash)

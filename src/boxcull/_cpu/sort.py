@@ -1,19 +1,29 @@
-"""The one sort: stable, falling, by radix, on only the bits in which the values differ."""
+"""The one sort: by label, then by falling value, then by row.
+
+The bits in which the keys differ are packed with the row into one int64. Short arrays of those go
+through a SIMD sorting network, and long ones through an LSD radix sort.
+"""
 
 from typing import Any
 
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
+from numpy import ascontiguousarray, empty
 
+from boxcull._cpu import target
 from boxcull._cpu.jit import Array, Kernel, inlined, step
 from boxcull._cpu.scratch import FIXED_BYTES, carve
 from boxcull._cpu.simd.bits import leading_zeros, trailing_zeros, unsigned
-from boxcull._cpu.simd.memory import load, load_broadcast, store
-from boxcull._cpu.simd.vector import WIDTH, broadcast, where
+from boxcull._cpu.simd.network import BITS, HIGHEST, LOWEST, TILE, bitonic_sort
+
+BYTES_PER_ROW = 17
 
 _WIDEST_DIGIT = 11
-_COUNTED_UP_TO = 160
+# The network is quicker up to this many rows, times the square of the radix passes that it saves.
+_NETWORK_ROWS = {512: 250, 256: 55, 128: 20}[target.vector_bits()]
+_INT64 = np.dtype(np.int64)
+_NO_LABELS = np.empty(0, np.int64)
 
 
 def argsort_descending(values: Array) -> Array:
@@ -21,14 +31,14 @@ def argsort_descending(values: Array) -> Array:
     count, kind = len(values), values.dtype.kind
     values = np.ascontiguousarray(values, np.float64 if kind == "f" else np.int64)
     rows = np.arange(count, dtype=np.uint32)
-    _sort(rows, values, np.empty(16 * count + FIXED_BYTES, np.uint8))
+    _sort(rows, _NO_LABELS, values, np.empty(BYTES_PER_ROW * count + FIXED_BYTES, np.uint8))
     return rows.astype(np.int64)
 
 
 def edges_of_runs(ids: Array) -> Array | None:
     """Where each run of one id starts, and where the last stops. None unless the ids rise."""
-    edges = np.empty(len(ids) + 1, np.int64)
-    count = _find_edges(np.ascontiguousarray(ids, np.int64), edges)
+    edges = empty(len(ids) + 1, _INT64)
+    count = _find_edges(ascontiguousarray(ids, _INT64), edges)
     return edges[:count] if count else None
 
 
@@ -47,35 +57,88 @@ def _find_edges(ids: Array, edges: Array) -> int:
 
 
 @Kernel
-def _sort(rows: Array, values: Array, scratch: Array) -> None:
-    sort_rows(rows, values, scratch)
+def _sort(rows: Array, labels: Array, values: Array, scratch: Array) -> None:
+    sort_by_label(rows, labels, values, scratch)
+
+
+@inlined
+def sort_rows(rows: Array, values: Array, scratch: Array) -> None:
+    """Put `rows` in falling order of `values[row]`. Ties keep their order if `rows` rises."""
+    no_labels, _ = carve(scratch, 0, np.int64)
+    sort_by_label(rows, no_labels, values, scratch)
 
 
 @step
-def sort_rows(rows: Array, values: Array, scratch: Array) -> None:
-    """Put `rows` in falling order of `values[row]`, which may be floats or int64.
+def sort_by_label(rows: Array, labels: Array, values: Array, scratch: Array) -> None:
+    """As `sort_rows`, within each label. Either array may be empty. Values are floats or int64.
 
-    One round sorts on the top 32 bits that differ, and float32 has no more. Runs that tie on those
-    get a round of their own. Takes 16 bytes of scratch for each row.
+    Where the keys do not fit one item, as with float64 values, their leading bits are sorted first.
+    Each run that ties on those is then sorted again.
     """
     size = len(rows)
-    items, scratch = carve(scratch, size + 3, np.int64)
-    start, stop, low_bits = 0, size, 0
-    while start < size:
+    if len(labels) == len(values) == 0:
+        return
+    items, scratch = carve(scratch, size + TILE, np.int64)
+    spare, scratch = carve(scratch, size + TILE, np.int64)
+    counters, scratch = carve(scratch, 1 << _WIDEST_DIGIT, np.uint32)
+    is_tied, _ = carve(scratch, size, np.bool_)  # With the row before.
+    row_bits = 64 - leading_zeros(max(len(labels), len(values)))
+    start, stop = 0, size
+    while stop - start > 1:
         run = rows[start:stop]
-        first = _key(values[run[0]])
-        varying = first ^ first  # A literal 0 would have the radix sort compiled twice.
+        key_bits, is_whole = _pack(run, labels, values, row_bits, items, spare)
+        is_in_spare = _sort_items(items, spare, len(run), row_bits, key_bits, counters)
+        ordered = spare if is_in_spare else items
         for i in range(len(run)):
-            key = items[i] = _key(values[run[i]])
-            varying |= key ^ first
-        left = _radix_sort(run, items, varying, scratch) if varying else 0
-        if left:
-            stop, low_bits = 0, left
-        start = stop
-        if start < size:
-            first, stop = _key(values[rows[start]]), start + 1
-            while stop < size and (_key(values[rows[stop]]) ^ first) >> low_bits == 0:
-                stop += 1
+            run[i] = ordered[i] & (1 << row_bits) - 1
+        if is_whole:
+            if len(run) == size:
+                return
+            start = stop
+        else:
+            for i in range(1, len(run)):
+                change = ordered[i] ^ ordered[unsigned(i - 1)]
+                is_tied[unsigned(start + i)] = change >> row_bits == 0
+        while start + 1 < size and not is_tied[unsigned(start + 1)]:
+            start += 1
+        stop = start + 1
+        while stop < size and is_tied[unsigned(stop)]:
+            stop += 1
+
+
+@step
+def _pack(
+    rows: Array, labels: Array, values: Array, row_bits: int, items: Array, spare: Array
+) -> tuple[int, bool]:
+    """Fill `items`. Returns how many bits of key they hold, and whether that is all that differ."""
+    label_varies = value_varies = 0
+    if len(labels):
+        first = labels[rows[0]]
+        for i in range(len(rows)):
+            spare[i] = label = labels[rows[i]]
+            label_varies |= label ^ first
+    if len(values):
+        first = _key(values[rows[0]])
+        for i in range(len(rows)):
+            items[i] = key = _key(values[rows[i]])
+            value_varies |= key ^ first
+
+    room = BITS - row_bits
+    label_shift, label_bits, has_label = _leading_bits(label_varies, room)
+    value_shift, value_bits, has_value = _leading_bits(value_varies, min(room - label_bits, 32))
+    label_mask, value_mask = (1 << label_bits) - 1, (1 << value_bits) - 1
+    for i in range(len(rows)):
+        label, value = spare[i] >> label_shift & label_mask, items[i] >> value_shift & value_mask
+        items[i] = LOWEST | (label << value_bits | value) << row_bits | rows[i]
+    return label_bits + value_bits, has_label and has_value
+
+
+@inlined
+def _leading_bits(varying: int, room: int) -> tuple[int, int, bool]:
+    """The shift and the count of the highest varying bits that fit, and whether all do."""
+    top = 64 - leading_zeros(varying)
+    count = max(top - trailing_zeros(varying), 0)
+    return top - min(count, room) & 63, min(count, room), count <= room
 
 
 @intrinsic
@@ -96,27 +159,21 @@ def _key(_: Any, value: Any) -> Any:
 
 
 @step
-def _radix_sort(rows: Array, items: Array, varying: int, scratch: Array) -> int:
-    """Sort on up to 32 of the bits in which `items` vary. Returns how many lower ones remain."""
-    size = len(rows)
-    spare, scratch = carve(scratch, size + 3, np.int64)
-    counters, scratch = carve(scratch, 1 << _WIDEST_DIGIT, np.uint32)
-    top, bottom = 64 - leading_zeros(varying), trailing_zeros(varying)
-    shift = max(bottom, top - 32)
-    if size <= _COUNTED_UP_TO and size * size <= 64 * (top - shift) ** 2:
-        _sort_by_counting(rows, items, shift, counters)
-        return shift if shift > bottom else 0
+def _sort_items(
+    items: Array, spare: Array, size: int, row_bits: int, key_bits: int, counters: Array
+) -> bool:
+    """Returns whether the sorted items end up in `spare`."""
     widest = min(max(63 - leading_zeros(size), 6), _WIDEST_DIGIT)
-    passes = (top - shift + widest - 1) // widest
-    width = (top - shift + passes - 1) // passes
-    mask, used = (1 << width) - 1, (1 << top - shift) - 1
+    passes = (key_bits + widest - 1) // widest
+    if size <= _NETWORK_ROWS * passes * passes:
+        bitonic_sort(items, size)
+        return False
 
-    # An item becomes those bits, then its row. The padding makes whole fours, and sorts last.
-    items[size] = items[size + 1] = items[size + 2] = -1
-    for i in range(size):
-        items[i] = (items[i] >> shift & used) << 32 | rows[i]
+    width = (key_bits + passes - 1) // max(passes, 1)
+    items[size] = items[size + 1] = items[size + 2] = HIGHEST  # Makes whole fours, and sorts last.
     for done in range(passes):
-        at = 32 + done * width
+        at = row_bits + done * width
+        mask = (1 << max(min(width, key_bits - done * width), 0)) - 1
         for digit in range(mask + 1):
             counters[digit] = 0
         for i in range(size + 3 >> 2):
@@ -128,26 +185,7 @@ def _radix_sort(rows: Array, items: Array, varying: int, scratch: Array) -> int:
             (a, b, c, d), (p, q, r, s) = _count_four(counters, items, i, at, mask)
             spare[p], spare[q], spare[r], spare[s] = a, b, c, d
         items, spare = spare, items
-    for i in range(size):
-        rows[i] = items[i]
-    return shift if shift > bottom else 0
-
-
-@inlined
-def _sort_by_counting(rows: Array, items: Array, shift: int, words: Array) -> None:
-    """A few rows: each one's place is the number of lower keys, counted for eight at a time."""
-    size, room = len(rows), _COUNTED_UP_TO + WIDTH
-    keys, places, given, ties = words, words[room:], words[2 * room :], words[3 * room :]
-    for i in range(size):
-        keys[i], given[i], ties[i] = items[i] >> shift, rows[i], 0
-    for start in range(0, size, WIDTH):
-        own = load(keys, start)
-        lower = broadcast(unsigned(0))
-        for i in range(size):
-            lower = lower + where(load_broadcast(keys, i) < own, broadcast(unsigned(1)), 0)
-        store(places, start, lower)
-    for i in range(size):
-        rows[places[i] + _count(ties, places[i])] = given[i]
+    return passes % 2 == 1
 
 
 @inlined

@@ -14,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 ArrayLike: TypeAlias = Any  # A NumPy array, a torch tensor, a list, or anything with `__array__`.
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+_SEQUENCES = list, tuple
 
 
 def is_tensor(value: object) -> bool:
@@ -66,10 +67,11 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
     if type(value) is ndarray:
         return value
     if is_tensor(value):
-        if value.dtype is sys.modules["torch"].bfloat16:
-            value = value.float()
-        is_plain = value.is_cpu and not value.requires_grad
-        array: Array = value.numpy() if is_plain else value.numpy(force=True)
+        try:
+            array: Array = value.numpy()
+        except (TypeError, RuntimeError):  # It is on a GPU, requires grad, or is bfloat16.
+            is_bfloat16 = value.dtype is sys.modules["torch"].bfloat16
+            array = (value.float() if is_bfloat16 else value).numpy(force=True)
         return array
     if value is None:
         raise TypeError(f"{name} must be an array, not None")
@@ -95,9 +97,13 @@ def as_floats(name: str, value: ArrayLike) -> Array:
         return numbers
     array = value if type(value) is ndarray else as_numpy(name, value)
     dtype = array.dtype
-    from_list = array is not value and isinstance(value, list | tuple)
-    if dtype is FLOAT64 or (dtype is FLOAT32 and not from_list):
+    if dtype is FLOAT64:
         return array
+    from_list = isinstance(value, _SEQUENCES)
+    if dtype is FLOAT32 and not from_list:
+        return array
+    if dtype.kind == "i":
+        return array.astype(FLOAT64, order="C")
     is_float = dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
     if not is_float and dtype.kind not in "iuO":
         raise TypeError(f"{name} must hold real numbers, not {dtype.name}")

@@ -12,21 +12,26 @@ from boxcull._errors import InputError
 from boxcull._inputs.arrays import INT64, Array, ArrayLike, as_numpy, check_one_per_box
 from boxcull._inputs.lists import read_list
 
+_SEQUENCES = list, tuple
+
 
 def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
     """Contiguous int64."""
-    if type(value) is ndarray and value.dtype.kind == "i" and value.shape == (count,):
-        return ascontiguousarray(value, INT64)
-    if type(value) is list and len(value) == count > 0 and type(value[0]) is str:
+    if type(value) is ndarray:
+        array = value
+    elif type(value) is list and len(value) == count > 0 and type(value[0]) is str:
         return _ranks(name, value)
-    array = value if type(value) is ndarray else as_id_array(name, value)
-    if array.shape != (count,):
+    else:
+        array = as_id_array(name, value) if isinstance(value, _SEQUENCES) else as_numpy(name, value)
+    if array.ndim != 1 or len(array) != count:
         check_one_per_box(name, array, count)
+    if array.dtype is INT64:
+        return ascontiguousarray(array)
     kind = array.dtype.kind
     if kind == "u" and array.itemsize == 8:
         return array.astype(np.int64) ^ np.int64(-(2**63))
     if kind in "iub":
-        return ascontiguousarray(array, INT64)
+        return array.astype(INT64)
     if kind == "f" and (integers := _as_integers(array)) is not None:
         return integers
     return _ranks(name, array.tolist())
@@ -38,7 +43,7 @@ def as_id_array(name: str, value: ArrayLike) -> Array:
         return ints
     array = as_numpy(name, value)
     kind = array.dtype.kind
-    if isinstance(value, list | tuple) and array.ndim == 1 and kind in "fSU":
+    if isinstance(value, _SEQUENCES) and array.ndim == 1 and kind in "fSU":
         types = set(map(type, value))
         has_integers = any(issubclass(given, numbers.Integral) for given in types)
         if len(types) > 1 if kind != "f" else has_integers and (abs(array) >= 2**53).any():

@@ -19,6 +19,7 @@ from boxcull._inputs.arrays import (
     check_one_per_box,
 )
 from boxcull._inputs.bad_rows import raise_first_problem
+from boxcull._inputs.lists import read_list
 
 # Equal to 0 while the processor flushes subnormals, as after `torch.set_flush_denormal(True)`.
 SUBNORMAL = math.ulp(0.0)
@@ -26,14 +27,21 @@ SUBNORMAL = math.ulp(0.0)
 
 def as_scores(value: ArrayLike, count: int) -> Array:
     is_ready = type(value) is ndarray and (value.dtype is FLOAT32 or value.dtype is FLOAT64)
-    scores: Array = value if is_ready else as_floats("scores", value)
-    if scores.shape != (count,):
+    scores: Array = value if is_ready else _as_exact_floats(value)
+    if scores.ndim != 1 or len(scores) != count:
         check_one_per_box("scores", scores, count)
-    if scores is not value and scores.dtype is FLOAT64 and (abs(scores) >= 2**53).any():
+    return scores
+
+
+def _as_exact_floats(value: ArrayLike) -> Array:
+    if type(value) is list and (scores := read_list(value, FLOAT64)) is not None:
+        return scores
+    scores = as_floats("scores", value)
+    if scores.dtype is FLOAT64 and scores.ndim == 1 and (too_large := abs(scores) >= 2**53).any():
         given = as_numpy("scores", value)
         if given.dtype.kind != "f":
-            complaint = "is an integer too large for float64 to rank; pass ranks instead"
-            raise_first_problem("scores", given, {complaint: abs(scores) >= 2**53})
+            problem = "is an integer too large for float64 to rank; pass ranks instead"
+            raise_first_problem("scores", given, {problem: too_large})
     return scores
 
 

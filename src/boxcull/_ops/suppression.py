@@ -2,15 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy import ascontiguousarray, ndarray
 
 from boxcull import _gpu
 from boxcull._cpu import batches
-from boxcull._cpu.engine import Engine, prepare
-from boxcull._cpu.plans import FEW
+from boxcull._cpu.engine import prepare
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._inputs.arrays import Array, ArrayLike, first_tensor, to_device_of
 from boxcull._inputs.bad_rows import raise_for_scores
@@ -170,8 +169,8 @@ def _suppress(
     options: tuple[Any, ...],
 ) -> tuple[ArrayLike, ArrayLike]:
     """The kept indices and, unless the rule is hard, their final scores."""
-    checked = _checked if _IMMUTABLE.issuperset(map(type, options)) else _checked.__wrapped__
-    settings, box_format, metric, threshold, plans = checked(parse, *options)
+    check = _remembered if _IMMUTABLE.issuperset(map(type, options)) else _checked
+    settings, box_format, metric, rule, limit, plans = check(parse, *options)
 
     tensor = None if type(boxes) is type(scores) is ndarray else first_tensor(boxes, scores)
     if tensor is not None and _gpu.serves(tensor, box_format):
@@ -186,18 +185,18 @@ def _suppress(
         labels = as_group_ids("labels", labels, count)
     if image_ids is not None:
         image_ids = as_group_ids("image_ids", image_ids, count)
-    shapes = box_format.to_shapes(rows, metric, threshold)
+    shapes = box_format.to_shapes(rows, metric, rule.threshold)
 
     precision = values.dtype if values is scores else precision_of(scores, values)
-    key = shapes.bounds.dtype, precision, count < FEW, SUBNORMAL > 0
+    key = shapes.bounds.dtype, precision, SUBNORMAL > 0
     if (plan := plans.get(key)) is None:
         plan = plans[key] = _make_plan(settings, shapes, values, precision)
     engine, score_type, lowest = plan
 
     values = ascontiguousarray(values, score_type)
-    result = batches.suppress(engine, shapes, values, labels, image_ids, lowest, settings.limit)
+    result = batches.suppress(engine, shapes, values, labels, image_ids, lowest, limit)
     if result is None:
-        raise_for_scores(values, name="scores", negative_is_bad=type(settings.rule) is not Hard)
+        raise_for_scores(values, name="scores", negative_is_bad=type(rule) is not Hard)
         box_format.raise_for_bad_row("boxes", rows, shapes.bounds, among=values >= lowest)
         raise AssertionError("the kernel refused input that passes every check")
 
@@ -208,21 +207,19 @@ def _suppress(
     return (keep, None) if final is None else in_precision(keep, final, precision, lowest)
 
 
-class _Plan(NamedTuple):
-    """What follows from the options and the dtypes. Working it out would double a small call."""
-
-    engine: Engine
-    score_type: Any  # The dtype that the engine takes scores in.
-    lowest: float  # The least score that passes the threshold.
-
-
-@functools.lru_cache(maxsize=256, typed=True)
 def _checked(parse: Callable[..., Settings], *options: Any) -> Any:
-    """The settings, the three that every call needs, and a place to keep their plans."""
+    """The settings, those of them that every call needs, and a place to keep their plans."""
     settings = parse(*options)
-    return settings, settings.box_format, settings.metric, settings.rule.threshold, {}
+    return settings, settings.box_format, settings.metric, settings.rule, settings.limit, {}
 
 
-def _make_plan(settings: Settings, shapes: Shapes, scores: Array, precision: Any) -> _Plan:
+_remembered = functools.lru_cache(maxsize=256, typed=True)(_checked)
+
+
+def _make_plan(settings: Settings, shapes: Shapes, scores: Array, precision: Any) -> Any:
+    """The engine, the dtype that it takes scores in, and the least score that passes.
+
+    They follow from the options and the dtypes, and finding them would double a small call's time.
+    """
     engine, score_type = prepare(settings.rule, shapes, scores)
-    return _Plan(engine, score_type, lowest_passing(settings.score_threshold, precision))
+    return engine, score_type, lowest_passing(settings.score_threshold, precision)

@@ -1,27 +1,38 @@
-"""Eight boxes at a time, and the table that stores them ready to load.
+"""A vector's worth of boxes, and the table that stores them ready to load.
 
-A table is a flat array that holds eight x1, eight y1, eight x2, eight y2, and then the next block.
+A table is a flat array that holds a block's x1, y1, x2 and y2, and then the next block's.
 """
 
 from typing import NamedTuple
 
 from boxcull._cpu.jit import Array, inlined
+from boxcull._cpu.simd.bits import unsigned
 from boxcull._cpu.simd.memory import (
     gather_columns,
-    load,
     load_broadcast,
     load_columns,
+    load_like,
     store,
     store_columns,
 )
-from boxcull._cpu.simd.vector import WIDTH, Vector, bits, broadcast, counting_from, lane, minimum
+from boxcull._cpu.simd.vector import (
+    WIDTH,
+    Vector,
+    bits,
+    broadcast,
+    broadcast_like,
+    counting_from,
+    lane,
+    minimum,
+    width_of,
+)
 from boxcull._geometry import LARGEST_COORDINATE
 
 _LARGEST_32, _LARGEST_64 = LARGEST_COORDINATE[4], LARGEST_COORDINATE[8]
 
 
 class Block(NamedTuple):
-    """The bounds of eight shapes, and the rows of the input that they come from."""
+    """The bounds of a shape in each lane, and the rows of the input that they come from."""
 
     x1: Vector
     y1: Vector
@@ -72,25 +83,29 @@ def repeat_box(bounds: Array, row: int) -> Block:
 
 
 @inlined
+def repeat_box_like(bounds: Array, row: int, like: Vector) -> Block:
+    at = unsigned(row)
+    x1, y1 = broadcast_like(bounds[at, 0], like), broadcast_like(bounds[at, 1], like)
+    x2, y2 = broadcast_like(bounds[at, 2], like), broadcast_like(bounds[at, 3], like)
+    return Block(x1, y1, x2, y2, broadcast_like(at, like))
+
+
+@inlined
 def read_block(table: Array, position: int, rows: Vector) -> Block:
-    """The block that starts at `position`, a multiple of eight."""
-    at = 4 * position
-    return Block(
-        load(table, at),
-        load(table, at + WIDTH),
-        load(table, at + 2 * WIDTH),
-        load(table, at + 3 * WIDTH),
-        rows,
-    )
+    """The block that starts at `position`, a multiple of its width."""
+    at, width = 4 * position, width_of(rows)
+    x1, y1 = load_like(table, at, rows), load_like(table, at + width, rows)
+    x2, y2 = load_like(table, at + 2 * width, rows), load_like(table, at + 3 * width, rows)
+    return Block(x1, y1, x2, y2, rows)
 
 
 @inlined
 def write_block(table: Array, position: int, block: Block) -> None:
-    at = 4 * position
+    at, width = 4 * position, width_of(block.rows)
     store(table, at, block.x1)
-    store(table, at + WIDTH, block.y1)
-    store(table, at + 2 * WIDTH, block.x2)
-    store(table, at + 3 * WIDTH, block.y2)
+    store(table, at + width, block.y1)
+    store(table, at + 2 * width, block.x2)
+    store(table, at + 3 * width, block.y2)
 
 
 @inlined

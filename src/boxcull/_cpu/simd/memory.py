@@ -1,4 +1,4 @@
-"""Between `Vector` and arrays, which are C-contiguous. Positions count elements as if flat."""
+"""Vector loads and stores. Arrays are C-contiguous, and positions count elements as if flat."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from boxcull._cpu.simd.vector import (
 )
 
 
-def _address(context: Any, builder: Any, kind: Any, values: Any, count: int) -> Any:
+def address(context: Any, builder: Any, kind: Any, values: Any, count: int) -> Any:
     array, start = values[:2]
     view = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
@@ -36,9 +36,17 @@ def load(_: Any, array: Any, start: Any) -> Any:
     """Eight elements from `start` on."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
-        return builder.load(_address(context, builder, array, values, WIDTH), align=1)
+        return builder.load(address(context, builder, array, values, WIDTH), align=1)
 
     return VectorType(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def load_like(_: Any, array: Any, start: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
+        return builder.load(address(context, builder, array, values, like.width), align=1)
+
+    return VectorType(array.dtype, like.width)(array, types.intp, like), emit
 
 
 @intrinsic
@@ -46,7 +54,7 @@ def load_broadcast(_: Any, array: Any, position: Any) -> Any:
     """One element in every lane."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
-        single = builder.load(_address(context, builder, array, values, 1), align=1)
+        single = builder.load(address(context, builder, array, values, 1), align=1)
         return emit_broadcast(builder, builder.extract_element(single, INT32(0)))
 
     return VectorType(array.dtype)(array, types.intp), emit
@@ -60,20 +68,21 @@ def load_or_zero(_: Any, array: Any, start: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
         size = context.make_array(array)(context, builder, values[0]).nitems
         inside = _first_lanes(builder, builder.sub(size, values[1]), WIDTH)
-        address = builder.bitcast(_address(context, builder, array, values, 1), vector.as_pointer())
+        place = builder.bitcast(address(context, builder, array, values, 1), vector.as_pointer())
         name = f"llvm.masked.load.v{WIDTH}{vector.element.intrinsic_name}.p0"
-        return call_llvm(builder, name, vector, address, INT32(1), inside, vector(None))
+        return call_llvm(builder, name, vector, place, INT32(1), inside, vector(None))
 
     return VectorType(array.dtype)(array, types.intp), emit
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
-    """Write eight elements from `start` on."""
+    """Write a vector from `start` on, or a number `WIDTH` times."""
+    kind = VectorType(array.dtype, getattr(lanes, "width", WIDTH))
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        vector = emit_vector(context, builder, values[2], lanes, VectorType(array.dtype))
-        builder.store(vector, _address(context, builder, array, values, WIDTH), align=1)
+        vector = emit_vector(context, builder, values[2], lanes, kind)
+        builder.store(vector, address(context, builder, array, values, kind.width), align=1)
 
     return types.none(array, types.intp, lanes), emit
 
@@ -85,46 +94,74 @@ def store_first(_: Any, array: Any, start: Any, vector: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         kind = values[2].type
         inside = _first_lanes(builder, values[3], kind.count)
-        address = builder.bitcast(_address(context, builder, array, values, 1), kind.as_pointer())
+        place = builder.bitcast(address(context, builder, array, values, 1), kind.as_pointer())
         name = f"llvm.masked.store.v{kind.count}{kind.element.intrinsic_name}.p0"
-        call_llvm(builder, name, ir.VoidType(), values[2], address, INT32(1), inside)
+        call_llvm(builder, name, ir.VoidType(), values[2], place, INT32(1), inside)
 
     return types.none(array, types.intp, vector, types.intp), emit
 
 
 def _first_lanes(builder: Any, count: ir.Value, width: int) -> ir.Value:
-    count = emit_broadcast(builder, builder.trunc(count, INT32))
+    count = emit_broadcast(builder, builder.trunc(count, INT32), width)
     return builder.icmp_unsigned("<", indices(range(width)), count)
 
 
 def _transposed(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[ir.Value]:
-    """Each half as a 4 x 4 matrix. With row i beside row i + 4, no shuffle leaves its half."""
+    """Each group of four lanes as a 4 x 4 matrix, so that no shuffle leaves its group."""
+    width = a.type.count
+    low = [group + i for group in range(0, width, 4) for i in (0, width, 1, width + 1)]
 
-    def weave(p: ir.Value, q: ir.Value) -> list[ir.Value]:
-        low = (0, 8, 1, 9, 4, 12, 5, 13)
+    def interleave(p: ir.Value, q: ir.Value) -> list[ir.Value]:
         return [builder.shuffle_vector(p, q, indices(i + by for i in low)) for by in (0, 2)]
 
-    (ac_low, ac_high), (bd_low, bd_high) = weave(a, c), weave(b, d)
-    return weave(ac_low, bd_low) + weave(ac_high, bd_high)
+    (ac_low, ac_high), (bd_low, bd_high) = interleave(a, c), interleave(b, d)
+    return interleave(ac_low, bd_low) + interleave(ac_high, bd_high)
 
 
 @intrinsic
 def gather_columns(_: Any, table: Any, rows: Any) -> Any:
-    """The four columns of eight rows of an (N, 4) array."""
-    columns = types.UniTuple(VectorType(table.dtype), 4)
+    """The four columns of some rows of an (N, 4) array."""
+    columns = types.UniTuple(VectorType(table.dtype, rows.width), 4)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
         parts = []
-        for index in range(WIDTH):
+        for index in range(rows.width):
             row = builder.zext(builder.extract_element(values[1], INT32(index)), cgutils.intp_t)
             start = values[0], builder.mul(row, row.type(4))
-            parts.append(builder.load(_address(context, builder, table, start, 4), align=1))
-        pairs = [
-            builder.shuffle_vector(parts[i], parts[i + 4], indices(range(8))) for i in range(4)
-        ]
-        return context.make_tuple(builder, columns, _transposed(builder, *pairs))
+            parts.append(builder.load(address(context, builder, table, start, 4), align=1))
+        joined = (_concatenated(builder, parts[i::4]) for i in range(4))
+        return context.make_tuple(builder, columns, _transposed(builder, *joined))
 
     return columns(table, rows), emit
+
+
+def _concatenated(builder: Any, parts: list[ir.Value]) -> ir.Value:
+    while len(parts) > 1:
+        both = indices(range(2 * parts[0].type.count))
+        parts = [builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
+@intrinsic
+def load_or_last(_: Any, array: Any, start: Any, like: Any) -> Any:
+    """Like `load_like`, with the last element in the lanes that lie past the array's end.
+
+    It loads them one by one, which suits rows that will be gathered.
+    """
+    kind = VectorType(array.dtype, like.width)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
+        size = context.make_array(array)(context, builder, values[0]).nitems
+        vector, last = context.get_value_type(kind)(None), builder.sub(size, size.type(1))
+        for index in range(like.width):
+            at = builder.add(values[1], size.type(index))
+            at = builder.select(builder.icmp_signed("<", at, last), at, last)
+            single = builder.load(address(context, builder, array, (values[0], at), 1), align=1)
+            number = builder.extract_element(single, INT32(0))
+            vector = builder.insert_element(vector, number, INT32(index))
+        return vector
+
+    return kind(array, types.intp, like), emit
 
 
 @intrinsic
@@ -160,7 +197,7 @@ def store_columns(_: Any, table: Any, start: Any, columns: Any) -> Any:
 def _pair_addresses(context: Any, builder: Any, table: Any, values: Any) -> list[Any]:
     first = builder.mul(values[1], cgutils.intp_t(4))
     starts = (builder.add(first, cgutils.intp_t(WIDTH * pair)) for pair in range(4))
-    return [_address(context, builder, table, (values[0], start), WIDTH) for start in starts]
+    return [address(context, builder, table, (values[0], start), WIDTH) for start in starts]
 
 
 def _halves(builder: Any, p: Any, q: Any) -> list[ir.Value]:
@@ -174,7 +211,7 @@ def nonzero_bytes(_: Any, array: Any, start: Any) -> Any:
     """A bit for each of the 64 bytes from `start` on, set unless the byte is 0."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
-        loaded = builder.load(_address(context, builder, array, values, 64), align=1)
+        loaded = builder.load(address(context, builder, array, values, 64), align=1)
         return builder.bitcast(
             builder.icmp_unsigned("!=", loaded, loaded.type(None)), ir.IntType(64)
         )
@@ -187,7 +224,7 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Ask for an element to be brought into the cache."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, values, 1), cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+        place = builder.bitcast(address(context, builder, array, values, 1), cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
 
     return types.none(array, types.intp), emit

@@ -1,7 +1,10 @@
-"""Eight numbers in a vector register, as a Numba type with the usual operators.
+"""A SIMD vector as a Numba type, with the usual operators.
 
 Left to itself, LLVM vectorises only long, plain loops; ours are short and stop early. These are
-portable LLVM vectors: AVX on x86, NEON on Arm. A number beside `Vector` fills all eight.
+portable LLVM vectors: AVX on x86, NEON on Arm. A number beside a `Vector` fills all its lanes.
+
+A vector has `WIDTH` lanes, unless it was made to be `like` a wider one. Every lane takes the same
+IEEE steps at any width, so the width never changes an answer.
 """
 
 import operator
@@ -13,25 +16,23 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
+MAX_WIDTH = 16  # Buffers are padded by this much.
 Vector: TypeAlias = Any  # To a type checker. To Numba, it is a LanesType.
 
 INT32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: types.Type, width: int = WIDTH) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Vector({dtype} x {width})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: VectorType) -> None:
-        element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
-
-
-_MASK = VectorType(types.boolean)
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
 def indices(values: Any) -> ir.Constant:
@@ -39,16 +40,16 @@ def indices(values: Any) -> ir.Constant:
     return ir.Constant(ir.VectorType(INT32, len(values)), values)
 
 
-def emit_broadcast(builder: Any, value: ir.Value) -> ir.Value:
-    blank = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
+def emit_broadcast(builder: Any, value: ir.Value, width: int = WIDTH) -> ir.Value:
+    blank = ir.Constant(ir.VectorType(value.type, width), ir.Undefined)
     first = builder.insert_element(blank, value, INT32(0))
-    return builder.shuffle_vector(first, blank, indices([0] * WIDTH))
+    return builder.shuffle_vector(first, blank, indices([0] * width))
 
 
-def emit_vector(context: Any, builder: Any, value: ir.Value, given: Any, lanes: VectorType) -> Any:
+def emit_vector(context: Any, builder: Any, value: ir.Value, given: Any, vector: VectorType) -> Any:
     if isinstance(given, VectorType):
         return value
-    return emit_broadcast(builder, context.cast(builder, value, given, lanes.dtype))
+    return emit_broadcast(builder, context.cast(builder, value, given, vector.dtype), vector.width)
 
 
 def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -57,7 +58,7 @@ def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: ir.Value) ->
 
 
 def _common(a: Any, b: Any) -> Any:
-    """The type of an operation on `a` and `b`; None unless there are Lanes of just one type."""
+    """The type of an operation on `a` and `b`; None unless there are vectors of just one type."""
     kinds = {kind for kind in (a, b) if isinstance(kind, VectorType)}
     return kinds.pop() if len(kinds) == 1 else None
 
@@ -84,21 +85,21 @@ def _greater(builder: Any, a: ir.Value, b: ir.Value) -> ir.Value:
 def _binary(function: Any, emit: Callable[..., ir.Value], result: Any = None) -> Any:
     @type_callable(function)
     def infer(_: Any) -> Any:
-        return lambda a, b: _common(a, b) and (result or _common(a, b))
+        return lambda a, b: (v := _common(a, b)) and VectorType(result or v.dtype, v.width)
 
     @lower_builtin(function, VectorType, VectorType)
     @lower_builtin(function, VectorType, types.Number)
     @lower_builtin(function, types.Number, VectorType)
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        lanes = _common(*signature.args)
+        vector = _common(*signature.args)
         pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(emit_vector(context, builder, *pair, lanes) for pair in pairs))
+        return emit(builder, *(emit_vector(context, builder, *pair, vector) for pair in pairs))
 
     return function
 
 
 def _comparison(function: Any, symbol: str) -> None:
-    _binary(function, lambda builder, a, b: _compare(builder, symbol, a, b), _MASK)
+    _binary(function, lambda builder, a, b: _compare(builder, symbol, a, b), types.boolean)
 
 
 def maximum(a: Vector, b: Vector) -> Vector:
@@ -127,42 +128,59 @@ _comparison(operator.eq, "==")
 @intrinsic
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     """`a` in the lanes of the mask, `b` in the others."""
-    lanes = _common(a, b)
+    vector = _common(a, b)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
-        chosen = emit_vector(context, builder, values[1], a, lanes)
-        return builder.select(values[0], chosen, emit_vector(context, builder, values[2], b, lanes))
+        chosen = emit_vector(context, builder, values[1], a, vector)
+        return builder.select(
+            values[0], chosen, emit_vector(context, builder, values[2], b, vector)
+        )
 
-    return lanes(mask, a, b), emit
+    return vector(mask, a, b), emit
 
 
 @intrinsic
-def absolute(_: Any, lanes: Any) -> Any:
+def absolute(_: Any, vector: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
-        name = f"llvm.fabs.v{WIDTH}{values[0].type.element.intrinsic_name}"
+        name = f"llvm.fabs.v{vector.width}{values[0].type.element.intrinsic_name}"
         return call_llvm(builder, name, values[0].type, values[0])
 
-    return lanes(lanes), emit
+    return vector(vector), emit
 
 
 @intrinsic
-def widen(_: Any, lanes: Any) -> Any:
+def widen(_: Any, vector: Any) -> Any:
     """The same values in float64."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
-        return builder.fpext(values[0], ir.VectorType(ir.DoubleType(), WIDTH))
+        return builder.fpext(values[0], ir.VectorType(ir.DoubleType(), vector.width))
 
-    return VectorType(types.float64)(lanes), emit
+    return VectorType(types.float64, vector.width)(vector), emit
 
 
-# Between numbers and lanes
+# Between numbers and vectors
 
 
 @intrinsic
 def broadcast(_: Any, number: Any) -> Any:
     """One number in every lane."""
-    lanes = VectorType(types.unliteral(number))
-    return lanes(lanes.dtype), lambda _, builder, __, values: emit_broadcast(builder, values[0])
+    vector = VectorType(types.unliteral(number))
+    return vector(vector.dtype), lambda _, builder, __, values: emit_broadcast(builder, values[0])
+
+
+@intrinsic
+def broadcast_like(_: Any, number: Any, like: Any) -> Any:
+    vector = VectorType(types.unliteral(number), like.width)
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
+        return emit_broadcast(builder, values[0], like.width)
+
+    return vector(vector.dtype, like), emit
+
+
+@intrinsic
+def width_of(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda *_: cgutils.intp_t(vector.width)
 
 
 @intrinsic
@@ -176,21 +194,21 @@ def counting_from(_: Any, start: Any) -> Any:
 
 
 @intrinsic
-def lane(_: Any, lanes: Any, index: Any) -> Any:
+def lane(_: Any, vector: Any, index: Any) -> Any:
     """The number in one lane."""
-    return lanes.dtype(lanes, index), lambda _, builder, __, values: builder.extract_element(
+    return vector.dtype(vector, index), lambda _, builder, __, values: builder.extract_element(
         *values
     )
 
 
 @intrinsic
-def with_lane(_: Any, lanes: Any, index: Any, number: Any) -> Any:
+def with_lane(_: Any, vector: Any, index: Any, number: Any) -> Any:
     """A copy with the number in one lane replaced."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
         return builder.insert_element(values[0], values[2], values[1])
 
-    return lanes(lanes, index, lanes.dtype), emit
+    return vector(vector, index, vector.dtype), emit
 
 
 @intrinsic
@@ -198,13 +216,13 @@ def bits(_: Any, mask: Any) -> Any:
     """A mask as an integer, with lane 0 in the lowest bit."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
-        return builder.zext(builder.bitcast(values[0], ir.IntType(WIDTH)), ir.IntType(64))
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.width)), ir.IntType(64))
 
     return types.int64(mask), emit
 
 
 @intrinsic
-def shuffled(_: Any, lanes: Any, pattern: Any) -> Any:
+def shuffled(_: Any, vector: Any, pattern: Any) -> Any:
     """Lane i takes the number in lane `pattern[i]`. A constant pattern becomes one instruction."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
@@ -214,18 +232,18 @@ def shuffled(_: Any, lanes: Any, pattern: Any) -> Any:
             result = builder.insert_element(result, number, INT32(place))
         return result
 
-    return lanes(lanes, types.UniTuple(types.int64, WIDTH)), emit
+    return vector(vector, types.UniTuple(types.int64, WIDTH)), emit
 
 
 def _reduction(combine: Callable[..., ir.Value]) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> ir.Value:
         best = values[0]
-        for half in (4, 2, 1):
-            other = builder.shuffle_vector(best, best, indices(i ^ half for i in range(WIDTH)))
-            best = combine(builder, best, other)
+        while (half := best.type.count // 2) > 0:
+            halves = (indices(range(start, start + half)) for start in (0, half))
+            best = combine(builder, *(builder.shuffle_vector(best, best, h) for h in halves))
         return builder.extract_element(best, INT32(0))
 
-    return intrinsic(lambda _, lanes: (lanes.dtype(lanes), emit))
+    return intrinsic(lambda _, vector: (vector.dtype(vector), emit))
 
 
 reduce_max = _reduction(_greater)

@@ -1,4 +1,4 @@
-"""Hard NMS by brute force: eight candidates at a time meet every box kept so far."""
+"""Hard NMS by brute force: a vector of candidates at a time is compared with every kept box."""
 
 import math
 
@@ -7,9 +7,10 @@ from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.boxes import area_of, intersection, is_plain
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._cpu.simd.bits import trailing_zeros, unsigned
-from boxcull._cpu.simd.blocks import Block, gather_block, repeat_box
-from boxcull._cpu.simd.memory import load_or_zero
-from boxcull._cpu.simd.vector import WIDTH, bits, broadcast, lane, maximum
+from boxcull._cpu.simd.blocks import Block, gather_block, repeat_box_like
+from boxcull._cpu.simd.memory import load_or_last
+from boxcull._cpu.simd.vector import bits, broadcast_like, lane, maximum, width_of
+from boxcull._cpu.width import lanes_for
 
 
 @step
@@ -21,12 +22,12 @@ def scan(
     Returns their count, and 0. Once `give_up` have survived, and as many rows wait, an index would
     be quicker: then it closes the gap behind the survivors and returns how many rows that leaves.
     """
-    if threshold >= 1:
+    if threshold >= 1 or len(rows) == 1:
         return len(rows), 0
     bounds, share = shapes.bounds, threshold / (1 + threshold)
     shares, _ = carve(scratch, len(rows), bounds.dtype)
-    kept = 0
-    for start in range(0, len(rows), WIDTH):
+    kept, lanes = 0, lanes_for(shapes)
+    for start in range(0, len(rows), width_of(lanes)):
         if kept >= limit:
             break
         unvisited = len(rows) - start
@@ -35,24 +36,24 @@ def scan(
                 rows[unsigned(kept + i)] = rows[unsigned(start + i)]
             return kept, kept + unvisited
 
-        block = gather_block(bounds, load_or_zero(rows, start))
-        alive = unsure = (1 << min(unvisited, WIDTH)) - 1
+        block = gather_block(bounds, load_or_last(rows, start, lanes))
+        alive = unsure = (1 << min(unvisited, width_of(lanes))) - 1
         if is_plain(shapes):
-            doomed, safe = _screen(bounds, rows[:kept], shares, block, share)
-            alive, unsure = alive & ~doomed, alive & ~(doomed | safe)
+            dropped, spared = _screen(bounds, rows[:kept], shares, block, share)
+            alive, unsure = alive & ~dropped, alive & ~(dropped | spared)
         if unsure:
             for k in range(kept):
-                box = repeat_box(bounds, rows[k])
+                box = repeat_box_like(bounds, rows[k], lanes)
                 alive &= ~bits(overlap(shapes, box, shapes, block, alive, threshold) > threshold)
 
-        # Now the block's own boxes meet. No branch waits for a verdict, so the processor can work
-        # on several of them at once.
+        # Then the block's boxes are compared with each other. It is branch-free, so the processor
+        # can work on several at once.
         waiting = alive
         while waiting:
             index = trailing_zeros(waiting)
             waiting &= waiting - 1
             row = rows[unsigned(kept)] = rows[unsigned(start + index)]
-            box = repeat_box(bounds, row)
+            box = repeat_box_like(bounds, row, lanes)
             shares[unsigned(kept)] = lane(area_of(box) * share, 0)
             survives = alive >> index & 1
             kept += survives
@@ -72,9 +73,11 @@ def _screen(
     takes no division. Rounding moves that test by far less than the slack; closer calls are left
     to the exact one.
     """
-    most = broadcast(bounds.dtype.type(-math.inf))
+    most = broadcast_like(bounds.dtype.type(-math.inf), block.rows)
     for k in range(len(kept)):
-        most = maximum(intersection(repeat_box(bounds, kept[k]), block) - shares[k], most)
+        most = maximum(
+            intersection(repeat_box_like(bounds, kept[k], block.rows), block) - shares[k], most
+        )
     area = area_of(block)
     excess, slack = most - area * share, area * 1e-5 + 1e-30
     return bits(excess > slack), bits(excess + slack < 0)

@@ -180,7 +180,8 @@ def _sweep_around(
 ) -> int:
     """Mark what a kept box suppresses. Returns by how many blocks its runs were under budget."""
     z, depth = layer_span(shapes, row)
-    ratio, gap = 1 + how_far[2], depth * how_far[2] + abs(z) * 1e-15 if depth else 0.0
+    _, _, slack = how_far
+    ratio, gap = 1 + slack, depth * slack + abs(z) * 1e-15 if depth else 0.0
     thinnest, thickest = (
         (depth_class(depth / ratio), depth_class(depth * ratio)) if depth else (0, 0)
     )
@@ -255,9 +256,8 @@ def cut(
     shift = _OCTAVE_BITS + 2 - fineness
     area = aspect = 0
     for i in range(_SAMPLE):
-        box = describe(bounds, rows[i * len(rows) // _SAMPLE])
-        area += box[4]
-        aspect += box[5]
+        _, _, _, _, its_area, its_aspect = describe(bounds, rows[i * len(rows) // _SAMPLE])
+        area, aspect = area + its_area, aspect + its_aspect
     area, aspect = area // _SAMPLE, aspect // _SAMPLE
     # A cell is twice as tall as that box, and more where a low threshold lets boxes reach further.
     # It is an eighth as wide as that, since cells side by side cost no extra run.

@@ -1,4 +1,4 @@
-"""Soft-NMS by brute force: the best box is picked and meets all the others, eight at a time."""
+"""Soft-NMS by brute force: the best box is kept and decays all the others, a vector at a time."""
 
 import math
 from typing import NamedTuple
@@ -10,9 +10,19 @@ from boxcull._cpu.jit import Array, inlined, step
 from boxcull._cpu.scratch import carve
 from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._cpu.simd.bits import list_set_bits, trailing_zeros, unsigned
-from boxcull._cpu.simd.blocks import gather_block, read_block, repeat_box, write_block
-from boxcull._cpu.simd.memory import load, store
-from boxcull._cpu.simd.vector import WIDTH, bits, broadcast, maximum, reduce_max
+from boxcull._cpu.simd.blocks import gather_block, read_block, repeat_box_like, write_block
+from boxcull._cpu.simd.memory import load, load_like, store
+from boxcull._cpu.simd.vector import (
+    MAX_WIDTH,
+    WIDTH,
+    Vector,
+    bits,
+    broadcast_like,
+    maximum,
+    reduce_max,
+    width_of,
+)
+from boxcull._cpu.width import lanes_for
 from boxcull._rules import Rule
 
 
@@ -36,6 +46,7 @@ class Pool(NamedTuple):
     rows: Array
     keys: Array
     lowest_key: float
+    lanes: Vector  # The table's blocks are this wide.
 
 
 @step
@@ -43,11 +54,11 @@ def sweep(rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> 
     """Write the picks to the front of `rows`, and return their count."""
     size = len(rows)
     movers, scratch = carve(scratch, size + WIDTH, np.uint32)
-    pool = fill_pool(rule, shapes.bounds, rows, job, scratch)
+    pool = fill_pool(rule, shapes, rows, job, scratch)
     best = highest_key(pool, 0, size)
     picks, compact_at, interval = 0, 2, 2
     while best >= pool.lowest_key and picks < job.limit:
-        if picks == compact_at and size > WIDTH:
+        if picks == compact_at and size > width_of(pool.lanes):
             # Early picks drop the most boxes, so compacting pays less and less often.
             size = _compact(shapes.bounds, pool, size, movers)
             interval += 2
@@ -59,8 +70,8 @@ def sweep(rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> 
 
 
 @step
-def fill_pool(rule: Rule, bounds: Array, rows: Array, job: Job, scratch: Array) -> Pool:
-    room = len(rows) + WIDTH
+def fill_pool(rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> Pool:
+    bounds, room = shapes.bounds, len(rows) + MAX_WIDTH
     table, scratch = carve(scratch, 4 * room, bounds.dtype)
     pooled, scratch = carve(scratch, room, np.uint32)
     keys, scratch = carve(scratch, room, np.float64)
@@ -68,7 +79,7 @@ def fill_pool(rule: Rule, bounds: Array, rows: Array, job: Job, scratch: Array) 
         pooled[i], keys[i] = rows[i], job.scores[rows[i]]
     for i in range(len(rows)):
         keys[i] = to_key(rule, keys[i])
-    pool = Pool(table, pooled, keys, to_key(rule, job.lowest))
+    pool = Pool(table, pooled, keys, to_key(rule, job.lowest), lanes_for(shapes))
     _lay_out(bounds, pool, len(rows))
     return pool
 
@@ -85,12 +96,12 @@ def pick(job: Job, pool: Pool, position: int) -> int:
 
 @inlined
 def decay_run(rule: Rule, shapes: Shapes, pool: Pool, start: int, stop: int, row: int) -> float:
-    """Let a run of boxes meet a pick. Returns their highest key."""
-    box = repeat_box(shapes.bounds, row)
-    highest = broadcast(-math.inf)
-    for position in range(start, stop, WIDTH):
-        block = read_block(pool.table, position, load(pool.rows, position))
-        keys = load(pool.keys, position)
+    """Decay a run of boxes by their overlap with a kept one. Returns their highest key."""
+    box = repeat_box_like(shapes.bounds, row, pool.lanes)
+    highest = broadcast_like(-math.inf, pool.lanes)
+    for position in range(start, stop, width_of(pool.lanes)):
+        block = read_block(pool.table, position, load_like(pool.rows, position, pool.lanes))
+        keys = load_like(pool.keys, position, pool.lanes)
         overlaps = overlap(
             shapes, box, shapes, block, bits(keys >= pool.lowest_key), rule.threshold
         )
@@ -102,17 +113,17 @@ def decay_run(rule: Rule, shapes: Shapes, pool: Pool, start: int, stop: int, row
 
 @inlined
 def highest_key(pool: Pool, start: int, stop: int) -> float:
-    highest = broadcast(-math.inf)
-    for position in range(start, stop, WIDTH):
-        highest = maximum(load(pool.keys, position), highest)
+    highest = broadcast_like(-math.inf, pool.lanes)
+    for position in range(start, stop, width_of(pool.lanes)):
+        highest = maximum(load_like(pool.keys, position, pool.lanes), highest)
     return reduce_max(highest)
 
 
 @inlined
 def find_key(pool: Pool, start: int, key: float) -> int:
     """The first position from `start` on that holds `key`."""
-    for position in range(start, len(pool.keys) - WIDTH, WIDTH):
-        found = bits(load(pool.keys, position) == key)
+    for position in range(start, len(pool.keys) - MAX_WIDTH, width_of(pool.lanes)):
+        found = bits(load_like(pool.keys, position, pool.lanes) == key)
         if found:
             return position + trailing_zeros(found)
     return start  # Not reached: callers pass a key that they have just found there.
@@ -132,7 +143,9 @@ def _compact(bounds: Array, pool: Pool, size: int, movers: Array) -> int:
 
 @step
 def _lay_out(bounds: Array, pool: Pool, size: int) -> None:
-    store(pool.rows, size, pool.rows[0])
-    store(pool.keys, size, math.nan)
-    for position in range(0, size, WIDTH):
-        write_block(pool.table, position, gather_block(bounds, load(pool.rows, position)))
+    store(pool.rows, size, broadcast_like(pool.rows[0], pool.lanes))
+    store(pool.keys, size, broadcast_like(math.nan, pool.lanes))
+    for position in range(0, size, width_of(pool.lanes)):
+        write_block(
+            pool.table, position, gather_block(bounds, load_like(pool.rows, position, pool.lanes))
+        )

@@ -44,7 +44,7 @@ def tournament(
     keys, scratch = carve(scratch, 2 * leaves, np.float64)
     names, scratch = carve(scratch, 2 * leaves, np.int64)
     tree = _TournamentTree(keys, names)
-    pool = fill_pool(rule, shapes.bounds, rows, job, scratch)
+    pool = fill_pool(rule, shapes, rows, job, scratch)
     for entry in range(2 * leaves):
         keys[entry], names[entry] = -math.inf, _EMPTY
     for leaf in range(leaves):

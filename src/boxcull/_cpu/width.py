@@ -1,0 +1,18 @@
+"""How many shapes the brute-force loops take at a time."""
+
+from typing import Any
+
+from numba.core import types
+from numba.extending import intrinsic
+
+from boxcull._cpu import target
+from boxcull._cpu.shapes.boxes import Boxes
+from boxcull._cpu.simd.vector import MAX_WIDTH, WIDTH, VectorType, indices
+
+
+@intrinsic
+def lanes_for(_: Any, shapes: Any) -> Any:
+    """0, 1, 2 and so on. Plain boxes fill a register; other shapes are written for `WIDTH`."""
+    fits = target.vector_bits() // shapes[0].dtype.bitwidth
+    width = MAX_WIDTH if shapes.instance_class is Boxes and fits >= MAX_WIDTH else WIDTH
+    return VectorType(types.uint32, width)(shapes), lambda *_: indices(range(width))
