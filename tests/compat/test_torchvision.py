@@ -104,6 +104,15 @@ def test_nothing_in_and_nothing_out():
         same(ours.box_convert(some[:0], fmt, other), peer.box_convert(some[:0], fmt, other))
 
 
+def test_calls_from_the_peers_own_tests():
+    empty = torch.empty((0,), dtype=torch.int64)
+    same(ours.batched_nms(empty, None, None, None), peer.batched_nms(empty, None, None, None))
+    for fmt in AXIS_ALIGNED + ROTATED:
+        boxes = boxes_in(fmt).to("meta")
+        found = ours.box_iou(boxes, boxes[:3], fmt)
+        assert (found.shape, found.dtype, found.is_meta) == ((24, 3), torch.float32, True)
+
+
 @pytest.mark.parametrize("bad", [torch.nan, -torch.inf])
 def test_a_box_that_is_not_finite_is_refused(bad):
     boxes, scores, _ = scene(0)
@@ -220,7 +229,7 @@ def test_the_manuals_recipe_gives_faster_rcnn_soft_nms():
     images = [torch.rand(3, 64, 64)]
     with torch.no_grad():
         (hard,) = model(images)
-        names["use_soft_nms"](model, decay="linear", iou_threshold=0.5, sigma=1)
+        names["use_soft_nms"](model, decay="linear", iou_threshold=0.5)
         (soft,) = model(images)
 
     assert len(soft["boxes"]) > len(hard["boxes"])

@@ -25,9 +25,15 @@ def test_a_flipped_box_overlaps_nothing():
     assert non_max_suppression(rows, 0.5, 0) == rows
 
 
-def test_iou_refuses_to_drop_a_gradient():
-    with pytest.raises(ValueError, match="boxes_preds requires grad"):
-        intersection_over_union(torch.ones(4, requires_grad=True), torch.ones(4))
+@pytest.mark.parametrize(("box_format", "fmt"), [("corners", "xyxy"), ("midpoint", "cxcywh")])
+def test_iou_carries_a_gradient_into_a_loss(box_format, fmt):
+    corners = torch.tensor(scenes.objects(60, per_object=30).boxes)
+    a, b = torchvision.ops.box_convert(corners, "xyxy", fmt).split(30)
+    a.requires_grad_()
+    found = intersection_over_union(a.view(5, 6, 4), b.view(5, 6, 4), box_format)
+    expected = torchvision.ops.box_iou(a, b, fmt).diagonal().view(5, 6, 1)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), a) for x in (found, expected)))
 
 
 @pytest.mark.parametrize("iou_threshold", [0, 0.2, 0.25, 1 / 3, 0.5, 1])

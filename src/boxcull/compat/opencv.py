@@ -13,7 +13,15 @@ import numpy as np
 
 import boxcull
 from boxcull._errors import InputError
-from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, ArrayLike, as_floats, check_one_per_box
+from boxcull._inputs.arrays import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    ArrayLike,
+    as_floats,
+    as_numpy,
+    check_one_per_box,
+)
 from boxcull._inputs.bad_rows import raise_first_problem
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import as_limit, as_number, as_positive, choose
@@ -147,6 +155,8 @@ def softNMSBoxes(
 
 def _as_scores(scores: ArrayLike, score_threshold: float, top_k: int) -> tuple[Array, float]:
     """The scores, with all but the `top_k` best lowered to the threshold; and the threshold."""
+    if type(scores) is not list:
+        scores = as_numpy("scores", scores)
     values, min_score = np.asarray(scores, FLOAT32), as_number("score_threshold", score_threshold)
     if top_k and top_k > 0 and values.ndim == 1 and top_k < len(values):
         top_k = as_limit("top_k", top_k)

@@ -1,32 +1,30 @@
 """`nms`, `batched_nms`, `box_iou` and `box_convert`, as in `torchvision.ops`.
 
-Eager calls go straight to boxcull. A graph, from `torch.compile` or a trace, gets a custom operator
+Eager calls go straight to boxcull. A graph, traced, compiled or exported, gets a custom operator
 or plain tensor arithmetic instead, and so does a call that autograd records.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 import boxcull
 from boxcull._errors import InputError
 from boxcull._geometry import CXCYWH, XYWH, XYXY, recast
-from boxcull._inputs.arrays import records_gradient
+from boxcull._inputs.arrays import in_graph, records_gradient
 from boxcull._inputs.options import as_number, choose
+from boxcull._ops import torch_graphs
+from boxcull._ops.torch_arithmetic import overlap
 from boxcull.compat import _lenient
 
 __all__ = ["batched_nms", "box_convert", "box_iou", "nms"]
 
 _COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
 _FULL_PRECISION = (torch.float32, torch.float64)
-
-is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 _LAYOUTS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 
 
@@ -36,8 +34,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     >>> nms(torch.tensor([[0.0, 0, 4, 3], [0, 0, 4, 4]]), torch.tensor([0.8, 0.9]), 0.5)
     tensor([1])
     """
-    suppress = _nms_operator if is_compiling() or is_tracing() else _nms
-    return suppress(boxes, scores, None, iou_threshold)
+    return _nms(boxes, scores, None, iou_threshold)
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -46,8 +43,9 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     >>> batched_nms(torch.ones(2, 4).cumsum(1), torch.tensor([0.8, 0.9]), torch.arange(2), 0.5)
     tensor([1, 0])
     """
-    suppress = _nms_operator if is_compiling() or is_tracing() else _nms
-    return suppress(boxes, scores, idxs, iou_threshold)
+    if scores is None and boxes.numel() == 0:  # torchvision looks no further than the boxes.
+        return boxes.new_empty(0, dtype=torch.int64)
+    return _nms(boxes, scores, idxs, iou_threshold)
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
@@ -58,7 +56,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     >>> box_iou(torch.tensor([[0, 0, 4, 4]]), torch.tensor([[0, 0, 4, 2], [8, 8, 9, 9]]))
     tensor([[0.5000, 0.0000]])
     """
-    is_plain = not (_in_graph(boxes1) or records_gradient(boxes2))
+    is_plain = not (_needs_torch(boxes1) or records_gradient(boxes2))
     if choose("fmt", fmt, _COLUMNS) > 4:
         return (_rotated_iou if is_plain else _rotated_iou_operator)(boxes1, boxes2, fmt)
     dtype = boxes1.dtype
@@ -69,7 +67,10 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     if is_plain and boxes1.is_cpu and _are_large_batches(boxes1, boxes2):
         pairs = zip(boxes1, boxes2, strict=True)
         return torch.stack([box_iou(some, others, fmt) for some, others in pairs])
-    return _iou_by_torch(boxes1.to(dtype), boxes2.to(dtype), fmt)
+    _check_columns("boxes1", boxes1, fmt)
+    _check_columns("boxes2", boxes2, fmt)
+    a, b = boxes1.to(dtype)[..., None, :], boxes2.to(dtype)[..., None, :, :]
+    return overlap(a, b, _LAYOUTS[fmt], clamp=True)
 
 
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
@@ -90,7 +91,7 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     if in_fmt == out_fmt:
         return boxes.clone()
     _check_columns("boxes", boxes, in_fmt)
-    is_plain = boxes.is_cpu and boxes.dtype in _FULL_PRECISION and not _in_graph(boxes)
+    is_plain = boxes.is_cpu and boxes.dtype in _FULL_PRECISION and not _needs_torch(boxes)
     if columns > 4:
         if is_plain:
             return torch.from_numpy(_convert_rotated(np, boxes.numpy(force=True), in_fmt, out_fmt))
@@ -104,17 +105,20 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     return torch.stack(recast(_LAYOUTS[in_fmt], _LAYOUTS[out_fmt], *boxes.unbind(-1)), -1)
 
 
-def _in_graph(boxes: Tensor) -> bool:
-    return is_compiling() or is_tracing() or (boxes.requires_grad and torch.is_grad_enabled())
+def _needs_torch(boxes: Tensor) -> bool:
+    return in_graph() or boxes.is_meta or (boxes.requires_grad and torch.is_grad_enabled())
 
 
 def _check_columns(name: str, boxes: Tensor, fmt: str) -> None:
-    if boxes.ndim == 0 or (not is_tracing() and boxes.shape[-1] != _COLUMNS[fmt]):
+    if boxes.ndim == 0 or (not torch_graphs.is_tracing() and boxes.shape[-1] != _COLUMNS[fmt]):
         wanted = f"(..., {_COLUMNS[fmt]}) for {fmt!r}"
         raise InputError(f"must have shape {wanted}, not {tuple(boxes.shape)}", argument=name)
 
 
 def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
+    if in_graph():
+        torch_graphs.refuse_traced_options(iou_threshold)
+        return _nms_operator(boxes.detach(), scores.detach(), idxs, iou_threshold)
     threshold = as_number("iou_threshold", iou_threshold)
     if boxes.dtype is torch.float32 and boxes.is_cpu:
         threshold = _float32_at_or_below(threshold)
@@ -129,15 +133,21 @@ def _float32_at_or_below(threshold: float) -> float:
     return float(np.nextafter(nearest, np.float32(-1)) if float(nearest) > threshold else nearest)
 
 
-_nms_operator = torch.library.custom_op("boxcull::nms", _nms, mutates_args=())
+def _lower_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
+    """The repairs of `_lenient.nms`, made whether or not they are needed: a graph cannot tell."""
+    if boxes.dtype is torch.float32 and boxes.is_cpu:
+        iou_threshold = _float32_at_or_below(iou_threshold)
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    if iou_threshold < 0:
+        starts, ends = torch.zeros_like(starts), torch.ones_like(ends)
+    boxes = torch.cat([starts, torch.maximum(starts, ends)], 1)
+    if scores.is_floating_point():
+        scores = scores.clamp(torch.finfo(scores.dtype).min, torch.finfo(scores.dtype).max)
+    threshold = min(max(iou_threshold, 0.0), 1.0)
+    return torch_graphs.nms(boxes, scores, idxs, None, threshold, "xyxy", "iou", None, None)
 
 
-@_nms_operator.register_fake
-def _(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
-    # Inductor will not index an empty tensor by indices of unknown length.
-    is_empty = isinstance(boxes.shape[0], int) and boxes.shape[0] == 0
-    count = 0 if is_empty else torch.library.get_ctx().new_dynamic_size()
-    return boxes.new_empty(count, dtype=torch.int64)
+_nms_operator = torch_graphs.composite("torchvision_nms", _lower_nms)
 
 
 def _iou(boxes1: Tensor, boxes2: Tensor, fmt: str, dtype: torch.dtype) -> Tensor:
@@ -155,19 +165,6 @@ def _are_large_batches(boxes1: Tensor, boxes2: Tensor) -> bool:
     """Whether the batches pair up, with matrices large enough to repay a call for each."""
     a, b = boxes1.shape, boxes2.shape
     return len(a) == len(b) > 2 and a[0] == b[0] > 0 and a[-2] * b[-2] > 4096
-
-
-def _iou_by_torch(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
-    _check_columns("boxes1", boxes1, fmt)
-    _check_columns("boxes2", boxes2, fmt)
-    ax1, ay1, ax2, ay2 = recast(_LAYOUTS[fmt], XYXY, *boxes1[..., None, :].unbind(-1))
-    bx1, by1, bx2, by2 = recast(_LAYOUTS[fmt], XYXY, *boxes2[..., None, :, :].unbind(-1))
-    width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).clamp(min=0)
-    height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).clamp(min=0)
-    shared = width * height
-    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
-    overlaps: Tensor = shared / union.masked_fill_(union == 0, 1)
-    return overlaps
 
 
 def _rotated_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:

@@ -5,7 +5,7 @@ They add no epsilon to the union, so their overlaps are a little above the paste
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from boxcull._inputs.arrays import (
     ArrayLike,
     as_floats,
     first_tensor,
-    refuse_gradient,
+    in_graph,
+    is_tensor,
+    records_gradient,
     to_device_of,
 )
 from boxcull._inputs.options import as_number, choose
@@ -35,16 +37,22 @@ def intersection_over_union(
 ) -> ArrayLike:
     """IoU row by row, over any leading dimensions, shaped (..., 1). A flipped box gives 0.
 
+    It has a gradient, for use inside a loss.
+
     >>> intersection_over_union([0, 0, 4, 4], [0, 0, 4, 2], "corners")
     array([0.5])
     """
-    refuse_gradient(boxes_preds=boxes_preds, boxes_labels=boxes_labels)
+    tensor = first_tensor(boxes_preds, boxes_labels)
+    if tensor is not None and (
+        in_graph() or records_gradient(boxes_preds) or records_gradient(boxes_labels)
+    ):
+        return _iou_in_torch(boxes_preds, boxes_labels, box_format, tensor.device)
     a, b = np.broadcast_arrays(
         _corners("boxes_preds", boxes_preds, box_format),
         _corners("boxes_labels", boxes_labels, box_format),
     )
     overlaps = boxcull.iou(a.reshape(-1, 4), b.reshape(-1, 4), paired=True)
-    return to_device_of(first_tensor(boxes_preds, boxes_labels), overlaps.reshape(*a.shape[:-1], 1))
+    return to_device_of(tensor, overlaps.reshape(*a.shape[:-1], 1))
 
 
 def non_max_suppression(
@@ -93,6 +101,19 @@ def soft_nms_pytorch(
         dets, box_scores, sigma=sigma, box_format="xyxy_inclusive", score_threshold=thresh
     )
     return torch.as_tensor(keep, dtype=torch.int32)
+
+
+def _iou_in_torch(a: ArrayLike, b: ArrayLike, box_format: str, device: Any) -> ArrayLike:
+    import torch
+
+    from boxcull._ops.torch_arithmetic import overlap
+    from boxcull._ops.torch_graphs import result_dtype
+
+    a, b = (
+        x if is_tensor(x) else torch.tensor(as_floats("boxes", x), device=device) for x in (a, b)
+    )
+    dtype, layout = result_dtype(a, b), choose("box_format", box_format, _FORMATS)
+    return overlap(a[..., :4].to(dtype), b[..., :4].to(dtype), layout, clamp=True)[..., None]
 
 
 def _corners(name: str, value: ArrayLike, box_format: str) -> Array:
