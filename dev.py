@@ -26,6 +26,9 @@ TASKS = {
     "bench": ("bench", ["python -m benchmarks"]),
 }
 
+# Ultralytics and SAHI want a second OpenCV. lsnms pins an old Numba that its Rust does not use.
+WITHOUT_DEPENDENCIES = {"dev": ["ultralytics", "sahi"], "bench": ["ultralytics", "sahi", "lsnms"]}
+
 
 def run(program, *arguments):
     if status := subprocess.call([PYTHON.with_name(program), *arguments], cwd=ROOT):
@@ -41,9 +44,8 @@ def install(extra):
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
     run("python", "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]")
-    if extra == "bench":
-        # lsnms pins an old Numba that its Rust backend does not use; SAHI wants a second OpenCV.
-        run("python", "-m", "pip", "install", "--quiet", "--no-deps", "lsnms", "sahi")
+    if extra in WITHOUT_DEPENDENCIES:
+        run("python", "-m", "pip", "install", "--quiet", "--no-deps", *WITHOUT_DEPENDENCIES[extra])
     done.touch()
 
 

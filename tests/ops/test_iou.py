@@ -65,9 +65,9 @@ def test_a_matrix_too_large_for_memory_is_refused_with_its_size():
         boxcull.iou(boxes, boxes)
 
 
-def test_refuses_to_drop_a_gradient():
-    boxes = torch.tensor([[0.0, 0, 1, 1]], requires_grad=True)
+def test_shapes_without_a_gradient_refuse_to_drop_one():
+    boxes = torch.tensor([[0.0, 1]], requires_grad=True)
     with pytest.raises(ValueError, match=r"b requires grad.*b\.detach\(\)"):
-        boxcull.iou(boxes.detach(), boxes)
+        boxcull.iou(boxes.detach(), boxes, box_format="interval")
     with torch.no_grad():
-        assert boxcull.iou(boxes, boxes).item() == 1
+        assert boxcull.iou(boxes, boxes, box_format="interval").item() == 1

@@ -26,6 +26,23 @@ def first_tensor(a: ArrayLike, b: ArrayLike = None) -> Any:
     return a if is_tensor(a) else b if is_tensor(b) else None
 
 
+def in_graph() -> bool:
+    """Whether torch is tracing, compiling or exporting the call. torch must be loaded."""
+    torch = sys.modules["torch"]
+    recording: bool = torch.compiler.is_compiling() or torch._C._is_tracing()
+    return recording
+
+
+def _refuse_in_graph(name: str, torch: Any) -> None:
+    """What NumPy computes would become a constant. `torch.compile` runs such code as it is."""
+    if torch._C._is_tracing() or torch.compiler.is_exporting():
+        raise InputError(
+            "would become a constant of the graph that torch is recording; only nms, soft_nms, "
+            "matrix_nms, iou and convert, on tensors, can be part of one",
+            argument=name,
+        )
+
+
 def records_gradient(value: ArrayLike) -> bool:
     return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
 
@@ -34,8 +51,7 @@ def refuse_gradient(**arguments: ArrayLike) -> None:
     for name, value in arguments.items():
         if records_gradient(value):
             raise ValueError(
-                f"{name} requires grad, but overlaps have no gradient here; pass {name}.detach(), "
-                "or for training use a loss such as torchvision.ops.generalized_box_iou_loss"
+                f"{name} requires grad, but only axis-aligned boxes have one; pass {name}.detach()"
             )
 
 
@@ -62,16 +78,25 @@ def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
     )
 
 
+def viewed(value: ArrayLike) -> ArrayLike:
+    """A plain tensor as a NumPy view, sooner than `as_numpy` gives one. Not for use `in_graph`."""
+    if type(value) is sys.modules["torch"].Tensor:
+        try:
+            return value.numpy()
+        except (TypeError, RuntimeError):  # It is on a GPU, requires grad, or is bfloat16.
+            pass
+    return value
+
+
 def as_numpy(name: str, value: ArrayLike) -> Array:
     """A view where that is possible. bfloat16 tensors, which NumPy cannot hold, are widened."""
     if type(value) is ndarray:
         return value
     if is_tensor(value):
-        try:
-            array: Array = value.numpy()
-        except (TypeError, RuntimeError):  # It is on a GPU, requires grad, or is bfloat16.
-            is_bfloat16 = value.dtype is sys.modules["torch"].bfloat16
-            array = (value.float() if is_bfloat16 else value).numpy(force=True)
+        torch = sys.modules["torch"]
+        if type(value) is not torch.Tensor or torch._C._is_tracing():  # Export passes a subclass.
+            _refuse_in_graph(name, torch)
+        array: Array = (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
         return array
     if value is None:
         raise TypeError(f"{name} must be an array, not None")
@@ -82,6 +107,8 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
         )
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise InputError("has masked entries; remove those rows or fill them in", argument=name)
+    if isinstance(value, _SEQUENCES) and "torch" in sys.modules:  # It may hold tensors.
+        _refuse_in_graph(name, sys.modules["torch"])
     try:
         return np.asarray(value)
     except ValueError as error:

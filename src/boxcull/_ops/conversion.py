@@ -6,7 +6,15 @@ from numpy import ndarray
 
 from boxcull import _gpu
 from boxcull._errors import InputError
-from boxcull._inputs.arrays import ArrayLike, cast_to, first_tensor, records_gradient, to_device_of
+from boxcull._inputs.arrays import (
+    ArrayLike,
+    cast_to,
+    first_tensor,
+    in_graph,
+    records_gradient,
+    to_device_of,
+    viewed,
+)
 from boxcull._shapes import as_format
 from boxcull._shapes.base import NoConversionError
 
@@ -38,12 +46,16 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     """
     source, target = as_format(src, "src"), as_format(dst, "dst")
     tensor = None if type(boxes) is ndarray else first_tensor(boxes)
+    if tensor is not None and in_graph():
+        from boxcull._ops import torch_arithmetic
+
+        return torch_arithmetic.convert(boxes, source, target)
     if tensor is not None and _gpu.serves(tensor, source) and _gpu.serves(tensor, target):
         on_device = _gpu.convert(boxes, source, target)
         if on_device is not None:
             return on_device
 
-    rows = source.read("boxes", boxes)
+    rows = source.read("boxes", boxes if tensor is None else viewed(boxes))
     try:
         converted = source.convert_to(target, "boxes", rows)
     except NoConversionError:

@@ -11,8 +11,10 @@ from boxcull._inputs.arrays import (
     FLOAT64,
     ArrayLike,
     first_tensor,
-    refuse_gradient,
+    in_graph,
+    records_gradient,
     to_device_of,
+    viewed,
 )
 from boxcull._memory import ALWAYS_FITS, check_matrix_fits
 from boxcull._shapes import FORMATS, as_format
@@ -52,7 +54,7 @@ def iou(
     -------
     array or tensor of shape (N, M), or (N,) if `paired`
         Never NaN: a box without area intersects nothing. float32 if both inputs are float32 or
-        half precision, otherwise float64. There is no gradient.
+        half precision, otherwise float64. Axis-aligned boxes carry a gradient.
 
     Examples
     --------
@@ -67,11 +69,15 @@ def iou(
 
     tensor = None if type(a) is type(b) is ndarray else first_tensor(a, b)
     if tensor is not None:
-        refuse_gradient(a=a, b=b)
+        if in_graph() or records_gradient(a) or records_gradient(b):
+            from boxcull._ops import torch_arithmetic
+
+            return torch_arithmetic.iou(a, b, shape_format, metric, bool(paired))
         if _gpu.serves(tensor, shape_format):
             on_device = _gpu.overlaps(a, b, shape_format, metric_code, paired=paired)
             if on_device is not None:
                 return on_device
+        a, b = viewed(a), viewed(b)
 
     a, b = shape_format.read_pair(a, b)
     shapes, others = shape_format.to_shapes(a, metric_code), shape_format.to_shapes(b, metric_code)

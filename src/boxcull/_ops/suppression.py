@@ -11,7 +11,7 @@ from boxcull import _gpu
 from boxcull._cpu import batches
 from boxcull._cpu.engine import prepare
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._inputs.arrays import Array, ArrayLike, first_tensor, to_device_of
+from boxcull._inputs.arrays import Array, ArrayLike, first_tensor, in_graph, to_device_of, viewed
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.scores import SUBNORMAL, as_scores, in_precision, lowest_passing, precision_of
@@ -169,14 +169,20 @@ def _suppress(
     options: tuple[Any, ...],
 ) -> tuple[ArrayLike, ArrayLike]:
     """The kept indices and, unless the rule is hard, their final scores."""
+    tensor = None if type(boxes) is type(scores) is ndarray else first_tensor(boxes, scores)
+    if tensor is not None and in_graph():
+        from boxcull._ops import torch_graphs
+
+        return torch_graphs.suppress(parse, boxes, scores, labels, image_ids, options)
+
     check = _remembered if _IMMUTABLE.issuperset(map(type, options)) else _checked
     settings, box_format, metric, rule, limit, plans = check(parse, *options)
-
-    tensor = None if type(boxes) is type(scores) is ndarray else first_tensor(boxes, scores)
-    if tensor is not None and _gpu.serves(tensor, box_format):
-        on_device = _gpu.suppress(boxes, scores, labels, image_ids, *settings)
-        if on_device is not None:
-            return on_device
+    if tensor is not None:
+        if _gpu.serves(tensor, box_format):
+            on_device = _gpu.suppress(boxes, scores, labels, image_ids, *settings)
+            if on_device is not None:
+                return on_device
+        boxes, scores, labels = viewed(boxes), viewed(scores), viewed(labels)
 
     rows = box_format.read("boxes", boxes)
     count = len(rows)
