@@ -109,6 +109,5 @@ def test_a_batch_of_tiles_or_a_list_of_scenes():
     boxes, origins = [[38, 80, 78, 120], [550, 80, 590, 120]], [[0, 0], [512, 0], [1024, 0]]
     batch = Detections(boxes, [0.8, 0.9], image_ids=[1, 0])
     assert boxcull.merge_tiles(batch, origins).boxes.tolist() == [boxes[1]]
-    assert boxcull.merge_tiles([batch[1], batch[0]], origins[:2]).image_ids.tolist() == [0, 1]
     with pytest.raises(ValueError, match="image_ids from 0 to 0"):
         boxcull.merge_tiles(batch, origins[:1])

@@ -13,6 +13,27 @@ from boxcull._shapes import FORMATS
 
 Records = Mapping[str, Any]
 
+# The fields that hold shapes, beside `boxes`, and their formats.
+SHAPE_FIELDS = {"masks": "mask", "keypoints": "pose"}
+
+
+def join(records: Records, like: Any, box_format: str) -> Any:
+    """The rows of all, in a record of the kind of `like`. A single record is not copied."""
+    parts = list(records.values())
+    if len(parts) == 1 and parts[0].box_format == box_format:
+        return parts[0]
+    fields = {"boxes": join_boxes(records, box_format), "columns": join_columns(parts)}
+    for field in like._row_fields[1:]:
+        values = [given for part in parts if (given := getattr(part, field)) is not None]
+        if len(values) == len(parts):
+            kind = SHAPE_FIELDS.get(field)
+            fields[field] = join_shapes(kind, field, values) if kind else concatenate(field, values)
+        elif values:
+            lacking = next(name for name, part in records.items() if getattr(part, field) is None)
+            problem = f"has no {field}, but others do; give them to all or none"
+            raise InputError(problem, argument=lacking)
+    return like._with(box_format=box_format, **fields)
+
 
 def join_field(records: Records, field: str, join: Callable[..., Any] | None = None) -> ArrayLike:
     """None if no record has the field."""
@@ -28,10 +49,11 @@ def join_field(records: Records, field: str, join: Callable[..., Any] | None = N
 
 def join_columns(records: Iterable[Any]) -> dict[str, ArrayLike]:
     """None stands in where a record lacks a column."""
-    keys = dict.fromkeys(key for record in records for key in record.columns)
+    keys = {key: None for record in records for key in record.columns}
     return {
         key: concatenate(
-            f"columns[{key!r}]", [r.columns.get(key, np.full(len(r), None)) for r in records]
+            f"columns[{key!r}]",
+            [r.columns[key] if key in r.columns else np.full(len(r), None) for r in records],
         )
         for key in keys
     }
@@ -53,17 +75,27 @@ def join_boxes(records: Records, box_format: str) -> Any:
 
 
 def join_shapes(box_format: str, name: str, parts: list[Any]) -> Any:
+    if _are_alike(parts):
+        return np.concatenate(parts)
     are_arrays = all(isinstance(part, np.ndarray) or is_tensor(part) for part in parts)
     if are_arrays and len({tuple(part.shape[1:]) for part in parts}) == 1:
         return concatenate(name, parts)
     return FORMATS[box_format].concatenate(name, parts)
 
 
+def _are_alike(parts: list[Any]) -> bool:
+    """Whether they are NumPy arrays of one dtype and one shape of row, as is usual."""
+    if type(parts[0]) is not np.ndarray:
+        return False
+    dtype, row = parts[0].dtype, parts[0].shape[1:]
+    for part in parts:
+        if type(part) is not np.ndarray or part.dtype is not dtype or part.shape[1:] != row:
+            return False
+    return True
+
+
 def concatenate(name: str, parts: list[ArrayLike]) -> ArrayLike:
-    if all(
-        type(part) is np.ndarray and part.ndim == 1 and part.dtype is parts[0].dtype
-        for part in parts
-    ):
+    if _are_alike(parts):
         return np.concatenate(parts)
     if len({tuple(part.shape[1:]) for part in parts}) > 1:
         raise InputError("must be in every record, with rows of one shape", argument=name)

@@ -1,4 +1,4 @@
-"""`weighted_boxes_fusion`, `non_maximum_weighted`, `nms` and `soft_nms`, as in ensemble-boxes.
+"""ensemble-boxes' fusion and suppression functions, under their own names.
 
 Each takes one list of xyxy boxes in [0, 1], one of scores and one of labels for each model, and
 returns boxes, scores and labels. As there, corners are put in order and clipped to [0, 1], and
@@ -17,15 +17,16 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_one_per_box
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_number, choose
-from boxcull._records.fusion.box_fusion import SCORE_RULES, Clusters, as_weights, fuse_rows
+from boxcull._records.fusion.box_fusion import SCORE_RULES, Fusion, as_weights, fuse_rows
 from boxcull._shapes import FORMATS
 from boxcull.compat import _lenient
 
-__all__ = ["nms", "non_maximum_weighted", "soft_nms", "weighted_boxes_fusion"]
+__all__ = ["nms", "nms_method", "non_maximum_weighted", "soft_nms", "weighted_boxes_fusion"]
 
 ByModel = Sequence[ArrayLike]
 Result = tuple[Array, Array, Array]
 
+_XYXY = FORMATS["xyxy"]
 _DECAYS: dict[Any, str | None] = {1: "linear", 2: "gaussian", 3: None}
 
 
@@ -61,11 +62,10 @@ def weighted_boxes_fusion(
     """
     rule = choose("conf_type", conf_type, SCORE_RULES)
 
-    def score(clusters: Clusters) -> Array:
+    def score(fusion: Fusion) -> Array:
         if allows_overflow and conf_type == "avg":
-            return clusters.total(clusters.scores)
-        best = clusters.highest(clusters.unweighted)
-        return np.asarray(np.minimum(rule(clusters), np.maximum(best, 1)))
+            return fusion.clusters.total
+        return np.asarray(np.minimum(rule(fusion), np.maximum(fusion.clusters.best, 1)))
 
     pool = _pooled("_list", boxes_list, scores_list, labels_list, skip_box_thr)
     return _fused(pool, as_weights(weights, len(boxes_list)), iou_thr, score, moving=True)
@@ -125,14 +125,45 @@ def soft_nms(
     >>> soft_nms([[[0, 0, 1, 1]], [[0, 0, 1, 0.75]]], [[0.9], [0.8]], [[7], [7]], method=1)[1]
     array([0.9, 0.2])
     """
-    decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
     pool = _pooled("", boxes, scores, labels)
+    return _by_method(pool, len(boxes), method, iou_thr, sigma, thresh, weights)
+
+
+def nms_method(
+    boxes: ByModel,
+    scores: ByModel,
+    labels: ByModel,
+    method: int = 3,
+    iou_thr: float = 0.5,
+    sigma: float = 0.5,
+    thresh: float = 0.001,
+    weights: ArrayLike | None = None,
+) -> Result:
+    """As `soft_nms`, but by default with hard suppression.
+
+    >>> nms_method([[[0, 0, 1, 1]], [[0, 0, 1, 0.75]]], [[0.9], [0.8]], [[7], [7]])[1]
+    array([0.9])
+    """
+    pool = _pooled("", boxes, scores, labels)
+    return _by_method(pool, len(boxes), method, iou_thr, sigma, thresh, weights)
+
+
+def _by_method(
+    pool: _Pool,
+    count: int,
+    method: int,
+    iou_thr: float,
+    sigma: float,
+    thresh: float,
+    weights: ArrayLike | None,
+) -> Result:
+    decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
     if decay is None:
-        return _suppressed(pool, weights, len(boxes), iou_thr)
+        return _suppressed(pool, weights, count, iou_thr)
     threshold = min(max(as_number("iou_thr", iou_thr), 0.0), 1.0)
     keep, final = boxcull.soft_nms(
         pool.boxes,
-        _weighted(pool, weights, len(boxes)),
+        _weighted(pool, weights, count),
         decay=decay,
         sigma=sigma if decay == "gaussian" else None,
         iou_threshold=threshold if decay == "linear" else None,
@@ -163,7 +194,7 @@ def _by_label(pool: _Pool, keep: Array, scores: Array) -> Result:
 
 
 def _fused(
-    pool: _Pool, shares: Array, iou_thr: float, score: Callable[[Clusters], Array], *, moving: bool
+    pool: _Pool, shares: Array, iou_thr: float, score: Callable[[Fusion], Array], *, moving: bool
 ) -> Result:
     threshold = as_number("iou_thr", iou_thr)
     if not shares.all():
@@ -174,9 +205,9 @@ def _fused(
         problem = "has negative scores, which cannot be weights; set "
         raise InputError(problem, Option("skip_box_thr", 0), argument="scores_list")
     boxes, scores, labels, models = (column[::-1] for column in pool)  # The later box wins a tie.
-    labels = labels.astype(np.int64)
-    seeds, fused, clusters = fuse_rows(boxes, scores, [labels], models, shares, threshold, moving)
-    scores = score(clusters)
+    boxes, labels = boxes.astype(np.float64, order="C"), labels.astype(np.int64)
+    fusion = fuse_rows(_XYXY, boxes, 0.0, scores, [labels], models, shares, threshold, moving)
+    scores, seeds, fused = score(fusion), fusion.clusters.seeds, fusion.clusters.means
     best = argsort_descending(scores)
     return fused.take(best, axis=0), scores[best], labels[seeds[best]].astype(np.float64)
 
@@ -205,7 +236,7 @@ def _pooled(
             rows, some = as_floats("boxes", rows), as_floats("scores", some)
             raise_for_scores(some, name=f"scores{suffix}[{place}]", negative_is_bad=False)
             bad = ~np.isfinite(rows).all(axis=1)
-            FORMATS["xyxy"].raise_for_bad_row(f"boxes{suffix}[{place}]", rows, rows, among=bad)
+            _XYXY.raise_for_bad_row(f"boxes{suffix}[{place}]", rows, rows, among=bad)
     if lowest is not None:
         number = as_number("skip_box_thr", lowest)
         # Model by model, since the types of both decide how the threshold is rounded.
@@ -223,7 +254,7 @@ def _is_valid(pool: _Pool) -> bool:
 
 
 def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike) -> Result:
-    rows = FORMATS["xyxy"].hold(f"boxes{suffix}", as_numpy(f"boxes{suffix}", boxes))
+    rows = _XYXY.hold(f"boxes{suffix}", as_numpy(f"boxes{suffix}", boxes))
     values, names = as_numpy(f"scores{suffix}", scores), as_numpy(f"labels{suffix}", labels)
     if not values.shape == names.shape == (len(rows),):
         check_one_per_box(f"scores{suffix}", values, len(rows))

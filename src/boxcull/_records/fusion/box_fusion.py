@@ -6,61 +6,51 @@ from typing import NamedTuple
 import numpy as np
 
 from boxcull._errors import InputError
-from boxcull._inputs.arrays import Array, ArrayLike, as_floats
-from boxcull._inputs.options import as_fraction, choose
+from boxcull._inputs.arrays import FLOAT64, Array, ArrayLike, as_floats
+from boxcull._inputs.options import NO_LIMIT, as_fraction, as_limit, as_number, choose
+from boxcull._inputs.scores import lowest_passing, precision_of
+from boxcull._inputs.units import units_differ
 from boxcull._ops.grouping import in_groups
-from boxcull._records.columns import as_columns, as_list
-from boxcull._records.detections import Detections
-from boxcull._records.fusion.clustering import cluster
+from boxcull._records.columns import Columns, as_columns
+from boxcull._records.detections import Detections, as_records
+from boxcull._records.fusion.averaging import Clusters, angle_unit_of, cluster
+from boxcull._shapes.base import BoxFormat
 
 
-class Clusters(NamedTuple):
-    """What the score rules need. The weights are scaled to a sum of 1."""
+class Fusion(NamedTuple):
+    """The clusters, and what the score rules need to know of their sources."""
 
-    number: int
-    cluster_of: Array  # By member: the number of its cluster.
-    sources: Array  # By member.
-    scores: Array  # By member, weighted.
-    unweighted: Array
-    weights: Array  # By source.
+    clusters: Clusters
+    sources: Array  # By row.
+    weights: Array  # By source, scaled to a sum of 1.
 
-    def total(self, values: Array | None) -> Array:
-        return np.bincount(self.cluster_of, values)
+    def weight_of_members(self) -> Array:
+        return np.bincount(self.clusters.cluster_of, self.weights[self.sources])
 
     def weight_of_sources_present(self) -> Array:
-        owner, source = np.divmod(
-            np.unique(self.cluster_of * len(self.weights) + self.sources), len(self.weights)
-        )
-        return np.bincount(owner, self.weights[source])
-
-    def highest(self, values: Array) -> Array:
-        highest = np.zeros(self.number)
-        np.maximum.at(highest, self.cluster_of, values)
-        return highest
+        pairs = np.unique(self.clusters.cluster_of * len(self.weights) + self.sources)
+        return np.bincount(pairs // len(self.weights), self.weights[pairs % len(self.weights)])
 
 
-def _average(c: Clusters) -> Array:
-    members = c.total(None)
-    return np.asarray(
-        c.total(c.scores) / members * np.minimum(members, np.count_nonzero(c.weights))
-    )
+def _average(f: Fusion) -> Array:
+    members = f.clusters.members
+    return np.asarray(f.clusters.total / members * np.minimum(members, np.count_nonzero(f.weights)))
 
 
-def _maximum(c: Clusters) -> Array:
-    return np.asarray(c.highest(c.scores) / c.weights.max())
+def _maximum(f: Fusion) -> Array:
+    return np.asarray(f.clusters.weighted[f.clusters.seeds] / f.weights.max())
 
 
-def _box_and_model_average(c: Clusters) -> Array:
-    mean = c.total(c.scores) / c.total(c.weights[c.sources])
-    return np.asarray(mean * c.weight_of_sources_present())
+def _box_and_model_average(f: Fusion) -> Array:
+    return np.asarray(f.clusters.total / f.weight_of_members() * f.weight_of_sources_present())
 
 
-def _absent_model_aware_average(c: Clusters) -> Array:
-    absent = np.maximum(1 - c.weight_of_sources_present(), 0)
-    return np.asarray(c.total(c.scores) / (c.total(c.weights[c.sources]) + absent))
+def _absent_model_aware_average(f: Fusion) -> Array:
+    absent = np.maximum(1 - f.weight_of_sources_present(), 0)
+    return np.asarray(f.clusters.total / (f.weight_of_members() + absent))
 
 
-SCORE_RULES: dict[str, Callable[[Clusters], Array]] = {
+SCORE_RULES: dict[str, Callable[[Fusion], Array]] = {
     "avg": _average,
     "max": _maximum,
     "box_and_model_avg": _box_and_model_average,
@@ -76,6 +66,8 @@ def fuse(
     weights: ArrayLike | None = None,
     iou_threshold: float = 0.55,
     score_rule: str | None = None,
+    score_threshold: float | None = None,
+    max_detections: int | None = None,
 ) -> Detections:
     """Combine the detections of several models, for each image and label.
 
@@ -84,8 +76,9 @@ def fuse(
 
     Parameters
     ----------
-    sources : Detections of axis-aligned boxes, one for each model
-        In any coordinates, so long as they share them. A source may be empty.
+    sources : Detections, one for each model
+        Of axis-aligned, rotated or 3-D boxes, intervals or circles, in any coordinates so long as
+        they share them. A source may be empty.
     method : {"wbf", "nmw"}
         Weighted box fusion measures against the cluster's mean so far. Non-maximum weighted
         measures against its first box, and weighs each member by that overlap too.
@@ -94,12 +87,16 @@ def fuse(
     iou_threshold : float from 0 to 1
     score_rule : {"avg", "max", "box_and_model_avg", "absent_model_aware_avg"}, optional
         By default "avg" for "wbf", and "max" for "nmw". No score exceeds its best member's.
+    score_threshold : float, optional
+        Only boxes that score strictly more take part. A fused score may still be lower.
+    max_detections : int, optional
+        The most boxes to return for each image.
 
     Returns
     -------
     Detections
-        By image and then by falling score, in the first source's format. Each row has the other
-        columns of its cluster's first box.
+        By image and then by falling score, in the first source's format. Each row has the mask,
+        keypoints and other columns of its cluster's first box.
 
     Examples
     --------
@@ -110,40 +107,78 @@ def fuse(
     usual_rule = choose("method", method, _USUAL_RULE)
     rule = choose("score_rule", usual_rule if score_rule is None else score_rule, SCORE_RULES)
     threshold = as_fraction("iou_threshold", iou_threshold)
-    records = as_list("sources", sources)
+    limit = as_limit("max_detections", max_detections)
+    records = as_records("sources", sources)
     shares = as_weights(weights, len(records))
-    used = {name: r for (name, r), share in zip(records.items(), shares, strict=True) if share}
-    table, shares = as_columns(used, weighing=True), shares[shares > 0]
-    if len(table.scores) == 0:
-        return table.result(table.sources, table.corners, table.scores)
+    if weights is not None:
+        records = {name: records[name] for name, s in zip(records, shares, strict=True) if s}
+        shares = shares[shares > 0]
+    table = as_columns(records, weighing=True)
+    unit = angle_unit_of(table.box_format, "sources", "convert them to boxes, or use merge")
+    sizes = {name: len(record.boxes) for name, record in records.items()}
+    _check_units(table, sizes)
 
-    seeds, fused, clusters = fuse_rows(
-        table.corners, table.scores, table.ids, table.sources, shares, threshold, method == "wbf"
+    rows, origins = np.arange(len(table.scores)), np.arange(len(sizes)).repeat([*sizes.values()])
+    shapes, scores, ids = table.shapes, table.scores, table.ids
+    if score_threshold is not None:
+        floor = as_number("score_threshold", score_threshold)
+        rows = rows[scores >= lowest_passing(floor, precision_of(table.record.scores, scores))]
+        shapes, scores, origins, *ids = (c.take(rows, 0) for c in (shapes, scores, origins, *ids))
+    if len(rows) == 0:
+        return table.result(rows, shapes, scores)
+    fusion = fuse_rows(
+        table.box_format,
+        shapes,
+        unit,
+        scores,
+        ids,
+        origins,
+        shares,
+        threshold,
+        method == "wbf" and shapes.shape[1] in (2, 4),
     )
-    scores = np.minimum(rule(clusters), clusters.highest(clusters.unweighted))
-    return table.result(seeds, fused.astype(table.corners.dtype, copy=False), scores)
+    seeds, scores = rows[fusion.clusters.seeds], np.minimum(rule(fusion), fusion.clusters.best)
+    order = table.ranked(seeds, scores)
+    if limit != NO_LIMIT:
+        images = (
+            np.zeros_like(order) if table.record.image_ids is None else table.ids[-1][seeds[order]]
+        )
+        order = order[np.arange(len(order)) - images.searchsorted(images) < limit]
+    return table.result(seeds[order], fusion.clusters.means.take(order, axis=0), scores[order])
 
 
 def fuse_rows(
-    boxes: Array,
+    box_format: BoxFormat,
+    shapes: Array,
+    angle_unit: float,
     scores: Array,
     ids: list[Array],
     sources: Array,
     weights: Array,
     threshold: float,
     moving: bool,
-) -> tuple[Array, Array, Clusters]:
-    """Each cluster's first row and its mean box, and what the score rules need."""
+) -> Fusion:
+    """Cluster contiguous float64 shapes within the groups that `ids` give."""
     # Weights are scaled only afterwards, so that weighted scores which tie on paper still do.
-    order, stops = in_groups(len(scores), ids, scores * weights[sources])
-    weights, sources = weights / weights.sum(), sources[order]
-    scores = scores[order].astype(np.float64)
-    weighted = scores * weights[sources]
-    boxes = boxes.take(order, axis=0).astype(np.float64, copy=False)
-    seed_of, fused = cluster(boxes, weighted, stops, threshold, moving=moving)
-    seeds = (seed_of == np.arange(len(seed_of))).nonzero()[0]
-    clusters = Clusters(len(seeds), seeds.searchsorted(seed_of), sources, weighted, scores, weights)
-    return order[seeds], fused.take(seeds, axis=0), clusters
+    weighted, total = scores * weights[sources], weights.sum()
+    groups = in_groups(len(scores), ids, weighted)
+    scores = np.ascontiguousarray(scores, FLOAT64)
+    clusters = cluster(
+        box_format, shapes, angle_unit, scores, weighted / total, groups, threshold, moving
+    )
+    return Fusion(clusters, sources, weights / total)
+
+
+def _check_units(table: Columns, sizes: dict[str, int]) -> None:
+    """Boxes that could never meet would come out unfused, and with lower scores."""
+    if table.box_format.columns not in (4, 5):  # Other shapes are seldom in pixels.
+        return
+    boxes, stop = table.shapes[:, :4], 0
+    for name, size in sizes.items():
+        stop += size
+        if size and abs(boxes[stop - 1, 2]) <= 2 and units_differ(boxes[stop - size : stop], boxes):
+            problem = "is normalized, but another source is in pixels; scale it by the image's size"
+            raise InputError(problem, argument=name)
 
 
 def as_weights(weights: ArrayLike | None, count: int) -> Array:

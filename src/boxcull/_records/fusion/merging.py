@@ -1,45 +1,70 @@
-"""`merge`."""
+"""`merge`: box voting, and unions of what NMS suppressed."""
+
+from typing import Any
 
 import numpy as np
 
 from boxcull._cpu.pairs import close_pairs
-from boxcull._inputs.arrays import Array, as_numpy
-from boxcull._inputs.options import as_fraction, as_number, choose
+from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import as_numpy
+from boxcull._inputs.options import as_fraction, as_number, as_positive, choose
 from boxcull._inputs.scores import lowest_passing, precision_of
 from boxcull._ops.grouping import in_groups
-from boxcull._ops.suppression import nms
+from boxcull._ops.suppression import nms, soft_nms
 from boxcull._records.columns import as_columns
 from boxcull._records.detections import Detections
+from boxcull._records.fusion.averaging import angle_unit_of, vote
+from boxcull._records.fusion.unions import unions
 from boxcull._shapes import FORMATS
+
+_IS_VOTING = {"vote": True, "union": False}
+_SOFT_SCORE_THRESHOLD = 0.001  # As in `soft_nms`.
 
 
 def merge(
     detections: Detections,
     *,
     method: str = "vote",
-    iou_threshold: float = 0.5,
+    iou_threshold: float | None = None,
+    decay: str | None = None,
+    sigma: float | None = None,
     vote_threshold: float | None = None,
+    vote_sigma: float | None = None,
     metric: str = "iou",
+    iou_type: str | None = None,
     score_threshold: float | None = None,
     max_detections: int | None = None,
 ) -> Detections:
-    """Suppress as `nms` does, and let the suppressed boxes reshape the kept ones.
+    """Suppress as `nms` or `soft_nms` does, and let the other boxes reshape the kept ones.
 
     Parameters
     ----------
-    detections : Detections of axis-aligned boxes
+    detections : Detections
+        Of axis-aligned, rotated or 3-D boxes, intervals or circles. Quads, polygons and masks
+        have only a union.
     method : {"vote", "union"}
         Each kept box becomes the score-weighted mean of itself and its close neighbours, or the
-        box around itself and all that it suppressed.
+        box around itself and all that it suppressed. A union joins their masks too.
+    iou_threshold : float from 0 to 1, optional
+        As in `nms`, by default 0.5; or with `decay`, as in `soft_nms`.
+    decay : {"gaussian", "linear"}, optional
+        Run Soft-NMS before the vote. Voters weigh their scores from before the decay.
+    sigma : positive float, optional
+        As in `soft_nms`.
     vote_threshold : float from 0 to 1, optional
-        A neighbour votes if its overlap is strictly greater. By default `iou_threshold`.
-    iou_threshold, metric, score_threshold, max_detections
-        As in `nms`.
+        A neighbour votes if its overlap is strictly greater. By default `iou_threshold`, or with
+        `decay`, 0.5.
+    vote_sigma : positive float, optional
+        Weigh each voter by `exp(-(1 - overlap)**2 / vote_sigma)` too. 0.02 is a good start.
+    metric, score_threshold, max_detections
+        As in `nms`. With `decay`, `score_threshold` is by default 0.001.
+    iou_type : {"bbox", "segm", "keypoints"}, optional
+        What to measure overlap on, as in `Detections.nms`.
 
     Returns
     -------
     Detections
-        The rows that `nms` keeps, in its order, with their own scores and new boxes.
+        The rows that suppression keeps, in its order and with its scores, and with new boxes.
 
     Examples
     --------
@@ -47,60 +72,67 @@ def merge(
     >>> merge(found).boxes, merge(found, method="union").boxes
     (array([[ 0.5,  0. , 10.5, 10. ]]), array([[ 0.,  0., 12., 10.]]))
     """
-    voting = choose("method", method, {"vote": True, "union": False})
-    closeness = as_fraction("iou_threshold", iou_threshold)
+    voting = choose("method", method, _IS_VOTING)
+    if not voting:
+        _refuse(
+            Option("method", "vote"),
+            decay=decay,
+            vote_threshold=vote_threshold,
+            vote_sigma=vote_sigma,
+        )
+    if decay is None:
+        _refuse(Option("decay", "gaussian"), sigma=sigma)
+        iou_threshold = 0.5 if iou_threshold is None else iou_threshold
+    elif score_threshold is None:
+        score_threshold = _SOFT_SCORE_THRESHOLD
     if vote_threshold is not None:
-        if not voting:
-            raise ValueError(
-                "vote_threshold is for method='vote'; a union takes what was suppressed"
-            )
-        closeness = as_fraction("vote_threshold", vote_threshold)
+        threshold = as_fraction("vote_threshold", vote_threshold)
+    else:
+        threshold = as_fraction("iou_threshold", iou_threshold) if decay is None else 0.5
+    steepness = 0.0 if vote_sigma is None else min(1 / as_positive("vote_sigma", vote_sigma), 1e300)
+    if not isinstance(detections, Detections):
+        raise TypeError(f"detections must be a Detections, not {type(detections).__name__}")
     table = as_columns({"detections": detections}, weighing=voting)
-    floor = None if score_threshold is None else as_number("score_threshold", score_threshold)
-    passes = table.scores >= lowest_passing(floor, precision_of(detections.scores, table.scores))
-    keep = nms(
-        table.corners,
-        table.scores if detections.scores is None else detections.scores,
-        iou_threshold,
-        labels=table.labels,
-        image_ids=table.image_ids,
-        metric=metric,
-        score_threshold=floor,
-        max_detections=max_detections,
+    unit = angle_unit_of(table.box_format, "detections", "take their union") if voting else 0.0
+
+    arguments = detections._for_suppression(iou_type, False)
+    arguments.update(metric=metric, score_threshold=score_threshold, max_detections=max_detections)
+    if decay is None:
+        keep, scores = nms(iou_threshold=iou_threshold, **arguments), None  # type: ignore[arg-type]
+    else:
+        keep, scores = soft_nms(decay=decay, sigma=sigma, iou_threshold=iou_threshold, **arguments)
+        scores = as_numpy("scores", scores)
+    keep = as_numpy("keep", keep)
+
+    passes = None
+    if score_threshold is not None:
+        precision = precision_of(detections.scores, table.scores)
+        passes = table.scores >= lowest_passing(as_number("", score_threshold), precision)
+    measured = FORMATS[arguments["box_format"]]
+    rows = measured.read("boxes", arguments["boxes"])
+    shapes = measured.to_shapes(rows, measured.metrics[metric], threshold)
+    if voting:
+        groups = in_groups(len(rows), table.ids, among=passes)
+        means = vote(shapes, table.shapes, unit, table.scores, groups, keep, threshold, steepness)
+        return table.result(keep, means, scores)
+
+    order, stops = in_groups(len(rows), table.ids, table.scores, among=passes)
+    group_of = np.full(len(rows), -1)
+    group_of[keep] = np.arange(len(keep))
+    is_kept = group_of[order] >= 0
+    kept, suppressed, _ = close_pairs(
+        shapes.take(order), stops, is_kept, threshold, first_only=True
+    )
+    group_of[order[suppressed]] = group_of[order[kept]]
+    masks = None if detections.masks is None else FORMATS["mask"].read("masks", detections.masks)
+    return table.result(
+        keep,
+        unions(table.box_format, table.shapes, group_of, keep),
+        masks=None if masks is None else masks.union(group_of),
     )
 
-    order, stops = in_groups(len(passes), table.ids, table.scores, among=passes)
-    is_kept = np.zeros(len(passes), bool)
-    is_kept[as_numpy("keep", keep)] = True
-    boxes, is_kept = table.corners.take(order, axis=0), is_kept[order]
-    shapes = FORMATS["xyxy"].to_shapes(boxes, FORMATS["xyxy"].metric(metric))
-    kept, neighbour, _ = close_pairs(shapes, stops, is_kept, closeness, first_only=not voting)
-    if voting:
-        merged = _voted(boxes, table.scores[order], kept, neighbour)
-    else:
-        first_suppressor = np.arange(len(boxes))
-        first_suppressor[neighbour] = kept
-        merged = _envelopes(boxes, first_suppressor)
-    return table.result(order[is_kept], merged[is_kept])
 
-
-def _voted(boxes: Array, scores: Array, kept: Array, neighbour: Array) -> Array:
-    """Averages the moves, not the boxes, so a box whose voters agree stays exactly where it is."""
-    scale = scores.astype(np.float64) / max(float(scores.max(initial=0)), 1e-300)
-    weights = np.maximum(scale, 1e-100)  # Where all the scores are 0, the mean is a plain one.
-    votes = weights[neighbour]
-    total = weights + np.bincount(kept, votes, len(boxes))
-    moves = boxes.take(neighbour, axis=0).astype(np.float64) - boxes.take(kept, axis=0)
-    mean = [np.bincount(kept, votes * move, len(boxes)) / total for move in moves.T]
-    voted: Array = (boxes + np.stack(mean, axis=1)).astype(boxes.dtype)
-    return voted
-
-
-def _envelopes(boxes: Array, owners: Array) -> Array:
-    """Each box, grown to enclose those whose owner it is."""
-    sides = boxes.T.copy()
-    for side, values, extreme in zip(
-        sides, boxes.T, [np.minimum] * 2 + [np.maximum] * 2, strict=True
-    ):
-        extreme.at(side, owners, values)
-    return sides.T
+def _refuse(needed: Option, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError("is only for ", needed, argument=name)

@@ -1,103 +1,308 @@
-"""The kernels of `merge_tiles`: what two tiles both see, and the objects that matches make."""
+"""The kernels of `merge_tiles`: match boxes where two tiles meet, and join them into objects.
+
+A seam is the strip of the scene that two tiles both see, or the line where they abut. A view is
+the part of a box that lies in a seam.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel, inlined
+from boxcull._cpu.pairs import close_pairs
+from boxcull._cpu.scratch import FIXED_BYTES, carve
+from boxcull._cpu.shapes.boxes import Boxes
+from boxcull._cpu.sort import BYTES_PER_ROW, sort_by_label, sort_rows
+from boxcull._margins import INDEX
+from boxcull._ops.grouping import in_groups
 
-Views = tuple[Array, Array, Array]  # A box's row, its seam, and the part of it that lies there.
+# The next three are shares of a tile's size. Real detectors stop short of an edge that cuts an
+# object: on COCO, any margin from 2% to 4% does equally well, and 1% loses over a point of AP.
+_MARGIN = 0.025
+_ROUNDING = 0.005  # Edges this close together are the same edge.
+_FAR = 0.1  # A box that misses its tile by this much is in other coordinates.
+# A side counts as cut only this near the edge, in sizes of its own box: small objects stay whole.
+_OWN_SHARE = 0.25
+# No view of a suppressed tile has so many partners. The cap keeps stacks of duplicates linear.
+_MOST_PARTNERS = 32
+_LIGHTEST = 1e-200  # Where no score is positive, the mean is a plain one.
 
 
-def views_of_seams(
-    boxes: Array, starts: Array, windows: Array, seams: Array, margin: float
-) -> Views:
-    """For each pair of tiles in `seams`, the boxes of both that reach the part which they share.
+class Tiles(NamedTuple):
+    windows: Array  # (T, 4): the part of the scene that each tile sees.
+    edges: Array  # The same, but infinite where the scene ends too, since that cuts nothing.
+    margins: Array  # (T, 2): how far short of an edge a cut box may stop, in x and y.
+    starts: Array  # (T + 1,): each tile's first row.
 
-    Tile t has the float64 boxes from `starts[t]` to `starts[t + 1]`. Each view's seam is its place
-    in `seams.ravel()`, which also tells the two tiles apart.
-    """
+
+class Views(NamedTuple):
+    rows: Array
+    boxes: Array
+    stops: Array  # (2S,): where the views of each seam's first and second tile end.
+
+
+class Matches(NamedTuple):
+    first: Array  # Views, one from each tile of a seam.
+    second: Array
+    overlaps: Array
+
+
+class Objects(NamedTuple):
+    leaders: Array  # The best-scoring row of each.
+    scores: Array
+    boxes: Array
+    sources: Array  # The row of its best whole view, or else of its largest piece.
+    part_of: Array  # By row: the object whose shape it makes up, alone or as a piece; or -1.
+
+
+@inlined
+def _is_cut(box: Array, side: int, tiles: Tiles, tile: int) -> bool:
+    """Whether a side lies near or past an edge of the tile, with more of the scene behind it."""
+    axis, inside = side & 1, box[side] - tiles.edges[tile, side]
+    margin = min(tiles.margins[tile, axis], (box[axis + 2] - box[axis]) * _OWN_SHARE)
+    return bool((inside if side < 2 else -inside) <= margin)
+
+
+def survey(
+    boxes: Array, windows: Array, starts: Array, scenes: Array, margin: float | None
+) -> tuple[Tiles, int]:
+    """The tiles' edges and margins, and the first row that lies far outside its tile, or -1."""
+    count = len(windows)
+    tiles = Tiles(windows, np.empty((count, 4)), np.empty((count, 2)), starts)
+    extents = np.full((count + 1, 4), -np.inf)
+    return tiles, _survey(boxes, tiles, scenes, -1.0 if margin is None else margin, extents)
+
+
+@Kernel
+def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: Array) -> int:
+    """`extents` receives the greatest -x1, -y1, x2 and y2 of each scene's tiles."""
+    for tile, window in enumerate(tiles.windows):
+        for side in range(4):
+            outward = window[side] if side >= 2 else -window[side]
+            extents[scenes[tile], side] = max(extents[scenes[tile], side], outward)
+    for tile, window in enumerate(tiles.windows):
+        for side in range(4):
+            axis, sign = side & 1, 1.0 if side >= 2 else -1.0
+            size = window[axis + 2] - window[axis]
+            tiles.margins[tile, axis] = size * _MARGIN if margin < 0 else margin
+            is_inner = extents[scenes[tile], side] - sign * window[side] > size * _ROUNDING
+            tiles.edges[tile, side] = window[side] if is_inner else sign * math.inf
+        slack = max(window[2] - window[0], window[3] - window[1]) * _FAR
+        for row in range(tiles.starts[tile], tiles.starts[tile + 1]):
+            box = boxes[row]
+            gap = max(
+                window[0] - box[2], window[1] - box[3], box[0] - window[2], box[1] - window[3]
+            )
+            if gap > slack and _area(box) > 0:  # An empty mask's bounds are at 0.
+                return row
+    return -1
+
+
+def find_seams(tiles: Tiles, scenes: Array) -> Array:
+    """(S, 2): the pairs of tiles of one scene that have boxes, and overlap or nearly touch."""
+    order = np.flatnonzero(tiles.starts[1:] > tiles.starts[:-1])
+    stops = np.array([len(order)])
+    if scenes.any():
+        by_scene, stops = in_groups(len(order), [scenes[order]])
+        order = order[by_scene]
+    windows = tiles.windows.take(order, axis=0)
+    slack = (windows[:, 2:] - windows[:, :2]) * _ROUNDING
+    windows[:, :2] -= slack
+    windows[:, 2:] += slack
+    a, b, _ = close_pairs(Boxes(windows), stops, np.ones(len(order), bool), 0.0)
+    return order[np.stack([a, b], 1)[a < b]]
+
+
+def view_seams(boxes: Array, tiles: Tiles, seams: Array) -> Views:
+    """For each pair of tiles in `seams`, the views of the boxes of one and then of the other."""
     room = 2 * len(boxes)
     while True:  # Twice, if that guess was too low.
-        out = np.empty(room, np.int64), np.empty(room, np.int64), np.empty((room, 4))
-        count = _view(boxes, starts, windows, seams, margin, *out)
+        views = Views(np.empty(room, np.int64), np.empty((room, 4)), np.empty(seams.size, np.int64))
+        count = _view(boxes, tiles, seams, views)
         if count <= room:
-            return out[0][:count], out[1][:count], out[2][:count]
+            return Views(views.rows[:count], views.boxes[:count], views.stops)
         room = count
 
 
 @Kernel
-def _view(
-    boxes: Array,
-    starts: Array,
-    windows: Array,
-    seams: Array,
-    margin: float,
-    rows: Array,
-    places: Array,
-    views: Array,
-) -> int:
+def _view(boxes: Array, tiles: Tiles, seams: Array, out: Views) -> int:
     count = 0
     for place in range(2 * len(seams)):
         tile, other = seams[place >> 1, place & 1], seams[place >> 1, 1 - (place & 1)]
-        left, top = (
-            max(windows[tile, 0], windows[other, 0]),
-            max(windows[tile, 1], windows[other, 1]),
+        a, b = tiles.windows[tile], tiles.windows[other]
+        left, top, right, bottom = (
+            max(a[0], b[0]),
+            max(a[1], b[1]),
+            min(a[2], b[2]),
+            min(a[3], b[3]),
         )
-        right = min(windows[tile, 2], windows[other, 2])
-        bottom = min(windows[tile, 3], windows[other, 3])
-        for row in range(starts[tile], starts[tile + 1]):
-            x1, x2 = _seen(boxes[row, 0], boxes[row, 2], left, right, margin)
-            if x1 < x2:
-                y1, y2 = _seen(boxes[row, 1], boxes[row, 3], top, bottom, margin)
-                if y1 < y2:
-                    if count < len(rows):
-                        rows[count], places[count] = row, place
-                        views[count, 0], views[count, 1] = x1, y1
-                        views[count, 2], views[count, 3] = x2, y2
-                    count += 1
+        if left < right or top < bottom:  # Tiles that touch at a corner have no seam.
+            for row in range(tiles.starts[tile], tiles.starts[tile + 1]):
+                x1, x2 = _seen(boxes[row], 0, left, right, tiles, tile)
+                y1, y2 = _seen(boxes[row], 1, top, bottom, tiles, tile)
+                if count < len(out.rows):
+                    out.rows[count], view = row, out.boxes[count]
+                    view[0], view[1], view[2], view[3] = x1, y1, x2, y2
+                count += (x1 < x2) & (y1 < y2)
+        out.stops[place] = count
     return count
 
 
 @inlined
-def _seen(low: float, high: float, start: float, stop: float, margin: float) -> tuple[float, float]:
-    """A box's extent within the shared part, along one axis; empty if it does not get there."""
-    if stop - start <= margin:  # The tiles only abut, so all that counts is to reach the seam.
-        near = min(margin, (high - low) / 4)
-        reaches = low <= max(start, stop) + near and high >= min(start, stop) - near
-        return 0.0, 1.0 if reaches else 0.0
-    low, high = max(low, start), min(high, stop)
-    if low >= high:
-        return 0.0, 0.0
-    # Sides near an edge are drawn outwards, so that a detector's error cannot part two slivers.
-    return low - max(start + margin - low, 0.0), high + max(high + margin - stop, 0.0)
+def _seen(
+    box: Array, axis: int, start: float, stop: float, tiles: Tiles, tile: int
+) -> tuple[float, float]:
+    """A box's extent in a seam along one axis. Behind a cut side, the object is taken to go on."""
+    low = -math.inf if _is_cut(box, axis, tiles, tile) else box[axis]
+    high = math.inf if _is_cut(box, axis + 2, tiles, tile) else box[axis + 2]
+    if start < stop:
+        return max(low, start), min(high, stop)
+    return 0.0, 1.0 if low <= start and high >= stop else 0.0  # The tiles only abut.
 
 
-def join_objects(
-    matches: tuple[Array, Array],
-    boxes: Array,
-    scores: Array,
-    tile_of: Array,
-    windows: Array,
-    margin: float,
-) -> tuple[Array, Array]:
-    """Join the matched rows in order, unless that would give an object two boxes from one tile.
+def match_views(
+    views: Views, tiles: Tiles, seams: Array, ids: list[Array], threshold: float
+) -> Matches:
+    """The views, from both tiles of a seam and of equal `ids`, whose IoU is above `threshold`."""
+    room = len(views.rows)
+    scratch = np.empty((21 + BYTES_PER_ROW) * room + FIXED_BYTES, np.uint8)
+    groups = _one_id(ids, tiles.starts[-1])[views.rows]
+    while True:  # Twice, if the tiles were not suppressed.
+        matches = Matches(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room))
+        count = _match(views, groups, tiles.windows, seams, threshold, scratch, matches)
+        if count <= room:
+            return Matches(matches.first[:count], matches.second[:count], matches.overlaps[:count])
+        room = count
 
-    Returns the best-scoring row of each object, in rising order, and its outline.
-    """
-    count = len(boxes)
-    owners, ring, outlines = np.arange(count), np.arange(count), np.empty_like(boxes)
-    _link(*matches, scores, tile_of, np.full(len(windows), -1), owners, ring)
-    leaders = np.flatnonzero(owners == np.arange(count))
-    _outline(leaders, ring, boxes, scores, tile_of, windows, margin, outlines)
-    return leaders, outlines[: len(leaders)]
+
+def _one_id(ids: list[Array], count: int) -> Array:
+    """A number for each combination of label and image."""
+    if len(ids) < 2:
+        return ids[0] if ids else np.zeros(count, np.int64)
+    order, stops = in_groups(count, ids)
+    numbers = np.empty(count, np.int64)
+    numbers[order] = stops.repeat(np.diff(stops, prepend=0))
+    return numbers
 
 
 @Kernel
-def _link(
-    a: Array, b: Array, scores: Array, tile_of: Array, marks: Array, owners: Array, ring: Array
-) -> None:
-    """`ring` leads from each row of an object to the next, and round again."""
-    for match in range(len(a)):
-        first, second = owners[a[match]], owners[b[match]]
+def _match(
+    views: Views,
+    groups: Array,
+    windows: Array,
+    seams: Array,
+    threshold: float,
+    scratch: Array,
+    out: Matches,
+) -> int:
+    """Sweep and prune along each seam. Returns a count that goes on rising when `out` is full."""
+    size = len(views.rows)
+    order, scratch = carve(scratch, size, np.uint32)
+    keys, scratch = carve(scratch, size, np.float64)
+    partners, scratch = carve(scratch, size, np.uint8)
+    # Two linked lists of the views that the sweep is still within. Their heads are the last two.
+    following, scratch = carve(scratch, size + 2, np.int64)
+    count = stop = 0
+    for seam in range(len(seams)):
+        start, middle, stop = stop, views.stops[2 * seam], views.stops[2 * seam + 1]
+        if start == middle or middle == stop:
+            continue
+        a, b = windows[seams[seam, 0]], windows[seams[seam, 1]]
+        axis = int(min(a[2], b[2]) - max(a[0], b[0]) < min(a[3], b[3]) - max(a[1], b[1]))
+        for view in range(start, stop):
+            order[view], keys[view], partners[view] = view, -views.boxes[view, axis], 0
+        sort_by_label(order[start:stop], groups, keys, scratch)
+
+        for i in range(start, stop):
+            view = order[i]
+            if i == start or groups[view] != groups[order[i - 1]]:
+                following[size] = following[size + 1] = -1
+            own, before = (size, size + 1) if view < middle else (size + 1, size)
+            box = views.boxes[view]
+            while following[before] >= 0 and partners[view] < _MOST_PARTNERS:
+                other = following[before]
+                low, high = views.boxes[other, axis], views.boxes[other, axis + 2]
+                is_passed = high - box[axis] < (high - low) * threshold * INDEX
+                if is_passed or partners[other] == _MOST_PARTNERS:
+                    following[before] = following[other]
+                    continue
+                before, overlap = other, _iou(box, views.boxes[other])
+                if overlap > threshold:
+                    if count < len(out.first):
+                        out.first[count], out.second[count], out.overlaps[count] = (
+                            other,
+                            view,
+                            overlap,
+                        )
+                    count += 1
+                    partners[view] += 1
+                    partners[other] += 1
+            following[view], following[own] = following[own], view
+    return count
+
+
+@inlined
+def _iou(a: Array, b: Array) -> float:
+    """Not above 0 where the boxes lie apart."""
+    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
+    shared: float = max(width, 0.0) * height
+    return shared / (_area(a) + _area(b) - shared)
+
+
+@inlined
+def _area(box: Array) -> float:
+    return float((box[2] - box[0]) * (box[3] - box[1]))
+
+
+def join_objects(
+    matches: Matches, rows: Array, boxes: Array, scores: Array, tiles: Tiles
+) -> Objects:
+    """Join the `rows` of matched views, best match first, but never two boxes of one tile."""
+    count = len(boxes)
+    leaders, sources, part_of = np.empty((3, count), np.int64)
+    out = Objects(leaders, np.empty(count), np.empty((count, 4)), sources, part_of)
+    size = (
+        (4 + BYTES_PER_ROW) * len(matches.first)
+        + 12 * count
+        + 16 * len(tiles.windows)
+        + FIXED_BYTES
+    )
+    scores = np.ascontiguousarray(scores, np.float64)
+    found = _join(matches, rows, boxes, scores, tiles, np.empty(size, np.uint8), out)
+    return Objects(leaders[:found], out.scores[:found], out.boxes[:found], sources[:found], part_of)
+
+
+@Kernel
+def _join(
+    matches: Matches,
+    rows: Array,
+    boxes: Array,
+    scores: Array,
+    tiles: Tiles,
+    scratch: Array,
+    out: Objects,
+) -> int:
+    """A disjoint-set forest of depth one. `ring` leads from each row of an object to the next."""
+    leader_of, scratch = carve(scratch, len(boxes), np.uint32)
+    ring, scratch = carve(scratch, len(boxes), np.uint32)
+    tile_of, scratch = carve(scratch, len(boxes), np.uint32)
+    marks, scratch = carve(scratch, len(tiles.windows), np.int64)
+    members, scratch = carve(scratch, len(tiles.windows), np.int64)
+    order, scratch = carve(scratch, len(matches.first), np.uint32)
+    for tile in range(len(marks)):
+        marks[tile] = -1
+        for row in range(tiles.starts[tile], tiles.starts[tile + 1]):
+            leader_of[row], ring[row], tile_of[row] = row, row, tile
+    for match in range(len(order)):
+        order[match] = match
+    sort_rows(order, matches.overlaps, scratch)
+
+    for match in order:
+        first, second = (
+            leader_of[rows[matches.first[match]]],
+            leader_of[rows[matches.second[match]]],
+        )
         if first == second:
             continue
         if _outranks(scores, second, first):
@@ -105,70 +310,73 @@ def _link(
         _mark(first, match, tile_of, ring, marks)
         if not _mark(second, match, tile_of, ring, marks):
             row = second
-            while owners[row] != first:
-                owners[row], row = first, ring[row]
+            while leader_of[row] != first:
+                leader_of[row], row = first, ring[row]
             ring[first], ring[second] = ring[second], ring[first]
+
+    found = 0
+    for leader in range(len(boxes)):
+        if leader_of[leader] == leader:
+            members[0], size = leader, 1
+            while ring[members[size - 1]] != leader:
+                members[size], size = ring[members[size - 1]], size + 1
+            _describe(members[:size], boxes, scores, tile_of, tiles, found, out)
+            found += 1
+    return found
 
 
 @inlined
 def _outranks(scores: Array, row: int, other: int) -> bool:
-    return scores[row] > scores[other] or (scores[row] == scores[other] and row < other)
+    return bool(scores[row] > scores[other] or (scores[row] == scores[other] and row < other))
 
 
 @inlined
-def _mark(owner: int, mark: int, tile_of: Array, ring: Array, marks: Array) -> bool:
+def _mark(leader: int, mark: int, tile_of: Array, ring: Array, marks: Array) -> bool:
     """Mark the tiles of an object, and return whether any had that mark already."""
-    row, clash, done = owner, False, False
+    row, clash, done = leader, False, False
     while not done:
         clash |= marks[tile_of[row]] == mark
         marks[tile_of[row]], row = mark, ring[row]
-        done = row == owner
+        done = row == leader
     return clash
 
 
-@Kernel
-def _outline(
-    leaders: Array,
-    ring: Array,
-    boxes: Array,
-    scores: Array,
-    tile_of: Array,
-    windows: Array,
-    margin: float,
-    out: Array,
-) -> None:
-    """The best box that is missing nothing behind a cut side; if there is none, the union."""
-    for i in range(len(leaders)):
-        leader = row = leaders[i]
-        union = out[i]
-        for side in range(4):
-            union[side] = boxes[leader, side]
-        if ring[leader] == leader:
-            continue
-        while ring[row] != leader:
-            row = ring[row]
-            for axis in range(2):
-                union[axis] = min(union[axis], boxes[row, axis])
-                union[axis + 2] = max(union[axis + 2], boxes[row, axis + 2])
-
-        row, best, done = leader, -1, False
-        while not done:
-            is_whole = True
-            for side in range(4):
-                is_short = abs(union[side] - boxes[row, side]) > margin
-                is_whole &= not (is_short and _is_cut(boxes, row, windows, tile_of, side, margin))
-            if is_whole and (best < 0 or _outranks(scores, row, best)):
-                best = row
-            row = ring[row]
-            done = row == leader
-        for side in range(4 if best >= 0 else 0):
-            if not _is_cut(boxes, best, windows, tile_of, side, margin):
-                union[side] = boxes[best, side]
-
-
 @inlined
-def _is_cut(
-    boxes: Array, row: int, windows: Array, tile_of: Array, side: int, margin: float
-) -> bool:
-    inside = boxes[row, side] - windows[tile_of[row], side]
-    return (inside if side < 2 else -inside) <= margin
+def _describe(
+    members: Array, boxes: Array, scores: Array, tile_of: Array, tiles: Tiles, at: int, out: Objects
+) -> None:
+    """An object is the mean of the boxes whose tiles see all of it, or else the union of all."""
+    leader = largest = members[0]
+    box = out.boxes[at]
+    for side in range(4):
+        box[side] = boxes[leader, side]
+    for row in members[1:]:
+        largest = row if _area(boxes[row]) > _area(boxes[largest]) else largest
+        for axis in range(2):
+            box[axis] = min(box[axis], boxes[row, axis])
+            box[axis + 2] = max(box[axis + 2], boxes[row, axis + 2])
+
+    unseen, best = 15, -1  # A bit for each side of the union that no tile sees past.
+    for row in members:
+        cuts = 0
+        for side in range(4):
+            cuts |= _is_cut(box, side, tiles, tile_of[row]) << side
+        unseen &= cuts
+        out.part_of[row] = at if cuts else -1
+        if not cuts and (best < 0 or _outranks(scores, row, best)):
+            best = row
+    out.leaders[at], out.sources[at] = leader, largest if best < 0 else best
+    # Half of a fragment's score is taken, so that it ranks below whole objects.
+    out.scores[at] = scores[leader] - (abs(scores[leader]) / 2 if unseen else 0.0)
+    if best < 0:
+        return
+
+    total = 0.0
+    for row in members:
+        if out.part_of[row] < 0:  # A running mean, so that views which agree stay exact.
+            weight = max(scores[row], _LIGHTEST)
+            for side in range(4):
+                move = (boxes[row, side] - box[side]) * (weight / (total + weight))
+                box[side] = box[side] + move if total else boxes[row, side]
+            total += weight
+        out.part_of[row] = at if row == best else -1

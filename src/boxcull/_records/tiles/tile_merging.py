@@ -1,28 +1,45 @@
 """`merge_tiles`."""
 
-import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from boxcull._cpu.pairs import close_pairs
-from boxcull._cpu.shapes.boxes import Boxes
-from boxcull._cpu.sort import argsort_descending
-from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy
-from boxcull._inputs.options import as_fraction, as_number
-from boxcull._ops.grouping import in_groups
-from boxcull._records.columns import Columns, as_columns, as_list
-from boxcull._records.detections import Detections
-from boxcull._records.tiles.seams import join_objects, views_of_seams
+from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, first_tensor, to_device_of
+from boxcull._inputs.ids import as_group_ids
+from boxcull._inputs.options import as_fraction, as_number, choose
+from boxcull._inputs.units import units_differ
+from boxcull._records.columns import Columns, as_columns
+from boxcull._records.detections import Detections, as_records
+from boxcull._records.fusion.unions import unions
+from boxcull._records.tiles.layout import as_origins, find_scenes, grid_step, infer_windows
+from boxcull._records.tiles.regions import match_regions
+from boxcull._records.tiles.seams import (
+    Objects,
+    Tiles,
+    find_seams,
+    join_objects,
+    match_views,
+    survey,
+    view_seams,
+)
 from boxcull._shapes import FORMATS
+from boxcull._shapes.base import BoxFormat, Rows
+
+_IS_PLACED = {"tile": False, "scene": True}
+_NOT_IN_A_PLANE = "interval", "xyzxyz", "rotated_3d", "pose"
+_IF_PLACED = "; if the boxes are already placed in the scene, pass ", Option("coordinates", "scene")
 
 
 def merge_tiles(
     tiles: Iterable[Detections] | Detections,
     origins: ArrayLike,
     *,
+    coordinates: str = "tile",
+    iou_type: str | None = None,
     iou_threshold: float = 0.5,
-    margin: float = 4.0,
+    margin: float | None = None,
 ) -> Detections:
     """Join the detections from the tiles of a large scene into one set.
 
@@ -33,22 +50,30 @@ def merge_tiles(
 
     Parameters
     ----------
-    tiles : Detections of axis-aligned boxes, one for each tile, in that tile's own coordinates
-        Or one Detections for a batch of tiles, as `from_yolo` gives, whose image ids number the
-        rows of `origins`. In a list, image ids name scenes, and different ones never join.
-    origins : (T, 2) or (T, 4)
-        The x and y of each tile's top left corner in the scene, and if you have them, those of its
-        bottom right corner. Without those, the tiles' size is judged by how far the boxes reach.
+    tiles : Detections, one for each tile
+        Of axis-aligned or rotated boxes, quads, circles, polygons or masks. A pass over the full
+        frame is one more tile. Image ids name scenes, and different ones never join. Or one
+        Detections for a batch, as `from_yolo` gives, whose image ids number the rows of `origins`.
+    origins : (T, 4) or (T, 2)
+        Each tile's x1, y1, x2 and y2 in the scene, as from `tile_grid`. With only x1 and y1, the
+        tiles are taken to be of one size, which is judged by how far the boxes reach.
+    coordinates : {"tile", "scene"}
+        Whether the boxes are measured from their tile's origin, or are already placed.
+    iou_type : {"bbox", "segm"}, optional
+        Whether to compare the boxes or the masks. By default, `boxes`.
     iou_threshold : float from 0 to 1
         Boxes agree if their IoU within the shared part is strictly greater.
-    margin : float
-        A side this many pixels from its tile's edge counts as cut by it. At most 2% of a tile.
+    margin : float, optional
+        A side this near an inner edge of its tile, and within a quarter of its own box's size,
+        counts as cut by it. By default 2.5% of the tile's size.
 
     Returns
     -------
     Detections
         In float64 scene coordinates, by image and then by falling score. An object has the row of
-        its best-scoring box; and the box of its best whole view, or else the union of its pieces.
+        its best-scoring box. Of the tiles that see all of it, it has the mean axis-aligned box, or
+        the best of any other shape; if there are none, the union of its pieces. If it still ends
+        at a cut, its score is halved.
 
     Examples
     --------
@@ -56,68 +81,188 @@ def merge_tiles(
     >>> merge_tiles([left, right], [[0, 0], [100, 0]]).boxes
     array([[ 70.,  10., 125.,  50.]])
     """
+    is_placed = choose("coordinates", coordinates, _IS_PLACED)
     threshold = as_fraction("iou_threshold", iou_threshold)
-    margin = as_number("margin", margin)
-    if not 0 <= margin < 1e100:
-        raise ValueError(f"margin must be a distance of 0 or more, not {margin:g}")
-    records = as_list("tiles", _by_tile(tiles, origins) if isinstance(tiles, Detections) else tiles)
-    table = as_columns(records, weighing=False)
-    windows = _windows(origins, len(records), table)
-    margin = min(margin, 0.02 * (windows[:, 2:] - windows[:, :2]).max(initial=0))
-    boxes = table.corners + windows[:, [0, 1, 0, 1]].take(table.sources, axis=0)
-    starts = np.searchsorted(table.sources, np.arange(len(records) + 1))
-    seams = _seams(windows, starts, table.image_ids, margin)
-    rows, places, views = views_of_seams(boxes, starts, windows, seams, margin)
-
-    order, stops = in_groups(len(rows), [places >> 1, *(ids[rows] for ids in table.ids)])
-    rows, is_first_tile = rows[order], places[order] & 1 == 0
-    shapes = Boxes(views.take(order, axis=0))
-    a, b, agreement = close_pairs(shapes, stops, is_first_tile, threshold)
-    best_first = argsort_descending(agreement)
-    matches = rows[a[best_first]], rows[b[best_first]]
-    scores = table.scores.astype(np.float64)
-    return table.result(*join_objects(matches, boxes, scores, table.sources, windows, margin))
-
-
-def _by_tile(batch: Detections, origins: ArrayLike) -> list[Detections]:
-    count = len(np.atleast_2d(as_floats("origins", origins)))
-    ids = None if batch.image_ids is None else as_numpy("tiles.image_ids", batch.image_ids)
-    if ids is None or not np.isin(ids, np.arange(count)).all():
-        raise ValueError(
-            f"a batch of tiles needs image_ids from 0 to {count - 1}, to index origins"
+    table, origins, starts, scenes = _read(tiles, origins)
+    record, box_format = table.record, table.box_format
+    if box_format.name in _NOT_IN_A_PLANE:
+        problem = f"must hold boxes or regions in an image, not {box_format!r} shapes"
+        raise InputError(problem, argument="tiles")
+    if iou_type == "keypoints":
+        raise InputError(
+            "must be 'bbox' or 'segm': OKS cannot compare cut poses", argument="iou_type"
         )
-    order = ids.argsort(kind="stable")
-    scene = dataclasses.replace(batch, image_ids=None)
-    return [scene[rows] for rows in np.split(order, ids[order].searchsorted(np.arange(1, count)))]
+    measured = FORMATS["xyxy"] if iou_type is None else FORMATS[record.shapes(iou_type)[1]]
+    if len(table.scores) == 0:
+        return table.result(starts[:0], table.shapes)
+
+    windows = origins
+    if origins.shape[1] == 2:
+        windows = _windows(table, origins, starts, scenes, is_placed)
+    shapes, masks, keypoints = table.shapes, record.masks, record.keypoints
+    if not is_placed:
+        shapes, masks, keypoints = _placed(table, windows, starts, scenes)
+    boxes = _bounds(box_format, shapes)
+    grid = _checked_grid(boxes, windows, starts, scenes, margin, is_placed)
+
+    if iou_type is None or measured.name == record.box_format:
+        measured, compared = box_format, shapes
+    else:
+        compared = masks if measured.name == "mask" else boxes
+    seams = find_seams(grid, scenes)
+    views = view_seams(boxes if compared is shapes else _bounds(measured, compared), grid, seams)
+    if measured.is_axis_aligned or measured.name == "circle":
+        matches = match_views(views, grid, seams, table.ids, threshold)
+    else:
+        matches = match_regions(measured, compared, views, grid, seams, table.ids, threshold)
+    objects = join_objects(matches, views.rows, boxes, table.scores, grid)
+
+    order = table.ranked(objects.leaders, objects.scores)
+    if box_format.is_axis_aligned:
+        merged = objects.boxes.take(order, axis=0)
+    else:
+        merged = unions(box_format, shapes, objects.part_of, objects.sources)[order]
+    return table._replace(dtype=table.dtype and boxes.dtype).result(
+        objects.leaders[order],
+        merged,
+        objects.scores[order],
+        masks=None if masks is None else masks.union(objects.part_of)[order],
+        keypoints=None if keypoints is None else _best_keypoints(record, keypoints, objects, order),
+    )
 
 
-def _seams(windows: Array, starts: Array, image_ids: Array | None, margin: float) -> Array:
-    """(S, 2): the pairs of tiles that have boxes, and overlap or nearly touch."""
-    tiles = np.flatnonzero(np.diff(starts))
-    scenes = []
-    if image_ids is not None:
-        first_ids = image_ids[starts[tiles]]
-        if (image_ids == first_ids.repeat(np.diff(starts)[tiles])).all():
-            scenes = [first_ids]
-    order, stops = in_groups(len(tiles), scenes)
-    tiles = tiles[order]
-    grown = windows[tiles] + np.array([-1, -1, 1, 1]) * max(margin / 2, 1e-6)
-    a, b, _ = close_pairs(Boxes(grown), stops, np.ones(len(tiles), bool), 0.0)
-    return np.column_stack([tiles[a[a < b]], tiles[b[a < b]]])
+def _read(
+    tiles: Iterable[Detections] | Detections, origins: ArrayLike
+) -> tuple[Columns, Array, Array, Array]:
+    """The rows tile by tile, the origins, each tile's first row, and the number of its scene."""
+    if isinstance(tiles, Detections):
+        origins = as_origins(origins, None)
+        ids = tile_numbers("tiles", tiles, len(origins))
+        order = ids.argsort(kind="stable")
+        table = as_columns({"tiles": tiles._with(image_ids=None)[order]}, weighing=False)
+        starts = ids[order].searchsorted(np.arange(len(origins) + 1))
+        return table, origins, starts, np.zeros(len(origins), np.int64)
+
+    records = as_records("tiles", tiles)
+    table, origins = as_columns(records, weighing=False), as_origins(origins, len(records))
+    starts = np.array([0, *[len(record.boxes) for record in records.values()]]).cumsum()
+    record = table.record
+    if record.image_ids is None:
+        return table, origins, starts, np.zeros(len(origins), np.int64)
+    scenes = find_scenes(record.image_ids, table.ids[-1], starts, origins)
+    if scenes is None:
+        table = table._replace(record=record._with(image_ids=None), ids=table.ids[:-1])
+        return table, origins, starts, np.zeros(len(origins), np.int64)
+    if scenes.image_ids is not None:
+        names, numbers = (values.repeat(np.diff(starts)) for values in scenes)  # type: ignore[union-attr]
+        table = table._replace(record=record._with(image_ids=names), ids=[*table.ids[:-1], numbers])
+    return table, origins, starts, scenes.numbers
 
 
-def _windows(origins: ArrayLike, count: int, table: Columns) -> Array:
-    """(T, 4): the part of the scene that each tile sees."""
-    given = as_floats("origins", origins).astype(np.float64)
-    if given.shape not in ((count, 2), (count, 4)) and (count or given.size):
-        raise ValueError(f"origins must have shape ({count}, 2) or ({count}, 4), not {given.shape}")
-    if given.shape[1:] != (4,):
-        given = given.reshape(count, 2)
-        reach = np.zeros((2, count))
-        for side, values in zip(reach, table.corners.T[2:], strict=True):
-            np.maximum.at(side, table.sources, values.astype(np.float64))
-        if len(table.sources):  # Most tiles are of one size, which the fuller ones reveal.
-            usual = np.quantile(reach[:, np.unique(table.sources)], 0.75, axis=1, method="higher")
-            reach = np.maximum(reach, usual[:, None])
-        given = np.hstack([given, given + reach.T])
-    return FORMATS["xyxy"].checked_bounds("origins", given)
+def tile_numbers(name: str, batch: Detections, count: int) -> Array:
+    """Each row's place in a batch of `count` tiles."""
+    if len(batch) == 0 or (batch.image_ids is None and count == 1):
+        return np.zeros(len(batch), np.int64)
+    ids = None if batch.image_ids is None else as_numpy("image_ids", batch.image_ids)
+    if ids is None or ids.dtype.kind not in "iuf" or not 0 <= ids.min() <= ids.max() < count:
+        problem = f"is one record for {count} tiles, so it needs image_ids from 0 to {count - 1}"
+        raise InputError(problem, argument=name)
+    return as_group_ids("image_ids", ids.astype(np.float64), len(ids))
+
+
+def _bounds(box_format: BoxFormat, shapes: Rows) -> Array:
+    if box_format.is_axis_aligned:
+        return np.asarray(shapes)
+    return np.stack(box_format.extent(np, shapes), 1, dtype=np.float64)
+
+
+def _windows(
+    table: Columns, origins: Array, starts: Array, scenes: Array, is_placed: bool
+) -> Array:
+    """For tiles of which only the origins are known."""
+    boxes, sizes = _bounds(table.box_format, table.shapes), np.diff(starts)
+    filled, reach = sizes > 0, np.zeros_like(origins)
+    masks = table.shapes if table.box_format.name == "mask" else table.record.masks
+    if masks is not None and masks._is_sized and not is_placed:  # They know their image's size.
+        reach[filled] = masks.image_hw[starts[:-1][filled], ::-1]
+        reach[~filled] = np.median(reach[filled], axis=0)
+        return np.hstack([origins, origins + reach])
+
+    reach[filled] = np.maximum.reduceat(boxes[:, 2:], starts[:-1][filled])
+    if is_placed:
+        reach[filled] -= origins[filled]
+        return infer_windows(origins, reach, scenes)
+    step = grid_step(origins)
+    is_far = (reach > 2 * step) & (origins > origins.min(axis=0))
+    if is_far.any() and (boxes[:, :2] >= origins.repeat(sizes, axis=0) - step / 10).all():
+        problem = "has boxes that all lie beyond their tiles' origins; give origins four corners"
+        raise InputError(problem + " if they are right", *_IF_PLACED, argument="tiles")
+    return infer_windows(origins, reach, scenes)
+
+
+def _placed(table: Columns, windows: Array, starts: Array, scenes: Array) -> tuple[Rows, Any, Any]:
+    """The shapes, masks and keypoints in the scene's coordinates."""
+    box_format, shapes, record = table.box_format, table.shapes, table.record
+    may_be_normalized = box_format.name != "mask" and _bounds(box_format, shapes[:1])[0, 2] <= 2
+    if may_be_normalized and units_differ(_bounds(box_format, shapes), windows):
+        problem = "has normalized boxes, but origins are in pixels; scale them to the tiles' size"
+        advice = ", as boxcull.read does with ", Option("images")
+        raise InputError(problem, *advice, argument="tiles")
+    sizes = starts[1:] - starts[:-1]
+    shifts = windows.take([0, 1, 0, 1], axis=1).repeat(sizes, axis=0)
+
+    def moved(masks: Any) -> Any:
+        if windows.min() < 0:
+            raise InputError("must not be negative, since masks start at 0", argument="origins")
+        ends = np.zeros((scenes.max() + 1, 2))
+        np.maximum.at(ends, scenes, np.ceil(windows[:, 2:]))
+        return masks.transform(1, shifts[:, :2], ends[scenes.repeat(sizes), ::-1])
+
+    if box_format.is_axis_aligned:
+        shapes = shapes + shifts
+    elif box_format.name == "mask":
+        shapes = moved(shapes)
+    else:
+        shapes = box_format.transformed("tiles", shapes, 1, shifts[:, :2])
+    keypoints = record.keypoints
+    if keypoints is not None:
+        keypoints = _points(keypoints).astype(np.float64)
+        keypoints[:, :, :2] += shifts[:, None, :2]
+    return shapes, None if record.masks is None else moved(record.masks), keypoints
+
+
+def _checked_grid(
+    boxes: Array, windows: Array, starts: Array, scenes: Array, margin: Any, is_placed: bool
+) -> Tiles:
+    if margin is not None:
+        margin, side = as_number("margin", margin), (windows[:, 2:] - windows[:, :2]).max()
+        if not 0 <= margin <= side / 2:
+            problem = f"must lie between 0 and half a tile, which is {side / 2:g}, not {margin:g}"
+            raise InputError(problem, argument="margin")
+    grid, stray = survey(boxes, windows, starts, scenes, margin)
+    if stray < 0:
+        return grid
+    tile = int(starts.searchsorted(stray, "right")) - 1
+    box, window = (", ".join(f"{n:.10g}" for n in row) for row in (boxes[stray], windows[tile]))
+    problem = f"lands at ({box}), far outside its tile ({window})"
+    if_in_tile = "; if it is measured from that tile's origin, pass ", Option("coordinates", "tile")
+    advice = if_in_tile if is_placed else _IF_PLACED
+    raise InputError(problem, *advice, argument=f"tiles[{tile}]", row=int(stray - starts[tile]))
+
+
+def _points(keypoints: Any) -> Array:
+    return as_numpy("keypoints", getattr(keypoints, "keypoints", keypoints))
+
+
+def _best_keypoints(record: Detections, keypoints: Any, objects: Objects, order: Array) -> Any:
+    """Those of the best whole view; or else each point from the piece that is surest of it."""
+    points = _points(keypoints)
+    best = points[objects.sources]
+    if points.shape[2] == 3:
+        pieces = np.flatnonzero(objects.part_of >= 0)
+        owners, surest = objects.part_of[pieces], best[:, :, 2].copy()
+        np.maximum.at(surest, owners, points[pieces, :, 2])
+        is_surer = (points[pieces, :, 2] == surest[owners]) & (surest > best[:, :, 2])[owners]
+        piece, point = is_surer.nonzero()
+        best[owners[piece], point] = points[pieces[piece], point]
+    return to_device_of(first_tensor(record.keypoints), best[order])

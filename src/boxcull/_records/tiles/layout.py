@@ -1,0 +1,148 @@
+"""Where the tiles lie, and which scene each belongs to."""
+
+import re
+from pathlib import PureWindowsPath
+from typing import NamedTuple
+
+import numpy as np
+
+from boxcull._errors import InputError
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy
+from boxcull._shapes import FORMATS
+
+_TILE_NAMES = (
+    # DOTA's devkit writes the scale of the scene, and MMRotate and Ultralytics the tile's size.
+    r"(?P<scene>.+)__(?P<size>\d{2,})__(?P<x>\d+)___(?P<y>\d+)",
+    r"(?P<scene>.+)__(?P<scale>\d(?:\.\d+)?)__(?P<x>\d+)___(?P<y>\d+)",
+    r"(?P<scene>.+)_(?P<x>\d+)_(?P<y>\d+)_(?P<x2>\d+)_(?P<y2>\d+)",  # SAHI.
+)
+# These numbers might be a row and a column, so they count only where the origins confirm them.
+_PLAIN_NAME = r"(?P<scene>.+?)[_-]x?(?P<x>\d+)[_-]y?(?P<y>\d+)"
+
+
+class TileName(NamedTuple):
+    scene: str
+    corners: tuple[float, ...]  # x and y, and then x2 and y2 if the name gives them.
+    scale: float  # By which the scene was resized before it was cut.
+
+
+def parse_tile_name(name: str, patterns: tuple[str, ...] = _TILE_NAMES) -> TileName | None:
+    """The first of the regular expressions that fits the file's stem."""
+    path = PureWindowsPath(name)  # It splits at either kind of slash.
+    stem = path.stem if path.suffix[1:2].isalpha() else path.name
+    for pattern in patterns:
+        if match := re.fullmatch(pattern, stem):
+            parts = match.groupdict()
+            x, y = float(parts["x"]), float(parts["y"])
+            corners = x, y, *(float(parts[key]) for key in ("x2", "y2") if key in parts)
+            if "size" in parts:
+                corners = x, y, x + float(parts["size"]), y + float(parts["size"])
+            if len(corners) == 2 or (corners[2] > x and corners[3] > y):
+                scene = name[: name.rindex(stem)] + parts.get("scene", "")
+                return TileName(scene, corners, float(parts.get("scale", 1)))
+    return None
+
+
+def as_origins(origins: ArrayLike, count: int | None) -> Array:
+    """(T, 2) or (T, 4), checked, in float64."""
+    given = np.ascontiguousarray(as_floats("origins", origins), np.float64)
+    count = len(given) if count is None else count
+    if given.shape not in ((count, 2), (count, 4)):
+        if count or given.size:
+            problem = f"must have shape ({count}, 2) or ({count}, 4), not {given.shape}"
+            raise InputError(problem, argument="origins")
+        return np.empty((0, 4))
+    FORMATS["xyxy"].checked_bounds("origins", given if given.shape[1] == 4 else np.tile(given, 2))
+    return given
+
+
+class Scenes(NamedTuple):
+    image_ids: Array | None  # By tile, where those of the rows named tiles and are to be replaced.
+    numbers: Array  # By tile, from 0. Tiles of different numbers never join.
+
+
+def find_scenes(given: ArrayLike, ids: Array, starts: Array, origins: Array) -> Scenes | None:
+    """What the image ids of a list of tiles mean. None if they are places in a batch.
+
+    `ids` are the `given` ones as int64.
+    """
+    tiles = np.flatnonzero(starts[1:] > starts[:-1])
+    firsts, numbers = ids[starts[tiles]], np.zeros(len(origins), np.int64)
+    if (ids != firsts.repeat(np.diff(starts)[tiles])).any() or (firsts == firsts[:1]).all():
+        return Scenes(None, numbers)  # One grid, which serves one scene or several.
+
+    values = as_numpy("image_ids", given)[starts[tiles]]
+    if (names := _scene_names(values.tolist(), origins[tiles])) is not None:
+        names, numbers[tiles] = np.unique(names, return_inverse=True)
+        return Scenes(names[numbers], numbers)
+    if values.dtype.kind in "iu" and _count_up_in_batches(values, tiles, origins):
+        return None
+
+    # Where scenes are listed one after another, each grid starts at the same origin.
+    grids = (origins[:, :2] == origins[0, :2]).all(axis=1).cumsum() - 1
+    if np.array_equal(np.diff(grids[tiles]) != 0, np.diff(firsts) != 0) and _each_once(firsts):
+        return Scenes(None, grids)
+    distinct, places = np.unique(firsts, return_inverse=True)
+    if len(distinct) == len(firsts):
+        problem = (
+            "each have an image id of their own, so none could join; if those name the tiles, "
+            "remove them with tile.replace(image_ids=None), or else merge each scene by itself"
+        )
+        raise InputError(problem, argument="tiles")
+    numbers[:], numbers[tiles] = len(distinct), places
+    return Scenes(None, numbers)
+
+
+def _scene_names(names: list[object], origins: Array) -> list[str] | None:
+    """If each name holds its tile's origin, as those of the files of tiles do."""
+    scenes = []
+    for name, origin in zip(names, origins[:, :2].tolist(), strict=True):
+        readings = (
+            parse_tile_name(str(name), (pattern,)) for pattern in (*_TILE_NAMES, _PLAIN_NAME)
+        )
+        tile = next(
+            (t for t in readings if t and t.scale == 1 and [*t.corners[:2]] == origin), None
+        )
+        if tile is None:
+            return None
+        scenes.append(tile.scene)
+    return scenes
+
+
+def _count_up_in_batches(values: Array, tiles: Array, origins: Array) -> bool:
+    """Whether each id is its tile's place in a batch, and the tiles are those of one scene."""
+    batch_starts = tiles - values.astype(np.int64)
+    is_next = (np.diff(batch_starts) == 0) | (batch_starts[1:] > tiles[:-1])
+    distinct = len(np.unique(origins, axis=0))
+    has_full_frame = origins.shape[1] == 2 and distinct > 2  # It repeats the first origin.
+    return batch_starts[0] >= 0 and is_next.all() and distinct + has_full_frame >= len(origins)
+
+
+def _each_once(ids: Array) -> bool:
+    """Whether equal ids stand together."""
+    return len(np.unique(ids)) == 1 + np.count_nonzero(np.diff(ids))
+
+
+def infer_windows(origins: Array, reach: Array, scenes: Array) -> Array:
+    """(T, 4), from how far each tile's boxes reach from its origin.
+
+    Tiles are taken to be of one size. A pass over the full frame is known by sharing its origin
+    with the first tile, and reaching further than any tile does.
+    """
+    is_first = (origins == origins.min(axis=0)).all(axis=1)
+    candidates = np.flatnonzero(is_first)
+    candidates = candidates[np.lexsort((-reach[candidates].sum(axis=1), scenes[candidates]))]
+    _, furthest, counts = np.unique(scenes[candidates], return_index=True, return_counts=True)
+    frames = candidates[furthest[counts > 1]]
+    size = np.maximum(np.delete(reach, frames, axis=0).max(axis=0), grid_step(origins))
+    windows = np.hstack([origins, origins + size])
+    for frame in frames[(reach[frames] > 1.1 * size).any(axis=1)]:
+        ends = windows[scenes == scenes[frame], 2:].max(axis=0)
+        windows[frame, 2:] = np.maximum(ends, origins[frame] + reach[frame])
+    return windows
+
+
+def grid_step(origins: Array) -> Array:
+    """The usual distance between columns of tiles, and between rows; 0 where there is only one."""
+    steps = [np.sort(np.diff(np.unique(values))) for values in origins.T]
+    return np.array([some[(len(some) - 1) // 2] if len(some) else 0.0 for some in steps])
