@@ -1,5 +1,6 @@
 """What other tools take and `boxcull.nms` refuses: flipped boxes, and thresholds outside [0, 1]."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,13 @@ def nms(
         score_threshold=score_threshold,
     )
     return to_device_of(first_tensor(boxes, scores), keep)
+
+
+@functools.lru_cache(maxsize=256)
+def float32_at_or_below(threshold: float) -> float:
+    """For tools that compare a float32 IoU with the threshold unrounded, as torchvision does."""
+    nearest = np.float32(min(max(threshold, -1), 1))
+    return float(np.nextafter(nearest, np.float32(-1)) if float(nearest) > threshold else nearest)
 
 
 def unflipped(name: str, boxes: ArrayLike, box_format: str) -> Array:

@@ -5,7 +5,6 @@ or plain tensor arithmetic instead, and so does a call that autograd records.
 """
 
 import contextlib
-import functools
 from typing import Any
 
 import numpy as np
@@ -121,22 +120,15 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
         return _nms_operator(boxes.detach(), scores.detach(), idxs, iou_threshold)
     threshold = as_number("iou_threshold", iou_threshold)
     if boxes.dtype is torch.float32 and boxes.is_cpu:
-        threshold = _float32_at_or_below(threshold)
+        threshold = _lenient.float32_at_or_below(threshold)
     keep: Tensor = _lenient.nms(boxes, scores, threshold, idxs)
     return keep
-
-
-@functools.lru_cache(maxsize=256)
-def _float32_at_or_below(threshold: float) -> float:
-    """torchvision's CPU kernel compares a float32 IoU with the threshold unrounded."""
-    nearest = np.float32(min(max(threshold, -1), 1))
-    return float(np.nextafter(nearest, np.float32(-1)) if float(nearest) > threshold else nearest)
 
 
 def _lower_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
     """The repairs of `_lenient.nms`, made whether or not they are needed: a graph cannot tell."""
     if boxes.dtype is torch.float32 and boxes.is_cpu:
-        iou_threshold = _float32_at_or_below(iou_threshold)
+        iou_threshold = _lenient.float32_at_or_below(iou_threshold)
     starts, ends = boxes[:, :2], boxes[:, 2:]
     if iou_threshold < 0:
         starts, ends = torch.zeros_like(starts), torch.ones_like(ends)
