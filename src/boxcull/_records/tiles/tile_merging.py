@@ -65,7 +65,7 @@ def merge_tiles(
         Boxes agree if their IoU within the shared part is strictly greater.
     margin : float, optional
         A side this near an inner edge of its tile, and within a quarter of its own box's size,
-        counts as cut by it. By default 2.5% of the tile's size.
+        counts as cut by it. By default 2% of the tile's size.
 
     Returns
     -------
