@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -65,6 +67,12 @@ def strategy(request, monkeypatch):
     if request.param != "chosen":
         monkeypatch.setattr(engine, "choose_plan", forced)
         monkeypatch.setattr(suppression, "_IMMUTABLE", frozenset())  # No plan is remembered.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A shell starts a background job with SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

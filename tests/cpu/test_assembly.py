@@ -9,7 +9,7 @@ import pytest
 import boxcull
 from boxcull._cpu import disk_cache, engine, pairwise
 from boxcull._cpu.jit import Kernel
-from boxcull._ops import suppression
+from boxcull._ops import overlap, suppression
 
 BOXES, SCORES = np.float32([[0, 0, 1, 1]]), np.float32([1])
 
@@ -31,6 +31,7 @@ def test_overlaps_are_exact_vector_code(monkeypatch, module, name, call):
     monkeypatch.setattr(module, name, kernel)
     monkeypatch.setattr(module, "_KERNELS", {})
     monkeypatch.setattr(suppression, "_IMMUTABLE", frozenset())
+    monkeypatch.setitem(overlap._PLANS["xyxy"], "iou", (*overlap._PLANS["xyxy"]["iou"][:2], {}))
     call()
     (assembly,) = kernel.inspect_asm().values()
     for instruction in "divps", "minps", "maxps":

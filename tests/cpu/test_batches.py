@@ -21,16 +21,20 @@ def threads(request, monkeypatch):
     monkeypatch.setenv("BOXCULL_NUM_THREADS", request.param)
 
 
+def before_each_batch(monkeypatch, action):
+    suppress = batches.suppress
+
+    def watched(engine, *arguments):
+        return suppress(lambda *batch: (action(), engine(*batch))[1], *arguments)
+
+    monkeypatch.setattr(batches, "suppress", watched)
+
+
 @pytest.fixture
 def workers(monkeypatch):
     """The threads on which batches ran."""
-    seen, original = [], batches.suppress_images
-
-    def watched(*arguments):
-        seen.append(threading.current_thread())
-        return original(*arguments)
-
-    monkeypatch.setattr(batches, "suppress_images", watched)
+    seen = []
+    before_each_batch(monkeypatch, lambda: seen.append(threading.current_thread()))
     return seen
 
 
@@ -69,13 +73,7 @@ def test_labels_on_threads_equal_labels_on_one(monkeypatch, workers, call, optio
 
 def test_batches_run_side_by_side(monkeypatch):
     monkeypatch.setenv("BOXCULL_NUM_THREADS", "2")
-    both, original = threading.Barrier(2, timeout=30), batches.suppress_images
-
-    def meeting(*arguments):
-        both.wait()
-        return original(*arguments)
-
-    monkeypatch.setattr(batches, "suppress_images", meeting)
+    before_each_batch(monkeypatch, threading.Barrier(2, timeout=30).wait)
     boxes, scores, _ = scenes.flood("identical boxes", 40_000)
     assert len(boxcull.nms(boxes, scores, image_ids=np.arange(40_000) // 20_000)) == 2
 
@@ -94,22 +92,32 @@ def test_a_bad_thread_limit_is_named(monkeypatch):
         boxcull.nms(boxes, scores, image_ids=labels)
 
 
+def test_the_calling_thread_works_alone_if_no_other_can_start(monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    boxes, scores, labels = scenes.objects(70_000, classes=40)
+    monkeypatch.setenv("BOXCULL_NUM_THREADS", "2")
+    expected = boxcull.nms(boxes, scores, image_ids=labels)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    np.testing.assert_array_equal(boxcull.nms(boxes, scores, image_ids=labels), expected)
+
+
 def test_ctrl_c_leaves_the_remaining_batches_undone(threads, monkeypatch, workers):
     boxes, scores, _ = scenes.objects(400_000)
     ids = np.arange(len(scores)) // 20_000
     boxcull.nms(boxes, scores, image_ids=ids)
-    all_batches, watched = len(workers), batches.suppress_images
+    all_batches = len(workers)
     workers.clear()
     once = threading.Lock()
 
-    def interrupted(*arguments):
+    def interrupt():
         if once.acquire(blocking=False):
             time.sleep(0.1)  # Until all the threads have started.
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.2)
-        return watched(*arguments)
 
-    monkeypatch.setattr(batches, "suppress_images", interrupted)
+    before_each_batch(monkeypatch, interrupt)
     with pytest.raises(KeyboardInterrupt):
         boxcull.nms(boxes, scores, image_ids=ids)
     assert len(workers) < all_batches / 2

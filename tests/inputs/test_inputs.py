@@ -294,6 +294,6 @@ def test_remembered_options_hide_no_change_and_no_fault():
     assert len(boxcull.nms(boxes, scores, threshold)) == 1
     assert len(boxcull.nms(boxes, scores, threshold.fill_(0.9))) == 2
     assert len(boxcull.nms(boxes, scores, 1, max_detections=1)) == 1
-    for options in {"iou_threshold": True, "max_detections": 1}, {"max_detections": 1.0}:
+    for options in {"iou_threshold": True, "max_detections": 1}, {"max_detections": 1.5}:
         with pytest.raises(TypeError):
             boxcull.nms(boxes, scores, **{"iou_threshold": 1} | options)

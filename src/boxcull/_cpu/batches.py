@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from boxcull._cpu.engine import Engine, Result
-from boxcull._cpu.jit import Array
+from boxcull._cpu.jit import Array, Kernel
 from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.simd.bits import unsigned
 from boxcull._cpu.sort import argsort_descending, edges_of_runs
 
 _SMALLEST_BATCH = 16_384  # Half a millisecond: several times the cost of starting a thread.
 _LARGEST_BATCH = 262_144
-_PILES = 16
 _SMALL = 2048
 _SAMPLE = 1024
 
@@ -76,21 +76,32 @@ def _one_image(
         or not _splits_well(scores, labels, lowest)
     ):
         return engine(shapes, scores, labels, None, lowest, limit)
-    # Labels are dealt into piles by a hash, which takes no sort.
-    piles = (labels * np.uint32(0x9E37_79B1) >> 16).astype(np.uint8) & _PILES - 1
+    threads = _thread_limit()
+    shares = max(2 * threads, len(scores) // (2 * _LARGEST_BATCH))
 
-    def run(pile: int) -> Result:
-        rows = np.flatnonzero(piles == pile)
-        some = engine(shapes.take(rows), scores[rows], labels[rows], None, lowest, limit)
+    def run(share: int) -> Result:
+        rows = np.empty(len(labels), np.int64)
+        rows = rows[: _rows_of_share(labels, share, shares, rows)]
+        some = engine(shapes.take(rows), scores.take(rows), labels.take(rows), None, lowest, limit)
         return some and (rows[some[0]], some[1])
 
-    result = _joined(_map_on_threads(run, list(range(_PILES)), _thread_limit()))
+    result = _joined(_map_on_threads(run, list(range(shares)), threads))
     if result is None:
         return None
     picks, final = result
-    is_hard, order = final is None, argsort_descending(~picks)
-    order = order[argsort_descending((scores[picks] if is_hard else final)[order])[:limit]]
-    return picks[order], final if is_hard else final[order]
+    order = argsort_descending(~picks)
+    order = order[argsort_descending((scores[picks] if final is None else final)[order])[:limit]]
+    return picks[order], None if final is None else final[order]
+
+
+@Kernel
+def _rows_of_share(labels: Array, share: int, shares: int, rows: Array) -> int:
+    """Labels are shared out by a multiplicative hash, which takes no sort."""
+    count = 0
+    for row in range(len(labels)):
+        rows[unsigned(count)] = row
+        count += (labels[row] * 0x9E37_79B1 & 0xFFFF_FFFF) * shares >> 32 == share
+    return count
 
 
 def _splits_well(scores: Array, labels: Array, lowest: float) -> bool:

@@ -35,14 +35,20 @@ _KERNELS: dict[tuple[Any, ...], Callable[[Shapes, Shapes, Array], bool]] = {}
 
 def overlaps(a: Shapes, b: Shapes, metric: int, paired: bool = False) -> Array | None:
     """None if a shape is bad."""
-    bounds = a.bounds
-    variant = type(a), bounds.dtype, paired, metric
-    out = empty((1, len(bounds)) if paired else (len(bounds), len(b.bounds)), bounds.dtype)
+    rows, dtype = len(a.bounds), a.bounds.dtype
+    out = empty((1, rows) if paired else (rows, len(b.bounds)), dtype)
+    return None if not prepare(a, metric, paired)(a, b, out) else out[0] if paired else out
+
+
+def prepare(like: Shapes, metric: int, paired: bool) -> Callable[[Any, Any, Array], bool]:
+    """Fills a matrix, or one row if `paired`, from shapes like these. False if one is bad."""
+    variant = type(like), like.bounds.dtype, metric, paired
     if (fill := _KERNELS.get(variant)) is None:
-        kernel = _region_matrix if is_region(a) and not paired else _overlaps
+        kernel = _region_matrix if is_region(like) and not paired else _overlaps
         fixed = paired, -math.inf if metric in (GIOU, DIOU, CIOU) else 0.0
-        fill = _KERNELS[variant] = functools.partial(kernel.entry_point(*fixed, a, b, out), *fixed)
-    return None if not fill(a, b, out) else out[0] if paired else out
+        compiled = kernel.entry_point(*fixed, like, like, empty((0, 0), like.bounds.dtype))
+        fill = _KERNELS[variant] = functools.partial(compiled, *fixed)
+    return fill
 
 
 @Kernel

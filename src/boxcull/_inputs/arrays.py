@@ -126,11 +126,11 @@ def as_floats(name: str, value: ArrayLike) -> Array:
     dtype = array.dtype
     if dtype is FLOAT64:
         return array
+    if dtype.kind == "i":
+        return array.astype(FLOAT64, "C")
     from_list = isinstance(value, _SEQUENCES)
     if dtype is FLOAT32 and not from_list:
         return array
-    if dtype.kind == "i":
-        return array.astype(FLOAT64, order="C")
     is_float = dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
     if not is_float and dtype.kind not in "iuO":
         raise TypeError(f"{name} must hold real numbers, not {dtype.name}")

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import numbers
 import operator
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -54,7 +55,8 @@ def as_limit(name: str, value: Any) -> int:
     if value is None:
         return NO_LIMIT
     try:
-        limit = operator.index(value)
+        is_whole = isinstance(value, numbers.Real) and float(value).is_integer()
+        limit = int(value) if is_whole else operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer or None, not {value!r}") from None
     if limit < 0:

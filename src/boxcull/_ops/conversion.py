@@ -15,7 +15,7 @@ from boxcull._inputs.arrays import (
     to_device_of,
     viewed,
 )
-from boxcull._shapes import as_format
+from boxcull._shapes import FORMATS, as_format
 from boxcull._shapes.base import NoConversionError
 
 
@@ -44,7 +44,10 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     >>> convert([[5, 5, 4, 2, 90]], "rotated_deg", "xyxy").round(6)
     array([[4., 3., 6., 7.]])
     """
-    source, target = as_format(src, "src"), as_format(dst, "dst")
+    try:
+        source, target = FORMATS[src], FORMATS[dst]
+    except (KeyError, TypeError):
+        source, target = as_format(src, "src"), as_format(dst, "dst")  # Says which name is wrong.
     tensor = None if type(boxes) is ndarray else first_tensor(boxes)
     if tensor is not None and in_graph():
         from boxcull._ops import torch_arithmetic

@@ -1,9 +1,11 @@
 """`iou`."""
 
-from numpy import ndarray
+from typing import Any
+
+from numpy import empty, ndarray
 
 from boxcull import _gpu
-from boxcull._cpu.pairwise import overlaps
+from boxcull._cpu.pairwise import prepare
 from boxcull._errors import InputError, Option
 from boxcull._geometry import WITH_SIZES
 from boxcull._inputs.arrays import (
@@ -17,10 +19,13 @@ from boxcull._inputs.arrays import (
     viewed,
 )
 from boxcull._memory import ALWAYS_FITS, check_matrix_fits
-from boxcull._shapes import FORMATS, as_format
+from boxcull._shapes import FORMATS, BoxFormat, as_format
 
-_OFFERED = {
-    name: {metric: (box_format, code) for metric, code in box_format.metrics.items()}
+_ALWAYS_FIT = ALWAYS_FITS // 8  # Overlaps, of up to 8 bytes each.
+
+# For each format and metric: their records, and a place to keep the kernel of each dtype.
+_PLANS: dict[str, dict[str, tuple[BoxFormat, int, dict[Any, Any]]]] = {
+    name: {metric: (box_format, code, {}) for metric, code in box_format.metrics.items()}
     for name, box_format in FORMATS.items()
 }
 
@@ -62,7 +67,7 @@ def iou(
     array([[0.5, 0. ]])
     """
     try:
-        shape_format, metric_code = _OFFERED[box_format][metric]
+        shape_format, metric_code, kernels = _PLANS[box_format][metric]
     except (KeyError, TypeError):
         as_format(box_format).metric(metric)  # Says which name is wrong.
         raise
@@ -81,25 +86,30 @@ def iou(
 
     a, b = shape_format.read_pair(a, b)
     shapes, others = shape_format.to_shapes(a, metric_code), shape_format.to_shapes(b, metric_code)
-    # float32 boxes get float64 corners if float32 would lose a size. Then both sets must.
-    is_widened = shape_format.layout in WITH_SIZES and a.itemsize < max(
-        shapes.bounds.itemsize, others.bounds.itemsize
-    )
-    if is_widened:
-        wide = (shape_format.to_shapes(rows.astype(FLOAT64), metric_code) for rows in (a, b))
-        shapes, others = wide
+    bounds, dtype = shapes.bounds, shapes.bounds.dtype
+    if shape_format.layout in WITH_SIZES and not dtype == others.bounds.dtype == a.dtype:
+        # float32 corners would have lost a size, so both sets must be measured in float64.
+        a, b = a.astype(FLOAT64), b.astype(FLOAT64)
+        wide = iou(a, b, box_format=box_format, metric=metric, paired=paired)
+        return to_device_of(tensor, wide.astype(FLOAT32))
 
-    if paired and len(a) != len(b):
-        problem = f" needs equal lengths, but a has {len(a)} and b has {len(b)}"
-        raise InputError(Option("paired", True), problem)
-    if not paired and len(a) * len(b) * 8 > ALWAYS_FITS:
-        check_matrix_fits(len(a), len(b), shapes.bounds.itemsize)
+    rows, columns = len(bounds), len(b)
+    if paired:
+        if rows != columns:
+            problem = f" needs equal lengths, but a has {rows} and b has {columns}"
+            raise InputError(Option("paired", True), problem)
+        rows, fill = 1, prepare(shapes, metric_code, True)
+    else:
+        if dtype not in kernels:
+            kernels[dtype] = prepare(shapes, metric_code, False)
+        fill = kernels[dtype]
+    if rows * columns > _ALWAYS_FIT:
+        check_matrix_fits(rows, columns, dtype.itemsize)
 
-    result = overlaps(shapes, others, metric_code, bool(paired))
-    if result is None:
-        shape_format.raise_for_bad_row("a", a, shapes.bounds)
+    out = empty((rows, columns), dtype)
+    if not fill(shapes, others, out):
+        shape_format.raise_for_bad_row("a", a, bounds)
         shape_format.raise_for_bad_row("b", b, others.bounds)
         raise AssertionError("the kernel refused boxes that pass every check")
-    if is_widened:
-        result = result.astype(FLOAT32)
+    result = out[0] if paired else out
     return result if tensor is None else to_device_of(tensor, result)

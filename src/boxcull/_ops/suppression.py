@@ -1,6 +1,5 @@
 """`nms`, `soft_nms` and `matrix_nms`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +19,8 @@ from boxcull._rules import Hard
 
 # Options of these types can key a cache. A tensor, say, could change once it was there.
 _IMMUTABLE = frozenset({float, int, str, type(None), np.float32, np.float64, np.int64})
+# By options, whose number tells the three calls apart.
+_CHECKED: dict[tuple[Any, ...], Any] = {}
 
 
 def nms(
@@ -175,8 +176,9 @@ def _suppress(
 
         return torch_graphs.suppress(parse, boxes, scores, labels, image_ids, options)
 
-    check = _remembered if _IMMUTABLE.issuperset(map(type, options)) else _checked
-    settings, box_format, metric, rule, limit, plans = check(parse, *options)
+    is_key = _IMMUTABLE.issuperset(map(type, options))
+    checked = _CHECKED.get(options) if is_key else None
+    settings, box_format, metric, rule, limit, plans = checked or _check(parse, options, is_key)
     if tensor is not None:
         if _gpu.serves(tensor, box_format):
             on_device = _gpu.suppress(boxes, scores, labels, image_ids, *settings)
@@ -213,13 +215,16 @@ def _suppress(
     return (keep, None) if final is None else in_precision(keep, final, precision, lowest)
 
 
-def _checked(parse: Callable[..., Settings], *options: Any) -> Any:
+def _check(parse: Callable[..., Settings], options: tuple[Any, ...], remember: bool) -> Any:
     """The settings, those of them that every call needs, and a place to keep their plans."""
     settings = parse(*options)
-    return settings, settings.box_format, settings.metric, settings.rule, settings.limit, {}
-
-
-_remembered = functools.lru_cache(maxsize=256, typed=True)(_checked)
+    plans: dict[Any, Any] = {}
+    checked = settings, settings.box_format, settings.metric, settings.rule, settings.limit, plans
+    if remember:
+        if len(_CHECKED) >= 256:
+            _CHECKED.clear()
+        _CHECKED[options] = checked
+    return checked
 
 
 def _make_plan(settings: Settings, shapes: Shapes, scores: Array, precision: Any) -> Any:
