@@ -26,5 +26,5 @@ def test_rows_come_by_label_then_falling_value_then_row(labels, values):
         given, keys = LABELS[labels](rng, size), VALUES[values](rng, size)
         rows = np.arange(size, dtype=np.uint32)
         sort._sort(rows, given, keys, np.empty(sort.BYTES_PER_ROW * size + FIXED_BYTES, np.uint8))
-        expected = np.lexsort((-keys, given.view(np.uint64)) if len(given) else (-keys,))
+        expected = np.lexsort((-keys, ~given) if len(given) else (-keys,))
         assert rows.tolist() == expected.tolist()

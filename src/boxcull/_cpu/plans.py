@@ -52,7 +52,7 @@ def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
     itemsize = shapes.bounds.itemsize
     least_iou = rule.threshold if shapes.follows_bounds else 0.0
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
-        return _USUAL, 13 + 4 * itemsize  # Three uint32, a share of a fourth, and the table.
+        return _USUAL, 25 + 4 * itemsize  # Up to four buckets, two uint32, a bit, and the table.
     if type(rule) is Matrix:
         return MatrixOrTree(), bvh.bytes_per_box(itemsize) + 8  # And the compensation IoUs.
     plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)

@@ -1,4 +1,4 @@
-"""The one sort: by label, then by falling value, then by row.
+"""The one sort: by falling label, then by falling value, then by row.
 
 The bits in which the keys differ are packed with the row into one int64. Short arrays of those go
 through a SIMD sorting network, and long ones through an LSD radix sort.
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
-from numpy import ascontiguousarray, empty
+from numpy import arange, ascontiguousarray, empty
 
 from boxcull._cpu import target
 from boxcull._cpu.jit import Array, Kernel, inlined, step
@@ -22,17 +22,25 @@ BYTES_PER_ROW = 17
 _WIDEST_DIGIT = 11
 # The network is quicker up to this many rows, times the square of the radix passes that it saves.
 _NETWORK_ROWS = {512: 250, 256: 55, 128: 20}[target.vector_bits()]
-_INT64 = np.dtype(np.int64)
+_BYTE, _ROW, _INT64, _FLOAT64 = map(np.dtype, (np.uint8, np.uint32, np.int64, np.float64))
 _NO_LABELS = np.empty(0, np.int64)
 
 
-def argsort_descending(values: Array) -> Array:
-    """What `np.argsort(-values, kind="stable")` gives, several times sooner."""
-    count, kind = len(values), values.dtype.kind
-    values = np.ascontiguousarray(values, np.float64 if kind == "f" else np.int64)
-    rows = np.arange(count, dtype=np.uint32)
-    _sort(rows, _NO_LABELS, values, np.empty(BYTES_PER_ROW * count + FIXED_BYTES, np.uint8))
-    return rows.astype(np.int64)
+def argsort_descending(
+    values: Array | None, labels: Array | None = None, rows: Array | None = None
+) -> Array:
+    """What `np.argsort(-values, kind="stable")` gives, several times sooner.
+
+    With `labels`, it sorts by those first, falling. With `rows`, which must rise, only those.
+    """
+    labels = _NO_LABELS if labels is None else ascontiguousarray(labels, _INT64)
+    if values is None:
+        values = _NO_LABELS
+    else:
+        values = ascontiguousarray(values, _FLOAT64 if values.dtype.kind == "f" else _INT64)
+    order = arange(len(values) or len(labels), dtype=_ROW) if rows is None else rows.astype(_ROW)
+    _sort(order, labels, values, empty(BYTES_PER_ROW * len(order) + FIXED_BYTES, _BYTE))
+    return order.astype(_INT64)
 
 
 def edges_of_runs(ids: Array) -> Array | None:
@@ -113,9 +121,9 @@ def _pack(
     """Fill `items`. Returns how many bits of key they hold, and whether that is all that differ."""
     label_varies = value_varies = 0
     if len(labels):
-        first = labels[rows[0]]
+        first = _key(labels[rows[0]])
         for i in range(len(rows)):
-            spare[i] = label = labels[rows[i]]
+            spare[i] = label = _key(labels[rows[i]])
             label_varies |= label ^ first
     if len(values):
         first = _key(values[rows[0]])

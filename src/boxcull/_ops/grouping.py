@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from boxcull._cpu.jit import Kernel
 from boxcull._cpu.sort import argsort_descending
 from boxcull._inputs.arrays import Array
 
 
 def by_image_then_score(scores: Array, image_ids: Array | None) -> Array:
     """The order of every result: by rising image id, then by falling score, then by row."""
-    order = argsort_descending(scores)
-    return order if image_ids is None else order[argsort_descending(~image_ids[order])]
+    return argsort_descending(scores, None if image_ids is None else ~image_ids)
 
 
 def in_groups(
@@ -19,14 +19,18 @@ def in_groups(
 
     With the mask `among`, it lists only those rows.
     """
-    order = np.arange(count) if rank_by is None else argsort_descending(rank_by)
-    if among is not None:
-        order = order[among[order]]
-    for column in ids:
-        order = order[argsort_descending(column[order])]
+    rows = np.arange(count) if among is None else among.nonzero()[0]
+    order = argsort_descending(rank_by, ids[0] if ids else None, rows)
+    for column in ids[1:]:
+        order = order.take(argsort_descending(column.take(order)))
     is_stop = np.zeros(len(order) + 1, bool)
     for column in ids:
-        ordered = column[order]
-        is_stop[1:-1] |= ordered[1:] != ordered[:-1]
+        _mark_changes(np.ascontiguousarray(column, np.int64), order, is_stop)
     is_stop[-1] = len(order) > 0
     return order, is_stop.nonzero()[0]
+
+
+@Kernel
+def _mark_changes(column: Array, order: Array, is_stop: Array) -> None:
+    for i in range(1, len(order)):
+        is_stop[i] |= column[order[i]] != column[order[i - 1]]

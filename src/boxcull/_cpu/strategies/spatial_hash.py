@@ -21,12 +21,13 @@ from boxcull._cpu.simd.blocks import (
     Block,
     gather_block,
     read_block,
-    repeat_box,
+    repeat_box_like,
     tiny_area,
     write_block,
 )
-from boxcull._cpu.simd.memory import load, prefetch, store
-from boxcull._cpu.simd.vector import WIDTH, bits
+from boxcull._cpu.simd.memory import load_like, prefetch, store
+from boxcull._cpu.simd.vector import MAX_WIDTH, WIDTH, Vector, bits, broadcast_like, width_of
+from boxcull._cpu.width import lanes_for
 from boxcull._margins import INDEX
 
 LOWEST_THRESHOLD = 0.1  # Below it, a box reaches so many cells that the BVH is quicker.
@@ -67,6 +68,7 @@ class _Buckets(NamedTuple):
     rows: Array
     table: Array
     dead: Array  # Per block: a bit for each suppressed box.
+    lanes: Vector  # The blocks are this wide.
 
 
 @step
@@ -79,13 +81,13 @@ def spatial_hash(
     hashed again into finer ones. Returns the number of survivors.
     """
     size = len(rows)
-    hash_bits = 64 - leading_zeros(size >> 1 | 1)
+    hash_bits = 64 - leading_zeros(2 * size | 1)
     starts, scratch = carve(scratch, (1 << hash_bits) + STRIP, np.uint32)
     places, scratch = carve(scratch, size, np.uint32)
-    placed, scratch = carve(scratch, size + WIDTH, np.uint32)
-    table, scratch = carve(scratch, 4 * (size + WIDTH), shapes.bounds.dtype)
+    placed, scratch = carve(scratch, size + MAX_WIDTH, np.uint32)
+    table, scratch = carve(scratch, 4 * (size + MAX_WIDTH), shapes.bounds.dtype)
     dead, scratch = carve(scratch, size // WIDTH + 1, np.uint32)
-    buckets = _Buckets(starts, places, placed, table, dead)
+    buckets = _Buckets(starts, places, placed, table, dead, lanes_for(shapes))
     total = 0
     for fineness in range(_FINEST + 1):
         left = rows[total : total + size]
@@ -124,15 +126,16 @@ def _fill(buckets: _Buckets, cells: Cells, shapes: Shapes, rows: Array) -> None:
     for bucket in range(len(starts)):
         total += starts[bucket]
         starts[bucket] = total
-    store(buckets.rows, len(rows), rows[0])
+    store(buckets.rows, len(rows), broadcast_like(rows[0], buckets.lanes))
     for i in range(len(rows)):
         place = unsigned(starts[places[i]] - 1)
         starts[places[i]] = place
         places[i] = place
         buckets.rows[place] = rows[i]
-    for block in range((len(rows) + WIDTH - 1) // WIDTH):
-        position = block * WIDTH
-        write_block(buckets.table, position, gather_block(bounds, load(buckets.rows, position)))
+    width = width_of(buckets.lanes)
+    for block in range((len(rows) + width - 1) // width):
+        some = load_like(buckets.rows, block * width, buckets.lanes)
+        write_block(buckets.table, block * width, gather_block(bounds, some))
         buckets.dead[block] = 0
 
 
@@ -157,8 +160,8 @@ def _visit(
     credit = 2 * len(rows)  # In blocks swept.
     for i in range(len(rows)):
         prefetch(bounds, 4 * rows[unsigned(min(i + _AHEAD, len(rows) - 1))])
-        place = buckets.places[i]
-        if buckets.dead[unsigned(place >> 3)] >> (place & 7) & 1:
+        place, width = buckets.places[i], unsigned(width_of(buckets.lanes))
+        if buckets.dead[place // width] >> place % width & 1:
             continue
         row = rows[kept + unsettled] = rows[i]
         if may_stop and credit < 0:
@@ -213,7 +216,7 @@ def _sweep_layer(
     areas = range(area - area_reach >> shift, (area + area_reach >> shift) + 1)
     aspects = range(aspect - aspect_reach >> shift + 1, (aspect + aspect_reach >> shift + 1) + 1)
 
-    box, saved = repeat_box(shapes.bounds, row), 0
+    box, saved = repeat_box_like(shapes.bounds, row, buckets.lanes), 0
     for area_class in areas:
         for aspect_class in aspects:
             kind, per_x, per_y = size_class(cells, area_class, aspect_class)
@@ -234,13 +237,15 @@ def _sweep_run(
     shapes: Shapes, box: Block, threshold: float, buckets: _Buckets, first: int, count: int
 ) -> int:
     """Mark the suppressed boxes in `count` adjacent buckets, and return the blocks swept."""
-    start, stop = buckets.starts[first] >> 3, buckets.starts[unsigned(first + count)] + 7 >> 3
+    width = width_of(buckets.lanes)
+    start = buckets.starts[first] // width
+    stop = (buckets.starts[unsigned(first + count)] + width - 1) // width
     for at in range(start, stop):
-        block = read_block(buckets.table, at * WIDTH, load(buckets.rows, at * WIDTH))
+        block = read_block(buckets.table, at * width, load_like(buckets.rows, at * width, buckets.lanes))
         dead = buckets.dead[unsigned(at)]
         overlaps = overlap(shapes, box, shapes, block, 255 ^ dead, threshold)
         buckets.dead[unsigned(at)] = dead | bits(overlaps > threshold)
-    return stop - start
+    return (stop - start) * (width // WIDTH)
 
 
 # The cells. Area and aspect are cut into classes on a log scale, and each class has cells of its

@@ -56,12 +56,12 @@ def sweep(rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array) -> 
     movers, scratch = carve(scratch, size + WIDTH, np.uint32)
     pool = fill_pool(rule, shapes, rows, job, scratch)
     best = highest_key(pool, 0, size)
-    picks, compact_at, interval = 0, 2, 2
+    picks, compact_at, interval = 0, 3, 3
     while best >= pool.lowest_key and picks < job.limit:
-        if picks == compact_at and size > width_of(pool.lanes):
+        if picks == compact_at and size > 3 * width_of(pool.lanes):
             # Early picks drop the most boxes, so compacting pays less and less often.
             size = _compact(shapes.bounds, pool, size, movers)
-            interval += 2
+            interval += 5
             compact_at += interval
         row = rows[picks] = pick(job, pool, find_key(pool, 0, best))
         picks += 1
