@@ -22,7 +22,9 @@ __all__ = [
     "merge_tiles",
     "nms",
     "read",
+    "sliced",
     "soft_nms",
+    "tile_grid",
     "tune",
     "warm_up",
     "write",
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from boxcull._records.detections import Detections
     from boxcull._records.fusion.box_fusion import fuse
     from boxcull._records.fusion.merging import merge
+    from boxcull._records.tiles.slicing import sliced, tile_grid
     from boxcull._records.tiles.tile_merging import merge_tiles
     from boxcull._records.truth import Truth
     from boxcull._shapes.masks import Masks
@@ -50,6 +53,8 @@ if TYPE_CHECKING:
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
+        "tile_grid": "_records.tiles.slicing",
+        "sliced": "_records.tiles.slicing",
         "InputError": "_errors",
         "Masks": "_shapes.masks",
         "convert": "_ops.conversion",

@@ -241,7 +241,9 @@ def _sweep_run(
     start = buckets.starts[first] // width
     stop = (buckets.starts[unsigned(first + count)] + width - 1) // width
     for at in range(start, stop):
-        block = read_block(buckets.table, at * width, load_like(buckets.rows, at * width, buckets.lanes))
+        block = read_block(
+            buckets.table, at * width, load_like(buckets.rows, at * width, buckets.lanes)
+        )
         dead = buckets.dead[unsigned(at)]
         overlaps = overlap(shapes, box, shapes, block, 255 ^ dead, threshold)
         buckets.dead[unsigned(at)] = dead | bits(overlaps > threshold)
