@@ -18,6 +18,7 @@ def nms(
     labels: ArrayLike | None = None,
     box_format: str = "xyxy",
     score_threshold: float | None = None,
+    max_detections: int | None = None,
 ) -> Any:
     """Tries the input as it is, so that only the rare call pays to repair it."""
     try:
@@ -28,12 +29,13 @@ def nms(
             labels=labels,
             box_format=box_format,
             score_threshold=score_threshold,
+            max_detections=max_detections,
         )
     except InputError:
         pass
     rows = unflipped("boxes", boxes, box_format)
     if iou_threshold < 0:  # Every pair overlaps by more, so any one box can stand for all.
-        rows[:], iou_threshold = (0, 0, 1, 1), 0.0
+        rows[:, :4], rows[:, 4:], iou_threshold = (0, 0, 1, 1), 0, 0.0
     values = as_floats("scores", scores)
     largest = np.finfo(values.dtype).max
     keep = boxcull.nms(
@@ -43,6 +45,7 @@ def nms(
         labels=labels,
         box_format=box_format,
         score_threshold=score_threshold,
+        max_detections=max_detections,
     )
     return to_device_of(first_tensor(boxes, scores), keep)
 
@@ -52,6 +55,12 @@ def float32_at_or_below(threshold: float) -> float:
     """For tools that compare a float32 IoU with the threshold unrounded, as torchvision does."""
     nearest = np.float32(min(max(threshold, -1), 1))
     return float(np.nextafter(nearest, np.float32(-1)) if float(nearest) > threshold else nearest)
+
+
+@functools.lru_cache(maxsize=256)
+def just_below(threshold: float) -> float:
+    """For tools that act at a float32 threshold itself: whatever reaches that is above this."""
+    return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
 
 
 def unflipped(name: str, boxes: ArrayLike, box_format: str) -> Array:

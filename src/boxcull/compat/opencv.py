@@ -6,7 +6,6 @@ float32, indices are int32, and an empty result is `()`.
 
 import bisect
 import functools
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -134,7 +133,8 @@ def softNMSBoxes(
     >>> softNMSBoxes([[0, 0, 4, 4], [0, 0, 4, 2]], [0.9, 0.8], 0.4, 0.3, method=1)
     (array([0.9, 0.4], dtype=float32), array([0, 1], dtype=int32))
     """
-    values, min_score = _as_scores(scores, _just_below(score_threshold), 0)
+    just_below = _lenient.just_below(as_number("score_threshold", score_threshold))
+    values, min_score = _as_scores(scores, just_below, 0)
     boxes = _as_axis_aligned(bboxes)
     decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
     decayed = functools.partial(
@@ -231,9 +231,3 @@ def _effective_threshold(nms_threshold: float) -> float:
     floats_to_1 = range(np.float64(1).view(np.int64) + 1)  # Positive floats sort as their bits do.
     allowed = bisect.bisect_right(floats_to_1, np.float32(_at_most_1(nms_threshold)), key=rounded)
     return float(np.int64(allowed - 1).view(FLOAT64))
-
-
-@functools.lru_cache(maxsize=256)
-def _just_below(score_threshold: float) -> float:
-    min_score = np.float32(as_number("score_threshold", score_threshold))
-    return float(np.nextafter(min_score, np.float32(-math.inf)))
