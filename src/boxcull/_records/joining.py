@@ -1,7 +1,9 @@
 """Concatenates the fields of several records. Each is keyed by the name that errors call it by."""
 
+import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -24,11 +26,12 @@ def join(records: Records, like: Any, box_format: str) -> Any:
         return parts[0]
     fields = {"boxes": join_boxes(records, box_format), "columns": join_columns(parts)}
     for field in like._row_fields[1:]:
-        values = [given for part in parts if (given := getattr(part, field)) is not None]
-        if len(values) == len(parts):
+        values = list(map(operator.attrgetter(field), parts))
+        types = set(map(type, values))
+        if NoneType not in types:
             kind = SHAPE_FIELDS.get(field)
             fields[field] = join_shapes(kind, field, values) if kind else concatenate(field, values)
-        elif values:
+        elif len(types) > 1:
             lacking = next(name for name, part in records.items() if getattr(part, field) is None)
             problem = f"has no {field}, but others do; give them to all or none"
             raise InputError(problem, argument=lacking)
@@ -75,28 +78,27 @@ def join_boxes(records: Records, box_format: str) -> Any:
 
 
 def join_shapes(box_format: str, name: str, parts: list[Any]) -> Any:
-    if _are_alike(parts):
-        return np.concatenate(parts)
+    if (joined := _join_alike(parts)) is not None:
+        return joined
     are_arrays = all(isinstance(part, np.ndarray) or is_tensor(part) for part in parts)
     if are_arrays and len({tuple(part.shape[1:]) for part in parts}) == 1:
         return concatenate(name, parts)
     return FORMATS[box_format].concatenate(name, parts)
 
 
-def _are_alike(parts: list[Any]) -> bool:
-    """Whether they are NumPy arrays of one dtype and one shape of row, as is usual."""
-    if type(parts[0]) is not np.ndarray:
-        return False
-    dtype, row = parts[0].dtype, parts[0].shape[1:]
-    for part in parts:
-        if type(part) is not np.ndarray or part.dtype is not dtype or part.shape[1:] != row:
-            return False
-    return True
+def _join_alike(parts: list[Any]) -> Any:
+    """The usual case: NumPy arrays of one dtype and one shape of row. None for any other."""
+    if set(map(type, parts)) != {np.ndarray}:
+        return None
+    try:
+        return np.concatenate(parts, casting="no")
+    except (TypeError, ValueError):
+        return None
 
 
 def concatenate(name: str, parts: list[ArrayLike]) -> ArrayLike:
-    if _are_alike(parts):
-        return np.concatenate(parts)
+    if (joined := _join_alike(parts)) is not None:
+        return joined
     if len({tuple(part.shape[1:]) for part in parts}) > 1:
         raise InputError("must be in every record, with rows of one shape", argument=name)
     if all(is_tensor(part) and part.dtype == parts[0].dtype for part in parts):

@@ -60,29 +60,36 @@ def _add_difference(total: Array, shape: Array, reference: Array, unit: float, b
     total[angle] += turn * by
 
 
+class Voting(NamedTuple):
+    angle_unit: float
+    threshold: float
+    steepness: float  # A vote weighs `score * exp(-(1 - overlap)**2 * steepness)`.
+    boost_threshold: float  # Infinite if there is no boost.
+
+
 def vote(
     shapes: Shapes,
     values: Array,
-    angle_unit: float,
     scores: Array,
     groups: tuple[Array, Array],
     keep: Array,
-    threshold: float,
-    steepness: float,
-) -> Array:
-    """For each kept row, the mean of its `values` and those of its close neighbours.
+    rule: Voting,
+) -> tuple[Array, Array]:
+    """For each kept row, the mean of its `values` and those of its voters; and its support.
 
-    `groups` is as from `in_groups`. A vote weighs `score * exp(-(1 - overlap)**2 * steepness)`.
+    `groups` is as from `in_groups`. Support is CP-Cluster's positive message: with n lower-scoring
+    neighbours above the boost threshold, n / (n + 1) times the best of their scores.
     """
-    place = np.full(len(scores), -1)
+    place = np.empty(len(scores), np.int64)
+    place.fill(-1)
     place[keep] = np.arange(len(keep))
     order, stops = groups
-    search = new_search(shapes, threshold)
+    search = new_search(shapes, min(rule.threshold, rule.boost_threshold))
     search.rows[: len(order)] = order
-    means = np.zeros((len(keep), values.shape[1]))
-    weights = np.ascontiguousarray(scores, np.float64)
-    _vote(shapes, search, stops, values, angle_unit, weights, steepness, place, means)
-    return means
+    means, support = np.zeros((len(keep), values.shape[1])), np.empty(len(keep))
+    scores = np.ascontiguousarray(scores, np.float64)
+    _vote(shapes, search, stops, values, scores, rule, place, means, support)
+    return means, support
 
 
 @Kernel
@@ -91,12 +98,14 @@ def _vote(
     search: Search,
     stops: Array,
     values: Array,
-    angle_unit: float,
     scores: Array,
-    steepness: float,
+    rule: Voting,
     place: Array,
     means: Array,
+    support: Array,
 ) -> None:
+    rounded = shapes.bounds.dtype.type  # Thresholds are compared in the overlaps' precision.
+    threshold, boost_threshold = rounded(rule.threshold), rounded(rule.boost_threshold)
     start = 0
     for stop in stops:
         rows, start = search.rows[start:stop], stop
@@ -108,13 +117,18 @@ def _vote(
             if place[row] < 0:
                 continue
             mean, total = means[place[row]], max(scores[row] / best, _LIGHTEST)
+            supporters, best_support = 0, 0.0
             for i in range(list_neighbours(shapes, search, group, row)):
-                voter = search.neighbours[i]
-                weight = max(scores[voter] / best, _LIGHTEST)
-                if steepness:
-                    weight *= math.exp(-((1 - search.overlaps[i]) ** 2) * steepness)
-                total += weight
-                _add_difference(mean, values[voter], values[row], angle_unit, weight)
+                voter, iou = search.neighbours[i], search.overlaps[i]
+                if iou > boost_threshold and scores[voter] <= scores[row]:
+                    supporters, best_support = supporters + 1, max(best_support, scores[voter])
+                if iou > threshold:
+                    weight = max(scores[voter] / best, _LIGHTEST)
+                    if rule.steepness:
+                        weight *= math.exp(-((1 - iou) ** 2) * rule.steepness)
+                    total += weight
+                    _add_difference(mean, values[voter], values[row], rule.angle_unit, weight)
+            support[place[row]] = supporters / (supporters + 1) * best_support
             for column in range(len(mean)):
                 mean[column] = values[row, column] + mean[column] / total
 

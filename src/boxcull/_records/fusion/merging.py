@@ -1,19 +1,22 @@
 """`merge`: box voting, and unions of what NMS suppressed."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from boxcull._cpu.pairs import close_pairs
 from boxcull._errors import InputError, Option
-from boxcull._inputs.arrays import as_numpy
+from boxcull._inputs.arrays import Array, as_numpy
+from boxcull._inputs.bad_rows import raise_first_problem
+from boxcull._inputs.foreign import wrong_type
 from boxcull._inputs.options import as_fraction, as_number, as_positive, choose
 from boxcull._inputs.scores import lowest_passing, precision_of
 from boxcull._ops.grouping import in_groups
 from boxcull._ops.suppression import nms, soft_nms
-from boxcull._records.columns import as_columns
+from boxcull._records.columns import Columns, as_columns
 from boxcull._records.detections import Detections
-from boxcull._records.fusion.averaging import angle_unit_of, vote
+from boxcull._records.fusion.averaging import Voting, angle_unit_of, vote
 from boxcull._records.fusion.unions import unions
 from boxcull._shapes import FORMATS
 
@@ -30,6 +33,7 @@ def merge(
     sigma: float | None = None,
     vote_threshold: float | None = None,
     vote_sigma: float | None = None,
+    boost_threshold: float | None = None,
     metric: str = "iou",
     iou_type: str | None = None,
     score_threshold: float | None = None,
@@ -56,6 +60,10 @@ def merge(
         `decay`, 0.5.
     vote_sigma : positive float, optional
         Weigh each voter by `exp(-(1 - overlap)**2 / vote_sigma)` too. 0.02 is a good start.
+    boost_threshold : float from 0 to 1, optional
+        Raise the score of a box that others agree with, as CP-Cluster does. If n boxes that score
+        no more overlap it by more than this, and the best scores m, a score s gains
+        `(1 - s) * m * n / (n + 1)`, before any decay. 0.8 is a good start.
     metric, score_threshold, max_detections
         As in `nms`. With `decay`, `score_threshold` is by default 0.001.
     iou_type : {"bbox", "segm", "keypoints"}, optional
@@ -64,7 +72,7 @@ def merge(
     Returns
     -------
     Detections
-        The rows that suppression keeps, in its order and with its scores, and with new boxes.
+        The rows that suppression keeps, with new boxes, by image and then by falling score.
 
     Examples
     --------
@@ -79,6 +87,7 @@ def merge(
             decay=decay,
             vote_threshold=vote_threshold,
             vote_sigma=vote_sigma,
+            boost_threshold=boost_threshold,
         )
     if decay is None:
         _refuse(Option("decay", "gaussian"), sigma=sigma)
@@ -90,8 +99,9 @@ def merge(
     else:
         threshold = as_fraction("iou_threshold", iou_threshold) if decay is None else 0.5
     steepness = 0.0 if vote_sigma is None else min(1 / as_positive("vote_sigma", vote_sigma), 1e300)
+    boost = math.inf if boost_threshold is None else as_fraction("boost_threshold", boost_threshold)
     if not isinstance(detections, Detections):
-        raise TypeError(f"detections must be a Detections, not {type(detections).__name__}")
+        raise wrong_type("detections", "a Detections", detections)
     table = as_columns({"detections": detections}, weighing=voting)
     unit = angle_unit_of(table.box_format, "detections", "take their union") if voting else 0.0
 
@@ -110,10 +120,15 @@ def merge(
         passes = table.scores >= lowest_passing(as_number("", score_threshold), precision)
     measured = FORMATS[arguments["box_format"]]
     rows = measured.read("boxes", arguments["boxes"])
-    shapes = measured.to_shapes(rows, measured.metrics[metric], threshold)
+    shapes = measured.to_shapes(rows, measured.metrics[metric], min(threshold, boost))
     if voting:
         groups = in_groups(len(rows), table.ids, among=passes)
-        means = vote(shapes, table.shapes, unit, table.scores, groups, keep, threshold, steepness)
+        rule = Voting(unit, threshold, steepness, boost)
+        means, support = vote(shapes, table.shapes, table.scores, groups, keep, rule)
+        if boost_threshold is not None:
+            scores = _boosted(table, keep, scores, support)
+            order = table.ranked(keep, scores)
+            keep, means, scores = keep[order], means[order], scores[order]
         return table.result(keep, means, scores)
 
     order, stops = in_groups(len(rows), table.ids, table.scores, among=passes)
@@ -130,6 +145,16 @@ def merge(
         unions(table.box_format, table.shapes, group_of, keep),
         masks=None if masks is None else masks.union(group_of),
     )
+
+
+def _boosted(table: Columns, keep: Array, decayed: Array | None, support: Array) -> Array:
+    problem = "is above 1, so it cannot be boosted; are these percentages?"
+    raise_first_problem("detections.scores", table.scores, {problem: table.scores > 1})
+    scores = table.scores[keep].astype(np.float64)
+    boosted = scores + (1 - scores) * support
+    if decayed is not None:
+        boosted *= np.divide(decayed, scores, np.ones_like(scores), where=scores > 0)
+    return np.asarray(boosted, table.scores.dtype)
 
 
 def _refuse(needed: Option, **options: Any) -> None:

@@ -48,7 +48,7 @@ def match_regions(
     in_seam = shared / np.maximum(areas[a] + areas[b] - shared, np.finfo(float).tiny)
     agreement = np.where(is_thin[a].any(axis=1), agreement, in_seam)
     agrees = agreement > threshold
-    return Matches(a[agrees], b[agrees], agreement[agrees])
+    return Matches(a[agrees], b[agrees], agreement[agrees].astype(np.float32))
 
 
 def _clip(box_format: BoxFormat, rows: Rows, windows: Array) -> tuple[Array, Array]:

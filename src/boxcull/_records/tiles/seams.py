@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel, inlined
-from boxcull._cpu.pairs import close_pairs
 from boxcull._cpu.scratch import FIXED_BYTES, carve
-from boxcull._cpu.shapes.boxes import Boxes
+from boxcull._cpu.simd.bits import unsigned
 from boxcull._cpu.sort import BYTES_PER_ROW, sort_by_label, sort_rows
 from boxcull._margins import INDEX
 from boxcull._ops.grouping import in_groups
@@ -24,8 +23,6 @@ _ROUNDING = 0.005  # Edges this close together are the same edge.
 _FAR = 0.1  # A box that misses its tile by this much is in other coordinates.
 # A side counts as cut only this near the edge, in sizes of its own box: small objects stay whole.
 _OWN_SHARE = 0.25
-# No view of a suppressed tile has so many partners. The cap keeps stacks of duplicates linear.
-_MOST_PARTNERS = 32
 _LIGHTEST = 1e-200  # Where no score is positive, the mean is a plain one.
 
 
@@ -70,7 +67,8 @@ def survey(
     """The tiles' edges and margins, and the first row that lies far outside its tile, or -1."""
     count = len(windows)
     tiles = Tiles(windows, np.empty((count, 4)), np.empty((count, 2)), starts)
-    extents = np.full((count + 1, 4), -np.inf)
+    extents = np.empty((count + 1, 4))
+    extents.fill(-np.inf)
     return tiles, _survey(boxes, tiles, scenes, -1.0 if margin is None else margin, extents)
 
 
@@ -89,7 +87,7 @@ def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: A
             is_inner = extents[scenes[tile], side] - sign * window[side] > size * _ROUNDING
             tiles.edges[tile, side] = window[side] if is_inner else sign * math.inf
         slack = max(window[2] - window[0], window[3] - window[1]) * _FAR
-        for row in range(tiles.starts[tile], tiles.starts[tile + 1]):
+        for row in _rows_of(tiles, tile):
             box = boxes[row]
             gap = max(
                 window[0] - box[2], window[1] - box[3], box[0] - window[2], box[1] - window[3]
@@ -100,65 +98,102 @@ def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: A
 
 
 def find_seams(tiles: Tiles, scenes: Array) -> Array:
-    """(S, 2): the pairs of tiles of one scene that have boxes, and overlap or nearly touch."""
-    order = np.flatnonzero(tiles.starts[1:] > tiles.starts[:-1])
-    stops = np.array([len(order)])
-    if scenes.any():
-        by_scene, stops = in_groups(len(order), [scenes[order]])
-        order = order[by_scene]
-    windows = tiles.windows.take(order, axis=0)
-    slack = (windows[:, 2:] - windows[:, :2]) * _ROUNDING
-    windows[:, :2] -= slack
-    windows[:, 2:] += slack
-    a, b, _ = close_pairs(Boxes(windows), stops, np.ones(len(order), bool), 0.0)
-    return order[np.stack([a, b], 1)[a < b]]
-
-
-def view_seams(boxes: Array, tiles: Tiles, seams: Array) -> Views:
-    """For each pair of tiles in `seams`, the views of the boxes of one and then of the other."""
-    room = 2 * len(boxes)
+    """(S, 2): the pairs of tiles of one scene that have boxes, and overlap or share an edge."""
+    room = 4 * len(scenes)
+    scratch = np.empty((12 + BYTES_PER_ROW) * len(scenes) + FIXED_BYTES, np.uint8)
     while True:  # Twice, if that guess was too low.
-        views = Views(np.empty(room, np.int64), np.empty((room, 4)), np.empty(seams.size, np.int64))
-        count = _view(boxes, tiles, seams, views)
+        seams = np.empty((room, 2), np.int64)
+        count = _find_seams(tiles, scenes, scratch, seams)
         if count <= room:
-            return Views(views.rows[:count], views.boxes[:count], views.stops)
+            return seams[:count]
         room = count
 
 
 @Kernel
-def _view(boxes: Array, tiles: Tiles, seams: Array, out: Views) -> int:
+def _find_seams(tiles: Tiles, scenes: Array, scratch: Array, out: Array) -> int:
+    """Sweep and prune, along the axis on which the tiles reach further."""
+    windows = tiles.windows
+    order, scratch = carve(scratch, len(windows), np.uint32)
+    keys, scratch = carve(scratch, len(windows), np.float64)
+    wide = tall = 0.0
+    for window in windows:
+        wide, tall = wide + abs(window[0] - windows[0, 0]), tall + abs(window[1] - windows[0, 1])
+    size, axis = 0, int(tall > wide)
+    for tile in range(len(windows)):
+        order[size], keys[tile] = tile, -windows[tile, axis]
+        size += tiles.starts[tile] < tiles.starts[tile + 1]
+    sort_by_label(order[:size], scenes, keys, scratch)
+
+    count = 0
+    for i in range(size):
+        tile, a = order[i], windows[order[i]]
+        slack = (a[axis + 2] - a[axis]) * _ROUNDING
+        for other in order[i + 1 : size]:
+            b = windows[other]
+            if scenes[other] != scenes[tile] or b[axis] > a[axis + 2] + slack:
+                break
+            width, height = _shared(a, b)
+            if min(width, height) >= -slack and max(width, height) > 0:  # Not just a corner.
+                if count < len(out):
+                    out[count, 0], out[count, 1] = min(tile, other), max(tile, other)
+                count += 1
+    return count
+
+
+def view_seams(boxes: Array, tiles: Tiles, seams: Array) -> Views:
+    """For each pair of tiles in `seams`, the views of the boxes of one and then of the other."""
+    room, extended = 3 * len(boxes) + 1, np.empty_like(boxes)
+    while True:  # Twice, if that guess was too low.
+        views = Views(np.empty(room, np.int64), np.empty((room, 4)), np.empty(seams.size, np.int64))
+        count = _view(boxes, tiles, seams, extended, views)
+        if count < room:
+            return Views(views.rows[:count], views.boxes[:count], views.stops)
+        room = count + 1
+
+
+@Kernel
+def _view(boxes: Array, tiles: Tiles, seams: Array, extended: Array, out: Views) -> int:
+    """Behind a cut side the object is taken to go on, so `extended` is infinite there."""
+    for tile in range(len(tiles.windows)):
+        for row in _rows_of(tiles, tile):
+            for side in range(4):
+                beyond = -math.inf if side < 2 else math.inf
+                is_cut = _is_cut(boxes[row], side, tiles, tile)
+                extended[row, side] = beyond if is_cut else boxes[row, side]
     count = 0
     for place in range(2 * len(seams)):
         tile, other = seams[place >> 1, place & 1], seams[place >> 1, 1 - (place & 1)]
         a, b = tiles.windows[tile], tiles.windows[other]
-        left, top, right, bottom = (
+        left, right, top, bottom = (
             max(a[0], b[0]),
-            max(a[1], b[1]),
             min(a[2], b[2]),
+            max(a[1], b[1]),
             min(a[3], b[3]),
         )
-        if left < right or top < bottom:  # Tiles that touch at a corner have no seam.
-            for row in range(tiles.starts[tile], tiles.starts[tile + 1]):
-                x1, x2 = _seen(boxes[row], 0, left, right, tiles, tile)
-                y1, y2 = _seen(boxes[row], 1, top, bottom, tiles, tile)
-                if count < len(out.rows):
-                    out.rows[count], view = row, out.boxes[count]
-                    view[0], view[1], view[2], view[3] = x1, y1, x2, y2
-                count += (x1 < x2) & (y1 < y2)
+        for row in _rows_of(tiles, tile):
+            x1, x2 = _seen(extended[row, 0], extended[row, 2], left, right)
+            y1, y2 = _seen(extended[row, 1], extended[row, 3], top, bottom)
+            at = np.uint64(
+                min(count, len(out.rows) - 1)
+            )  # Writing every view is quicker than a branch.
+            out.rows[at], view = row, out.boxes[at]
+            view[0], view[1], view[2], view[3] = x1, y1, x2, y2
+            count += (x1 < x2) & (y1 < y2)
         out.stops[place] = count
     return count
 
 
 @inlined
-def _seen(
-    box: Array, axis: int, start: float, stop: float, tiles: Tiles, tile: int
-) -> tuple[float, float]:
-    """A box's extent in a seam along one axis. Behind a cut side, the object is taken to go on."""
-    low = -math.inf if _is_cut(box, axis, tiles, tile) else box[axis]
-    high = math.inf if _is_cut(box, axis + 2, tiles, tile) else box[axis + 2]
+def _rows_of(tiles: Tiles, tile: int) -> range:
+    return range(np.uint64(tiles.starts[tile]), np.uint64(tiles.starts[tile + 1]))
+
+
+@inlined
+def _seen(low: float, high: float, start: float, stop: float) -> tuple[float, float]:
+    """A box's extent in a seam along one axis. Where tiles only abut, it is 1 or 0."""
     if start < stop:
         return max(low, start), min(high, stop)
-    return 0.0, 1.0 if low <= start and high >= stop else 0.0  # The tiles only abut.
+    return 0.0, 1.0 if (low <= start) & (high >= stop) else 0.0
 
 
 def match_views(
@@ -166,13 +201,17 @@ def match_views(
 ) -> Matches:
     """The views, from both tiles of a seam and of equal `ids`, whose IoU is above `threshold`."""
     room = len(views.rows)
-    scratch = np.empty((21 + BYTES_PER_ROW) * room + FIXED_BYTES, np.uint8)
-    groups = _one_id(ids, tiles.starts[-1])[views.rows]
+    scratch = np.empty((17 + BYTES_PER_ROW) * room + FIXED_BYTES, np.uint8)
+    groups = _one_id(ids, tiles.starts[-1]).take(views.rows)
+    # More than a view of a suppressed tile has. The cap keeps stacks of duplicates linear.
+    most = 8 if threshold >= 0.5 else 64
     while True:  # Twice, if the tiles were not suppressed.
-        matches = Matches(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room))
-        count = _match(views, groups, tiles.windows, seams, threshold, scratch, matches)
+        out = Matches(
+            np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room, np.float32)
+        )
+        count = _match(views, groups, tiles.windows, seams, threshold, most, scratch, out)
         if count <= room:
-            return Matches(matches.first[:count], matches.second[:count], matches.overlaps[:count])
+            return Matches(out.first[:count], out.second[:count], out.overlaps[:count])
         room = count
 
 
@@ -193,6 +232,7 @@ def _match(
     windows: Array,
     seams: Array,
     threshold: float,
+    most: int,
     scratch: Array,
     out: Matches,
 ) -> int:
@@ -201,52 +241,58 @@ def _match(
     order, scratch = carve(scratch, size, np.uint32)
     keys, scratch = carve(scratch, size, np.float64)
     partners, scratch = carve(scratch, size, np.uint8)
-    # Two linked lists of the views that the sweep is still within. Their heads are the last two.
-    following, scratch = carve(scratch, size + 2, np.int64)
+    # For each tile, a stack of the views that the sweep is still within.
+    active, scratch = carve(scratch, size, np.uint32)
     count = stop = 0
     for seam in range(len(seams)):
         start, middle, stop = stop, views.stops[2 * seam], views.stops[2 * seam + 1]
-        if start == middle or middle == stop:
-            continue
-        a, b = windows[seams[seam, 0]], windows[seams[seam, 1]]
-        axis = int(min(a[2], b[2]) - max(a[0], b[0]) < min(a[3], b[3]) - max(a[1], b[1]))
+        width, height = _shared(windows[seams[seam, 0]], windows[seams[seam, 1]])
+        axis = unsigned(width < height)
         for view in range(start, stop):
             order[view], keys[view], partners[view] = view, -views.boxes[view, axis], 0
         sort_by_label(order[start:stop], groups, keys, scratch)
 
-        for i in range(start, stop):
-            view = order[i]
-            if i == start or groups[view] != groups[order[i - 1]]:
-                following[size] = following[size + 1] = -1
-            own, before = (size, size + 1) if view < middle else (size + 1, size)
-            box = views.boxes[view]
-            while following[before] >= 0 and partners[view] < _MOST_PARTNERS:
-                other = following[before]
-                low, high = views.boxes[other, axis], views.boxes[other, axis + 2]
-                is_passed = high - box[axis] < (high - low) * threshold * INDEX
-                if is_passed or partners[other] == _MOST_PARTNERS:
-                    following[before] = following[other]
-                    continue
-                before, overlap = other, _iou(box, views.boxes[other])
-                if overlap > threshold:
+        first_top, second_top, group = start, middle, 0
+        for view in order[start:stop]:
+            if groups[view] != group:
+                first_top, second_top, group = start, middle, groups[view]
+            is_first, box = view < middle, views.boxes[view]
+            bottom, top = (middle, second_top) if is_first else (start, first_top)
+            # The other stack is read downwards, and what stays is packed against its top.
+            at, kept, found = top, top, 0
+            while at > bottom and found < most:
+                at -= 1
+                other = active[unsigned(at)]
+                active[unsigned(kept - 1)] = other
+                theirs, has_room = views.boxes[other], partners[other] < most
+                low, high = theirs[axis], theirs[axis + unsigned(2)]
+                kept -= has_room & (high - box[axis] >= (high - low) * threshold * INDEX)
+                overlap = _iou(box, theirs)
+                if has_room & (overlap > threshold):
                     if count < len(out.first):
-                        out.first[count], out.second[count], out.overlaps[count] = (
-                            other,
-                            view,
-                            overlap,
-                        )
-                    count += 1
-                    partners[view] += 1
+                        out.first[count], out.second[count] = other, view
+                        out.overlaps[count] = overlap
+                    count, found = count + 1, found + 1
                     partners[other] += 1
-            following[view], following[own] = following[own], view
+            for i in range(top - kept if at < kept else 0):
+                active[unsigned(at + i)] = active[unsigned(kept + i)]
+            top -= kept - at
+            partners[view], active[unsigned(first_top if is_first else second_top)] = found, view
+            first_top, second_top = (first_top + 1, top) if is_first else (top, second_top + 1)
     return count
+
+
+@inlined
+def _shared(a: Array, b: Array) -> tuple[float, float]:
+    """The width and height of the intersection; negative along an axis where there is a gap."""
+    return min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
 
 
 @inlined
 def _iou(a: Array, b: Array) -> float:
     """Not above 0 where the boxes lie apart."""
-    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
-    shared: float = max(width, 0.0) * height
+    width, height = _shared(a, b)
+    shared = max(width, 0.0) * height
     return shared / (_area(a) + _area(b) - shared)
 
 
@@ -260,7 +306,7 @@ def join_objects(
 ) -> Objects:
     """Join the `rows` of matched views, best match first, but never two boxes of one tile."""
     count = len(boxes)
-    leaders, sources, part_of = np.empty((3, count), np.int64)
+    leaders, sources, part_of = (np.empty(count, np.int64) for _ in range(3))
     out = Objects(leaders, np.empty(count), np.empty((count, 4)), sources, part_of)
     size = (
         (4 + BYTES_PER_ROW) * len(matches.first)
@@ -288,11 +334,11 @@ def _join(
     ring, scratch = carve(scratch, len(boxes), np.uint32)
     tile_of, scratch = carve(scratch, len(boxes), np.uint32)
     marks, scratch = carve(scratch, len(tiles.windows), np.int64)
-    members, scratch = carve(scratch, len(tiles.windows), np.int64)
+    members, scratch = carve(scratch, len(tiles.windows), np.uint32)
     order, scratch = carve(scratch, len(matches.first), np.uint32)
     for tile in range(len(marks)):
         marks[tile] = -1
-        for row in range(tiles.starts[tile], tiles.starts[tile + 1]):
+        for row in _rows_of(tiles, tile):
             leader_of[row], ring[row], tile_of[row] = row, row, tile
     for match in range(len(order)):
         order[match] = match
@@ -300,8 +346,8 @@ def _join(
 
     for match in order:
         first, second = (
-            leader_of[rows[matches.first[match]]],
-            leader_of[rows[matches.second[match]]],
+            leader_of[unsigned(rows[matches.first[match]])],
+            leader_of[unsigned(rows[matches.second[match]])],
         )
         if first == second:
             continue
