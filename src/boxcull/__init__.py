@@ -10,6 +10,7 @@ __all__ = [
     "InputError",
     "Masks",
     "Truth",
+    "accelerate",
     "convert",
     "draw",
     "evaluate",
@@ -26,6 +27,7 @@ __all__ = [
     "soft_nms",
     "tile_grid",
     "tune",
+    "use_soft_nms",
     "warm_up",
     "write",
 ]
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from boxcull._errors import InputError
     from boxcull._evaluation.evaluation import evaluate
     from boxcull._evaluation.tuning import tune
+    from boxcull._integrations.api import accelerate, use_soft_nms
     from boxcull._io.api import read, write
     from boxcull._ops.conversion import convert
     from boxcull._ops.explanation import explain
@@ -53,6 +56,8 @@ if TYPE_CHECKING:
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
+        "use_soft_nms": "_integrations.api",
+        "accelerate": "_integrations.api",
         "tile_grid": "_records.tiles.slicing",
         "sliced": "_records.tiles.slicing",
         "InputError": "_errors",

@@ -1,71 +1,153 @@
 """`warm_up`."""
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxcull._evaluation.coco_matching import claim
+import boxcull
+from boxcull._cpu import target
+from boxcull._cpu.batches import rows_of_share
+from boxcull._cpu.jit import Kernel
+from boxcull._cpu.sort import edges_of_runs
+from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import choose
-from boxcull._ops.conversion import convert
-from boxcull._ops.explanation import explain
-from boxcull._ops.overlap import iou
-from boxcull._ops.suppression import matrix_nms, nms, soft_nms
-from boxcull._records.decoding.yolo import from_yolo
-from boxcull._records.detections import Detections
-from boxcull._records.fusion.box_fusion import fuse
-from boxcull._records.fusion.merging import merge
-from boxcull._records.tiles.tile_merging import merge_tiles
+from boxcull._ops.grouping import in_groups
 from boxcull._rules import METRICS
-from boxcull._shapes import FORMATS
+from boxcull._shapes import FORMATS, BoxFormat
 
 _PRECISIONS = np.float32, np.float64
 
 
-def warm_up(*, box_formats: Iterable[str] = ("xyxy",), metrics: Iterable[str] = ("iou",)) -> None:
-    """Compile the CPU kernels now, so that no later call has to.
+class _Sample(NamedTuple):
+    """Two shapes of one format and precision, and the metric to compile for."""
 
-    They are cached on disk for later processes on the same kind of processor. Once they are, this
-    only loads them.
+    box_format: BoxFormat
+    metric: str
+    precision: Any
+
+    @property
+    def boxes(self) -> Any:
+        return self.box_format.examples(2, self.precision)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"box_format": self.box_format.name, "metric": self.metric}
+
+    def suppress(self, call: Callable[..., Any], **options: Any) -> None:
+        for precision in _PRECISIONS:
+            call(self.boxes, np.ones(2, precision), **self.options, **options)
+
+
+def warm_up(
+    *,
+    calls: Iterable[str] | None = None,
+    box_formats: Iterable[str] = ("xyxy",),
+    metrics: Iterable[str] = ("iou",),
+    cpu_levels: Iterable[str] = (),
+) -> None:
+    """Compile the CPU kernels now, so that no later call has to, whatever its size.
+
+    They are cached on disk for later processes. Once they are, this only loads them.
 
     Parameters
     ----------
+    calls : names of functions, such as "nms" or "from_yolo", optional
+        Those that the program will use. By default, all.
     box_formats, metrics : names, as in `iou`
-        Those that the program will use, in every pairing that exists.
-        The five axis-aligned formats and "interval" share kernels.
+        Likewise, in every pairing that exists. The axis-aligned formats share their kernels.
+    cpu_levels : some of "x86-64", "x86-64-v2", "x86-64-v3" (AVX2) and "x86-64-v4" (AVX-512)
+        Also fill the cache for processors of these levels, whether or not this one has them.
+
+    Examples
+    --------
+    >>> warm_up(calls=["iou"])
     """
-    if isinstance(box_formats, str) or isinstance(metrics, str):
-        raise TypeError("box_formats and metrics take lists of names; put a single one in a list")
-    layouts = {name: choose("box_format", name, FORMATS) for name in box_formats}
-    metrics = list({name: choose("metric", name, METRICS) for name in metrics})
-    jobs = [job for job in itertools.product(layouts, metrics) if job[1] in layouts[job[0]].metrics]
-    nms([[0.0] * 4], [0.0], labels=[0], image_ids=np.zeros(1))  # Lists, and floats as ids.
-    _warm_up_records(metrics)
-    for (box_format, metric), dtype in itertools.product(jobs, _PRECISIONS):
-        n = 1
-        convert(np.ones((1, 4), dtype), "xywh", "xyxy")
-        boxes = layouts[box_format].examples(n, dtype)
-        options: dict[str, Any] = {"box_format": box_format, "metric": metric}
-        iou(boxes, boxes, **options)
-        iou(boxes, boxes, paired=True, **options)
-        for scores in (np.ones(n, precision) for precision in _PRECISIONS):
-            for threshold in 0.0, 0.5:  # These take different strategies.
-                nms(boxes, scores, threshold, **options)
-            explain(boxes[:1], scores[:1], **options)
-            for decay in "gaussian", "linear":
-                soft_nms(boxes, scores, decay=decay, **options)
-            matrix_nms(boxes, scores, **options)
+    chosen = _chosen("calls", _CALLS if calls is None else calls, _CALLS)
+    formats = _chosen("box_formats", box_formats, FORMATS)
+    metrics = _chosen("metrics", metrics, METRICS)
+    levels = _chosen("cpu_levels", cpu_levels, dict.fromkeys(target.LEVELS))
+
+    _shared_kernels()
+    for call, box_format, metric, precision in itertools.product(
+        chosen.values(), formats.values(), metrics, _PRECISIONS
+    ):
+        if metric in box_format.metrics:
+            call(_Sample(box_format, metric, precision))
+    for level in levels.keys() - {target.level()}:
+        _compile_for(level)
 
 
-def _warm_up_records(metrics: list[str]) -> None:
-    """These also compile the sorts that cut large calls into batches."""
-    flags = np.zeros(1, bool)
-    claim(np.ones((1, 4)), flags, flags, np.array([1]), np.ones(1))  # That of `evaluate`.
-    for dtype in np.float16, np.float32:
-        from_yolo(np.ones((1, 5, 1), dtype), "v8", input_hw=(1, 1), image_hw=(1, 1))
-    for precision, metric in itertools.product(_PRECISIONS, metrics):
-        record = Detections(np.ones((1, 4), precision), np.ones(1, precision), [0])
-        merge(record, metric=metric)
-        fuse([record])
-        merge_tiles([record], [[0, 0]])
+def _chosen(argument: str, names: Iterable[str], table: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(names, str):
+        raise TypeError(f"{argument} takes a list of names; put a single one in a list")
+    return {name: choose(argument, name, table) for name in names}
+
+
+def _compile_for(level: str) -> None:
+    """Compile the same variants in another process, since a process has one level."""
+    variants = [
+        (kernel.__module__, kernel.__name__, signature)
+        for kernel in Kernel.instances
+        for signature in kernel.signatures
+    ]
+    subprocess.run(
+        [sys.executable, "-P", "-c", f"from {__name__} import _compile_given; _compile_given()"],
+        input=pickle.dumps(variants),
+        env=os.environ | {target.CROSS_COMPILING: level, "PYTHONPATH": os.pathsep.join(sys.path)},
+        check=True,
+    )
+
+
+def _compile_given() -> None:
+    for module, name, signature in pickle.load(sys.stdin.buffer):
+        getattr(import_module(module), name).compile(signature)
+
+
+# What each call needs. These functions reach every kernel variant that their call can.
+
+
+def _shared_kernels() -> None:
+    """Those that read lists and ids, convert boxes, and cut a large call into batches."""
+    for precision in _PRECISIONS:
+        boxcull.convert(np.ones((1, 4), precision), "xywh", "xyxy")
+    boxcull.convert([[0.0] * 4], "xywh", "xyxy")
+    ids = as_group_ids("ids", [0], 1)
+    in_groups(1, [ids, as_group_ids("ids", np.zeros(1), 1)], np.zeros(1))
+    edges_of_runs(ids)
+    rows_of_share(ids, 0, 1)
+
+
+def _iou(sample: _Sample) -> None:
+    for paired in False, True:
+        boxcull.iou(sample.boxes, sample.boxes, paired=paired, **sample.options)
+
+
+def _nms(sample: _Sample) -> None:
+    for threshold in 0.0, 0.5:  # These take different strategies.
+        sample.suppress(boxcull.nms, iou_threshold=threshold)
+
+
+def _soft_nms(sample: _Sample) -> None:
+    for decay in "gaussian", "linear":
+        sample.suppress(boxcull.soft_nms, decay=decay)
+
+
+def _explain(sample: _Sample) -> None:
+    _nms(sample)
+    sample.suppress(boxcull.explain)
+
+
+_CALLS: dict[str, Callable[[_Sample], None]] = {
+    "iou": _iou,
+    "nms": _nms,
+    "soft_nms": _soft_nms,
+    "matrix_nms": lambda sample: sample.suppress(boxcull.matrix_nms),
+    "explain": _explain,
+}

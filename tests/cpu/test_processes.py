@@ -1,5 +1,6 @@
 """Import, threads, fork and the disk cache, as deployments meet them."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -12,7 +13,9 @@ import torch
 
 import boxcull
 from benchmarks import scenes
+from boxcull._cpu import disk_cache, target
 
+OUR_CACHE = {key: value for key, value in os.environ.items() if key == "NUMBA_CACHE_DIR"}
 # Conversion has the kernel that compiles soonest; all kernels are cached the same way.
 CONVERT = """
 import numpy as np, boxcull
@@ -132,6 +135,72 @@ def test_an_upgrade_does_not_run_stale_kernels(install):
     assert finish(start(script, PYTHONPATH=install)) == "compiled"
 
 
+def test_a_damaged_cache_is_compiled_again(tmp_path):
+    script = CONVERT.format(dtype="f4")
+    finish(start(script, NUMBA_CACHE_DIR=tmp_path))
+    (entry,) = tmp_path.rglob("*.kernel")
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:4096] + bytes(4096) + whole[8192:])
+    assert finish(start(script, NUMBA_CACHE_DIR=tmp_path)) == "compiled"
+    assert finish(start(script, NUMBA_CACHE_DIR=tmp_path)) == "cached"
+
+
+@pytest.mark.parametrize("length", [0, 20, 50])
+def test_an_entry_that_is_cut_short_is_not_loaded(tmp_path, monkeypatch, length):
+    monkeypatch.setattr(disk_cache, "folders", lambda: [tmp_path])
+    disk_cache.save("entry", bytes(99))
+    assert disk_cache.load("entry") == bytes(99)
+    os.truncate(tmp_path / "entry", length)
+    assert disk_cache.load("entry") is None
+
+
+def test_a_zip_of_bytecode_works(install):
+    compileall.compile_dir(install, quiet=1, legacy=True)
+    for source in install.rglob("*.py"):
+        source.unlink()
+    archive = shutil.make_archive(install / "frozen", "zip", install, "boxcull")
+    script = CONVERT.format(dtype="f4") + "assert '.zip' in boxcull.__file__"
+    for expected in "compiled", "cached":
+        assert finish(start(script, PYTHONPATH=archive, XDG_CACHE_HOME=install)) == expected
+
+
+def test_a_disabled_jit_gets_one_clear_line():
+    code = "import boxcull\ntry: boxcull.nms\nexcept RuntimeError as error: print(error)"
+    assert finish(start(code, NUMBA_DISABLE_JIT=1)).endswith("unset NUMBA_DISABLE_JIT")
+
+
+@pytest.mark.skipif(target.level() != "x86-64-v4", reason="needs a narrower level to compare with")
+@pytest.mark.parametrize("level", ["x86-64-v3", "x86-64"])
+def test_every_vector_width_gives_the_same_bits(level):
+    code = """
+import hashlib, boxcull
+from benchmarks import scenes
+digest = hashlib.sha256()
+for count, classes in (50, 3), (3000, 20), (9000, 1):
+    boxes, scores, labels = scenes.objects(count, classes=classes)
+    keep, decayed = boxcull.soft_nms(boxes, scores, labels=labels)
+    for result in keep, decayed, boxcull.nms(boxes, scores, labels=labels):
+        digest.update(result.tobytes())
+    digest.update(boxcull.iou(boxes[:45], boxes).tobytes())
+"""
+    here = {}
+    exec(code, here)
+    there = start(code + "print(digest.hexdigest())", BOXCULL_CPU_LEVEL=level, **OUR_CACHE)
+    assert finish(there) == here["digest"].hexdigest()
+
+
+@pytest.mark.skipif(target.level() != "x86-64-v4", reason="needs two levels")
+def test_a_cache_warmed_on_a_lesser_processor_serves_this_one(tmp_path):
+    code = """
+import boxcull, numpy as np
+from boxcull import _warm_up
+boxcull.convert(np.ones((1, 4), "f4"), "xywh", "xyxy")
+_warm_up._compile_for("x86-64-v4")
+"""
+    finish(start(code, NUMBA_CACHE_DIR=tmp_path, BOXCULL_CPU_LEVEL="x86-64-v2"))
+    assert finish(start(CONVERT.format(dtype="f4"), NUMBA_CACHE_DIR=tmp_path)) == "cached"
+
+
 def test_files_work_in_a_forked_child(tmp_path):
     code = f"""
 import multiprocessing, boxcull
@@ -169,5 +238,4 @@ with event.install_recorder("numba:compile") as recorder:
     boxcull.evaluate(found, found)
 print(len(recorder.buffer))
 """
-    cache = {key: value for key, value in os.environ.items() if key == "NUMBA_CACHE_DIR"}
-    assert finish(start(code, **cache)) == "0"
+    assert finish(start(code, **OUR_CACHE)) == "0"

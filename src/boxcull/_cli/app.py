@@ -60,6 +60,10 @@ def demo(
 
 @app.command()
 def warm_up(
+    call: Annotated[
+        list[str] | None,
+        typer.Option(help="A function to compile for; may be repeated.", show_default="all"),
+    ] = None,
     box_format: Annotated[
         list[str] | None,
         typer.Option(help="A format to compile for; may be repeated.", show_default="xyxy"),
@@ -68,9 +72,18 @@ def warm_up(
         list[str] | None,
         typer.Option(help="A metric to compile for; may be repeated.", show_default="iou"),
     ] = None,
+    cpu_level: Annotated[
+        list[str] | None,
+        typer.Option(help="Also compile for this, such as x86-64-v3; may be repeated."),
+    ] = None,
 ) -> None:
-    """Compile the kernels into the disk cache, as a step in building an image."""
+    """Compile the kernels into the disk cache, as a step in building a container."""
     start = time.perf_counter()
     with errors_in_one_line(), messages.status("Compiling"):
-        boxcull.warm_up(box_formats=box_format or ["xyxy"], metrics=metric or ["iou"])
+        boxcull.warm_up(
+            calls=call,
+            box_formats=box_format or ["xyxy"],
+            metrics=metric or ["iou"],
+            cpu_levels=cpu_level or [],
+        )
     say(f"Ready in {time.perf_counter() - start:.1f} s")

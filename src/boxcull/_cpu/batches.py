@@ -80,8 +80,7 @@ def _one_image(
     shares = max(2 * threads, len(scores) // (2 * _LARGEST_BATCH))
 
     def run(share: int) -> Result:
-        rows = np.empty(len(labels), np.int64)
-        rows = rows[: _rows_of_share(labels, share, shares, rows)]
+        rows = rows_of_share(labels, share, shares)
         some = engine(shapes.take(rows), scores.take(rows), labels.take(rows), None, lowest, limit)
         return some and (rows[some[0]], some[1])
 
@@ -94,9 +93,14 @@ def _one_image(
     return picks[order], None if final is None else final[order]
 
 
-@Kernel
-def _rows_of_share(labels: Array, share: int, shares: int, rows: Array) -> int:
+def rows_of_share(labels: Array, share: int, shares: int) -> Array:
     """Labels are shared out by a multiplicative hash, which takes no sort."""
+    rows = np.empty(len(labels), np.int64)
+    return rows[: _list_share(labels, share, shares, rows)]
+
+
+@Kernel
+def _list_share(labels: Array, share: int, shares: int, rows: Array) -> int:
     count = 0
     for row in range(len(labels)):
         rows[unsigned(count)] = row

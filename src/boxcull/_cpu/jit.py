@@ -8,7 +8,8 @@ import os
 import pickle
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
+from weakref import WeakSet
 
 import numba
 from numba.core import serialize, types
@@ -97,11 +98,14 @@ class Kernel(_Dispatcher):
     Its arrays must be C-contiguous, unless it is `strided`.
     """
 
+    instances: ClassVar[WeakSet["Kernel"]] = WeakSet()
+
     def __init__(
         self, function: Callable[..., Any], *, strided: bool = False, nogil: bool = True
     ) -> None:
         super().__init__(function, **_KERNEL, nogil=nogil)
         self._cache, self._layout = _Cache(function), "A" if strided else "C"
+        self.instances.add(self)
 
     def compile(self, signature: Any) -> Any:
         """With the garbage collector paused, which would take a tenth of the time."""

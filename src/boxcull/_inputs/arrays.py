@@ -8,6 +8,7 @@ from numpy import ndarray  # By name, since Python cannot cache a look-up in Num
 from numpy.typing import NDArray
 
 from boxcull._errors import InputError
+from boxcull._inputs.foreign import converter_for, wrong_type
 from boxcull._inputs.lists import read_list
 
 Array: TypeAlias = NDArray[Any]
@@ -100,6 +101,8 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
         return array
     if value is None:
         raise TypeError(f"{name} must be an array, not None")
+    if converter_for(value) not in (None, "from_frame"):
+        raise wrong_type(name, "an array", value)
     if hasattr(value, "box_format"):
         raise TypeError(
             f"{name} must be an array, not a {type(value).__name__}; "
