@@ -17,7 +17,7 @@ def recorded(name):
     if not path.exists():
         return None
     with np.load(path) as data:
-        candidates = boxcull.Detections(**data)
+        candidates = boxcull.Detections(*(data[k] for k in ("boxes", "scores", "labels", "image_ids")))
     return candidates, boxcull.read(scenes.DATA / "coco/instances.json")
 
 

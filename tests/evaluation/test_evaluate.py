@@ -16,7 +16,7 @@ from boxcull import Detections, Truth, evaluate
 from boxcull._cli.app import app
 
 CANDIDATES, TRUTH = judged.generated()
-FATES = "is_true", "is_false", "is_ignored", "match", "overlap", "is_missed"
+STATUSES = "is_true", "is_false", "is_ignored", "match", "overlap", "is_missed"
 
 
 def shared(name):
@@ -33,7 +33,7 @@ def truth_with(**changes):
 
 
 def assert_same(result, expected):
-    for name in ("stats", *FATES):
+    for name in ("stats", *STATUSES):
         np.testing.assert_array_equal(getattr(result, name), getattr(expected, name), name)
 
 
@@ -53,7 +53,7 @@ def assert_matches_as_pycocotools(detections, truth, iou_threshold):
 
     result = evaluate(detections, truth, iou_threshold=iou_threshold)
     expected = (match >= 0) & ~ignored, match < 0, ignored, match, overlap, missed
-    for name, values in zip(FATES, expected, strict=True):
+    for name, values in zip(STATUSES, expected, strict=True):
         np.testing.assert_array_equal(getattr(result, name), values, name)
 
 
@@ -80,7 +80,7 @@ small_boxes = st.tuples(*[st.integers(0, 3)] * 4)
 
 @given(
     st.lists(st.tuples(small_boxes, st.integers(1, 3)), min_size=1, max_size=8),
-    st.lists(st.tuples(small_boxes, st.booleans()), min_size=1, max_size=8),
+    st.lists(st.tuples(small_boxes.filter(any), st.booleans()), min_size=1, max_size=8),
     st.sampled_from([0.25, 1 / 3, 0.5, 1]),
     st.sampled_from([1, 0.1]),
 )
@@ -116,12 +116,12 @@ def test_recorded_figures_of_real_detectors(model):
         np.testing.assert_allclose(evaluate(kept, truth).stats, expected[name], rtol=0, atol=slack)
 
 
-def test_rows_have_no_cap_and_need_no_matrix():
+def test_a_large_scene_needs_no_matrix():
     corners = 10.0 * np.indices((250, 250)).reshape(2, -1).T
     truth = Detections(np.hstack([corners, corners + 8]))
     result = evaluate(Detections(truth.boxes[::-1] + 0.5, np.ones(len(truth))), truth)
     np.testing.assert_array_equal(result.match, np.arange(len(truth))[::-1])
-    assert (result.f1, result.stats[8]) == (1, pytest.approx(0.6 * 100 / len(truth)))
+    assert (result.f1, result.stats[8]) == (1, pytest.approx(0.6))
 
 
 def test_a_pile_of_boxes_takes_no_memory_for_its_pairs():
@@ -257,13 +257,21 @@ TWINS = {**TRUTH.images, 1000: {"file_name": "train/photo.000.jpg"}}
         (
             two(labels=[1, 0]),
             TRUTH,
-            r"labels has 0 \(first in row 1\).*class indices\? .*4 ids \(1, 2, 5, 9\)",
+            r"labels: row 1 is 0, .*class indices\? .*4 ids \(1, 2, 5, 9\)",
         ),
-        (two(labels=["ant", "Bee"]), TRUTH, "labels has 'Bee'.*pass unlisted="),
-        (two(image_ids=["a", "b"]), TRUTH, "has 'a', 'b'.*like 10 or 'val/photo.000.jpg'"),
-        (two(image_ids=[10, 11]), TRUTH, "image_ids has 11 .*only the images that have objects"),
-        (two(image_ids=["photo.000"] * 2), truth_with(images=TWINS), "'photo.000' fits several"),
-        (two(labels=[7, 8]), two(labels=["a", "b"]), "has 7, 8 .*class indices"),
+        (two(labels=["ant", "Bee"]), TRUTH, "row 1 is 'Bee'.*pass unlisted="),
+        (two(image_ids=["a", "b"]), TRUTH, "is 'a', .*nor 'b'.*like 10 or 'val/photo.000.jpg'"),
+        (
+            two(image_ids=[10, 11]),
+            TRUTH,
+            "image_ids: row 1 is 11, .*only the images that have objects",
+        ),
+        (
+            two(image_ids=["photo.000"] * 2),
+            truth_with(images=TWINS),
+            "'photo.000', which fits several",
+        ),
+        (two(labels=[7, 8]), two(labels=["a", "b"]), "is 7, .*nor 8.*class indices"),
         (two(labels=None), TRUTH, "detections has no labels, but there are 4 categories"),
         (two(), two(image_ids=None), "truth has no image_ids, but there are 2 images"),
         (two(), truth_with(categories={1: {}, 2: {}}), "truth.labels has 5, which"),
@@ -273,7 +281,7 @@ TWINS = {**TRUTH.images, 1000: {"file_name": "train/photo.000.jpg"}}
         (two(scores=[1, np.nan]), TRUTH, "detections.scores: row 1 is not finite"),
         (two(), two(boxes=[[0, 0, 4, 4], [9, 9, 4, 4]]), "truth.boxes: row 1 has x2 < x1"),
         (two(boxes=[[0, 0, np.inf, 4]] * 2), TRUTH, "detections.boxes: row 0 is not finite"),
-        (two(boxes=[[0, 1]] * 2, box_format="interval"), TRUTH, "must hold axis-aligned boxes"),
+        (two(boxes=[[0, 1]] * 2, box_format="interval"), TRUTH, "holds 'interval' shapes, but"),
         (TRUTH, two(), "pass the truth second"),
         (two(), "instances.json", "not str; boxcull.read"),
     ],
@@ -321,10 +329,10 @@ def test_the_commands_errors_name_the_file_and_the_option():
     boxcull.write(two(labels=["ant", "[bold]"]), "odd.csv")
     result = run("evaluate", "odd.csv", "truth.json")
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (1, "", 1)
-    assert result.stderr.startswith("boxcull: odd.csv: labels has '[bold]' (first in box 2)")
+    assert result.stderr.startswith("boxcull: odd.csv: labels: box 2 is '[bold]'")
     assert "--unlisted count" in result.stderr
     boxcull.write(two(labels=["ant", "field: row 3"]), "rows.csv")
-    assert "'field: row 3' (first in box 2)" in run("evaluate", "rows.csv", "truth.json").stderr
+    assert "box 2 is 'field: row 3'" in run("evaluate", "rows.csv", "truth.json").stderr
     assert (
         "[bold]"
         in run("evaluate", "odd.csv", "truth.json", "--unlisted=count", "--per-class").stdout

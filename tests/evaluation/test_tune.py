@@ -13,6 +13,7 @@ import boxcull
 from benchmarks import judged
 from boxcull import Detections, Truth, evaluate, tune
 from boxcull._evaluation import gain
+from boxcull._evaluation.settings import METHODS
 from tests.evaluation.test_evaluate import run, shared
 
 CANDIDATES, TRUTH = judged.generated()
@@ -27,7 +28,7 @@ def tuning(request):
 
 
 def test_every_trial_scores_what_its_settings_score_when_applied(tuning):
-    assert set(tuning.best_by_method()) == {"hard", "diou", "linear", "gaussian", "vote"}
+    assert {*tuning.best_by_method(), "boost"} == {*METHODS} - {"single", "wbf"}
     for settings, value in tuning.table:
         result = evaluate(settings.apply(CANDIDATES), TRUTH)
         assert value == pytest.approx(getattr(result, tuning.objective), abs=1e-11), settings
@@ -90,7 +91,7 @@ def test_the_gain_is_measured_where_the_search_did_not_look(objective, monkeypat
         return [record[np.isin(record.image_ids, ids[mask])] for record in (CANDIDATES, TRUTH)]
 
     gains = []
-    for half in halves.reshape(4, -1):
+    for half in halves:
         chosen, (unseen, truth) = tune(*part(half), **options), part(~half)
         results = (
             evaluate(t.settings.apply(unseen), truth) for t in (chosen.best, chosen.baseline)
@@ -151,18 +152,18 @@ def test_names_and_unlisted_rows_are_treated_as_in_evaluate():
     named = dataclasses.replace(CANDIDATES, labels=names)
     result = tune(named, TRUTH, objective="f1", methods="hard", unlisted="ignore", max_detections=9)
     applied = evaluate(result.settings.apply(named), TRUTH, unlisted="ignore")
-    assert result.best.value == pytest.approx(applied.f1)
+    assert result.recommended.value == pytest.approx(applied.f1)
 
 
 def test_progress_counts_every_setting():
     calls = []
     tune(CANDIDATES, TRUTH, methods="gaussian", progress=lambda *counts: calls.append(counts))
-    assert calls == [(done, 8) for done in range(1, 9)]
+    assert calls == [(done, 22) for done in range(1, 23)]  # With the baseline, and hard NMS.
 
 
 def test_plain_data_text_and_plot(tuning):
     data = json.loads(json.dumps(tuning.to_dict(), allow_nan=False))
-    assert data["best"]["arguments"] == tuning.settings.arguments
+    assert data["recommended"]["arguments"] == tuning.settings.arguments
     assert data["gain"]["low"] == tuning.gain.low
     assert [row["value"] for row in data["table"]] == [trial.value for trial in tuning.table]
     assert f"{100 * tuning.best.value:.2f}" in str(tuning)
@@ -193,7 +194,10 @@ LOGITS = dataclasses.replace(CANDIDATES, scores=CANDIDATES.scores - 0.5)
         ({"candidates": LOGITS}, r"candidates.scores: row \d+ is negative"),
         ({"candidates": Detections([])}, "candidates has no boxes"),
         ({"truth": TRUTH[TRUTH.iscrowd]}, "truth has no objects"),
-        ({"truth": Truth([[0, 0, 1, 1]], labels=[1], image_ids=[1])}, "candidates.labels has 2, 5"),
+        (
+            {"truth": Truth([[0, 0, 1, 1]], labels=[1], image_ids=[1])},
+            "candidates.image_ids: row 0",
+        ),
     ],
 )
 def test_bad_input_is_named(changes, message):
@@ -230,7 +234,9 @@ def test_the_command_prints_a_line_that_reads_the_file_as_it_did(files):
     words = "tune", "./-it's $x$.csv", "truth.json", "--skip-rows=1", "--methods=hard,vote"
     data = json.loads(run(*words, "--objective=f1", "--json").stdout)
     assert run(*shlex.split(data["command"])[1:]).exit_code == 0
-    assert evaluate(boxcull.read("kept.csv"), TRUTH).f1 == pytest.approx(data["best"]["value"])
+    assert evaluate(boxcull.read("kept.csv"), TRUTH).f1 == pytest.approx(
+        data["recommended"]["value"]
+    )
 
 
 def test_the_command_prints_the_table_and_saves_the_plot(files):

@@ -1,1 +1,1 @@
-"""Judges detections against the truth, searches for better settings, and shows the results."""
+"""Scores detections against the ground truth, searches for better settings, and reports both."""

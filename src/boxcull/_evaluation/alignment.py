@@ -1,170 +1,266 @@
-"""Detections and truth in common terms: COCO's boxes, and places in the truth's lists for ids."""
+"""Checks detections and their ground truth, and puts them in common terms."""
 
 import itertools
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxcull._evaluation.listings import (
-    IMAGES,
-    LABELS,
-    SHARED,
-    UNLISTED,
-    Field,
-    distinct,
-    likely_cause,
-    look_up,
-    some_of,
-)
-from boxcull._inputs.arrays import Array
+from boxcull._errors import InputError, Option
+from boxcull._evaluation import identity
+from boxcull._evaluation.matching import Found, Matcher, Matching, Objects, statuses
+from boxcull._evaluation.overlaps import Geometry, common_format, labelled_points, read_geometry
+from boxcull._evaluation.text import counted
+from boxcull._inputs.arrays import Array, as_floats
 from boxcull._inputs.bad_rows import raise_first_problem, raise_for_scores
-from boxcull._inputs.ids import as_group_ids, nfc
+from boxcull._inputs.foreign import wrong_type
+from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import choose
-from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
-from boxcull._inputs.units import units_differ
+from boxcull._inputs.scores import as_scores, precision_of
+from boxcull._inputs.units import are_normalized, units_differ
 from boxcull._records.detections import Detections
-from boxcull._records.truth import Listing, Truth
+from boxcull._records.truth import Truth
 from boxcull._shapes import FORMATS
 
 
-class Found(NamedTuple):
-    """Detections. A label or image is a place in the truth's list, or `UNLISTED` to be ignored."""
-
-    boxes: Array  # xywh in float64, in which COCO computes.
-    scores: Array
-    labels: Array
-    images: Array
-    precision: Any  # The type that the scores came in, to which a threshold is rounded.
-
-    @property
-    def is_listed(self) -> Array:
-        listed: Array = (self.labels != UNLISTED) & (self.images != UNLISTED)
-        return listed
-
-    def passes(self, score_threshold: float | None) -> Array:
-        return self.scores >= lowest_passing(score_threshold, self.precision)
-
-
-class Objects(NamedTuple):
-    """The truth. Its lists are in the order of their ids, by which COCO breaks ties in score."""
-
-    boxes: Array
-    labels: Array
-    images: Array
-    iscrowd: Array
-    area: Array
-    categories: Listing
-    image_count: int
+class Aligned(NamedTuple):
+    found: Found
+    objects: Objects
+    notes: list[str]  # What a reader of the figures should know.
+    margin: float  # What was added to the width and height of each box.
 
 
 def align(
-    detections: Detections, truth: Detections, unlisted: str = "refuse", name: str = "detections"
-) -> tuple[Found, Objects]:
+    detections: Detections,
+    truth: Detections,
+    *,
+    iou_type: str | None = None,
+    unlisted: str = "refuse",
+    is_voc: bool = False,
+    name: str = "detections",
+    checks_ids: bool = True,
+) -> Aligned:
     """`name` is what errors call the detections."""
     choose("unlisted", unlisted, dict.fromkeys(("refuse", "ignore", "count")))
-    boxes, true_boxes = coco_boxes(name, detections), coco_boxes("truth", truth)
-    _check_units({name: boxes, "truth": true_boxes})
-    if detections.scores is None and len(detections):
-        fix = "give it some, such as ones" if truth.scores is None else "pass the truth second"
-        raise ValueError(f"{name} has no scores; {fix}")
-    scores = as_scores([] if detections.scores is None else detections.scores, len(boxes))
-    raise_for_scores(scores, name=f"{name}.scores", negative_is_bad=False)
+    records = {name: detections, "truth": truth}
+    for argument, record in records.items():
+        check_is_record(argument, record)
+    box_format = common_format(records, iou_type)
+    own, true = (read_geometry(*record, iou_type, box_format) for record in records.items())
+    _check_units({name: own.boxes, "truth": true.boxes})
+    scores = _scores(name, detections, truth)
+    truth = _as_truth(truth)
+    true = _with_areas(true, truth)
+    if box_format == "pose" and len(truth):
+        true = _with_sigmas(own, true)
+    notes = _shape_notes(detections, truth, iou_type, box_format)
 
-    if not isinstance(truth, Truth):
-        _check_ids("truth", truth)
-        truth = Truth(true_boxes, labels=truth.labels, image_ids=truth.image_ids)
-    area = np.where(np.isnan(truth.area), true_boxes[:, 2] * true_boxes[:, 3], truth.area)
-    complaint = "is no area; NaN stands for the box's own"
-    raise_first_problem("truth.area", area, {complaint: (area < 0) | np.isinf(area)})
+    images = identity.read_column(identity.IMAGES, name, detections, truth)
+    labels = identity.read_column(identity.LABELS, name, detections, truth)
+    if checks_ids:
+        boxes = true.boxes * ~(truth.iscrowd | truth.dont_care)[:, None]
 
-    labels, true_labels, categories = _places(LABELS, name, detections, truth, unlisted)
-    images, true_images, all_images = _places(IMAGES, name, detections, truth, unlisted)
-    return (
-        Found(boxes, scores, labels, images, precision_of(detections.scores, scores)),
-        Objects(
-            true_boxes, true_labels, true_images, truth.iscrowd, area, categories, len(all_images)
-        ),
-    )
+        def matches(rows: Array) -> tuple[Array, Array]:
+            return identity.matches_of_any_class(own.boxes, scores, rows, boxes, images.true_rows)
+
+        if stems := identity.as_stems_if_boxes_say_so(images, lambda rows: len(matches(rows)[0])):
+            notes.append("The image ids are taken for file names, since the boxes fit those.")
+        images = identity.settle_unlisted(stems or images, name, unlisted)
+        if labels.values and labels.values != [None]:
+            identity.check_numbering(name, labels, truth, *matches(images.rows))
+    labels = identity.settle_unlisted(labels, name, unlisted)
+
+    # VOC counts the pixels at both ends of a side, as "xyxy_inclusive" has done already.
+    formats = {record.box_format for record in records.values()}
+    is_in_pixels = box_format == "xywh" and not are_normalized(true.boxes)
+    margin = float(is_voc and is_in_pixels and "xyxy_inclusive" not in formats)
+    precision = precision_of(detections.scores, scores)
+    found = Found(grown(own, margin), scores, labels.rows, images.rows, precision)
+    objects = _objects(truth, true, labels, images, found)
+    notes += _marker_notes(truth, objects, found)
+    return Aligned(found, objects._replace(geometry=grown(objects.geometry, margin)), notes, margin)
+
+
+def match_image(
+    detections: Detections, truth: Detections, iou_threshold: float, iou_type: str | None = None
+) -> tuple[Matching, Array]:
+    """For records of one image: the statuses, and each false positive's best IoU with an object."""
+    detections, truth = detections._with(image_ids=None), truth._with(image_ids=None, images={})
+    options: dict[str, Any] = {"iou_type": iou_type, "unlisted": "count", "checks_ids": False}
+    found, objects, _, _ = align(detections, truth, **options)
+    matcher = Matcher(found, objects)
+    matching = statuses(matcher, iou_threshold, found.passes(None), len(truth))
+    return matching, matcher.assign([0.0]).closest * matching.is_false
+
+
+def why_nothing_matches(detections: Detections, found: Found, objects: Objects) -> list[str]:
+    """The likely reason, as a note."""
+
+    def matches(boxes: Array) -> int:
+        truth = objects.geometry.boxes, objects.images
+        return len(identity.matches_of_any_class(boxes, found.scores, found.images, *truth)[0])
+
+    boxes, true_boxes = found.geometry.boxes, objects.geometry.boxes
+    if found.geometry.box_format == "xywh" and matches(boxes):
+        return ["Nothing matches, but boxes lie on objects. Do the labels mean the same classes?"]
+    if FORMATS[detections.box_format].is_axis_aligned and found.geometry.box_format == "xywh":
+        given = as_floats("boxes", detections.boxes).astype(np.float64)
+        for name in "xyxy", "xywh", "cxcywh", "yxyx":
+            if matches(
+                FORMATS["xywh"].converted(np, given, FORMATS[name]).clip([-np.inf] * 2 + [0] * 2)
+            ):
+                return [
+                    f"Nothing matches, but some would if the detections' box format were {name}."
+                ]
+    own, true = ((some[:, :2] + some[:, 2:]).max() for some in (boxes, true_boxes))
+    if max(own, true) > 1.5 * min(own, true):
+        return [
+            f"Nothing matches. The detections reach to {own:,.4g} and the truth to {true:,.4g}: are "
+            "they in the pixels of a resized image?"
+        ]
+    return ["Nothing matches. Are these the same images, with the same ids?"]
+
+
+def check_is_record(name: str, record: object) -> None:
+    if not isinstance(record, Detections):
+        if isinstance(record, str | os.PathLike):
+            kind = type(record).__name__
+            raise TypeError(
+                f"{name} must be a record, not {kind}; boxcull.read makes one from a file"
+            )
+        raise wrong_type(name, "a Detections or a Truth", record)
+
+
+def grown(geometry: Geometry, margin: float) -> Geometry:
+    if not margin:
+        return geometry
+    boxes = geometry.boxes + np.array([0, 0, margin, margin])
+    return geometry._replace(shapes=boxes, boxes=boxes)
 
 
 def _check_units(records: dict[str, Array]) -> None:
-    """Fractions of an image would match nothing that is in pixels, and silently score 0."""
+    """Normalized boxes would match nothing that is in pixels, and silently score 0."""
     for (name, boxes), (other, others) in itertools.permutations(records.items()):
         if units_differ(boxes, others):
-            raise ValueError(
-                f"{name} has boxes in fractions, but {other} in pixels; for YOLO text, read it "
-                "with images='FOLDER' of the images"
+            raise InputError(
+                f"has boxes in fractions, but {other} in pixels; for YOLO text, read it with ",
+                Option("images", "FOLDER"),
+                " of the images",
+                argument=name,
             )
 
 
-def _check_ids(name: str, record: Detections) -> None:
+def _scores(name: str, detections: Detections, truth: Detections) -> Array:
+    if detections.scores is None and len(detections):
+        fix = "give it some, such as ones" if truth.scores is None else "pass the truth second"
+        raise InputError(f"has no scores; {fix}", argument=name)
+    scores = as_scores([] if detections.scores is None else detections.scores, len(detections))
+    raise_for_scores(scores, name=f"{name}.scores", negative_is_bad=False)
+    return scores
+
+
+def _as_truth(record: Detections) -> Truth:
+    if isinstance(record, Truth):
+        return record
     for column in "labels", "image_ids":
         if getattr(record, column) is not None:
-            as_group_ids(f"{name}.{column}", getattr(record, column), len(record))
+            as_group_ids(f"truth.{column}", getattr(record, column), len(record))
+    fields = {field: getattr(record, field) for field in record._row_fields}
+    return Truth(**fields, box_format=record.box_format)
 
 
-def coco_boxes(name: str, record: Detections) -> Array:
-    if not isinstance(record, Detections):
-        raise TypeError(
-            f"{name} must be a Detections or a Truth, not {type(record).__name__}; "
-            "boxcull.read makes one from a file"
-        )
-    box_format = FORMATS[record.box_format]
-    if not box_format.is_axis_aligned:
-        raise ValueError(
-            f"{name} must hold axis-aligned boxes, not {record.box_format!r}; convert it"
-        )
-    rows = box_format.read(f"{name}.boxes", record.boxes).astype(np.float64)
-    boxes: Array = box_format.convert_to(FORMATS["xywh"], f"{name}.boxes", rows)
-    return boxes
-
-
-def _places(
-    field: Field, name: str, detections: Detections, truth: Truth, unlisted: str
-) -> tuple[Array, Array, Listing]:
-    """The place in the list of each detection and of each object, and that list."""
-    given: Listing = getattr(truth, field.listing)
-    ids, _ = distinct(f"truth.{field.listing}", list(given), len(given))
-    listing = {key: given[key] for key in ids}
-    true_ids, true_rows = distinct(
-        f"truth.{field.column}", getattr(truth, field.column), len(truth)
+def _with_areas(geometry: Geometry, truth: Truth) -> Geometry:
+    complaint = "is no area; NaN stands for the shape's own"
+    raise_first_problem(
+        "truth.area", truth.area, {complaint: (truth.area < 0) | np.isinf(truth.area)}
     )
-    own_ids, own_rows = distinct(
-        f"{name}.{field.column}", getattr(detections, field.column), len(detections)
-    )
+    is_given = ~np.isnan(truth.area)
+    if geometry.box_format != "pose":  # The share inside a crowd is found from its shape's area.
+        is_given &= ~truth.iscrowd & ~truth.dont_care
+    return geometry._replace(areas=np.where(is_given, truth.area, geometry.areas))
 
-    # A record without the column has one class, or one image, and so must the other.
-    if true_ids == [None] or own_ids == [None]:
-        most = max(len(listing), len(own_ids), len(true_ids))
-        if most > 1:
-            lacking = "truth" if true_ids == [None] else name
-            raise ValueError(
-                f"{lacking} has no {field.column}, but there are {most:,} {field.listing}; "
-                f"give {field.column} to both records or to neither"
-            )
-        return own_rows, true_rows, listing or {None: {}}
 
-    place_of = {nfc(key): place for place, key in enumerate(listing)}
-    if strays := [key for key in true_ids if nfc(key) not in place_of]:
-        raise ValueError(
-            f"truth.{field.column} has {some_of(strays)}, which truth.{field.listing} does not list"
+def _with_sigmas(own: Geometry, true: Geometry) -> Geometry:
+    points = true.shapes.shape[1]
+    if len(own.boxes) and own.shapes.shape[1] != points:
+        problem = (
+            f"has {points} keypoints for each object, but the detections have {own.shapes.shape[1]}"
         )
-    places = look_up(field, own_ids, listing)
-    if SHARED in places:
-        raise ValueError(
-            f"{name}.{field.column}: {own_ids[places.argmin()]!r} fits several of the truth's "
-            f"{field.listing}; use their ids"
-        )
-    strays = [key for key, place in zip(own_ids, places, strict=True) if place == UNLISTED]
-    if strays and unlisted == "refuse":
-        row = (places == UNLISTED)[own_rows].argmax()
-        raise ValueError(
-            f"{name}.{field.column} has {some_of(strays)} (first in row {row}), which the truth's "
-            f"{field.listing} do not list; {likely_cause(field, own_ids, strays, listing)} "
-            "If they are right, pass unlisted='ignore', or unlisted='count' to make them false"
-        )
-    if unlisted == "count":
-        places[places == UNLISTED] = len(listing) + np.arange(len(strays))
-        listing |= {key: {} for key in strays}
-    true_places = np.array([place_of[nfc(key)] for key in true_ids], np.int64)
-    return places[own_rows], true_places[true_rows], listing
+        raise InputError(problem, argument="truth")
+    sigmas = next((s for s in (true.sigmas, own.sigmas) if s is not None), None)
+    if sigmas is None and points != 17:
+        problem = f"has {points} keypoints, not COCO's 17; give it a Poses with their sigmas"
+        raise InputError(problem, argument="truth")
+    return true._replace(sigmas=sigmas)
+
+
+def _objects(
+    truth: Truth,
+    geometry: Geometry,
+    labels: identity.Reading,
+    images: identity.Reading,
+    found: Found,
+) -> Objects:
+    is_ignored = truth.iscrowd | truth.ignore | truth.dont_care
+    if geometry.box_format == "pose" and len(truth):
+        is_ignored |= ~labelled_points(geometry.shapes).any(axis=1)
+    is_placeholder = _is_all_zero(truth)
+    rows = np.flatnonzero(~truth.dont_care & ~is_placeholder)
+    row_labels = labels.true_rows[rows]
+
+    if len(regions := np.flatnonzero(truth.dont_care & ~is_placeholder)):
+        classes, listed = len(labels.listing), found.is_listed
+        groups = np.unique(found.images[listed] * classes + found.labels[listed])
+        edges = np.searchsorted(groups, np.arange(len(images.listing) + 1) * classes)
+        spans = [groups[edges[image] : edges[image + 1]] for image in images.true_rows[regions]]
+        rows = np.r_[rows, regions.repeat(list(map(len, spans)))]
+        row_labels = np.r_[row_labels, np.concatenate(spans) % classes]
+
+    is_crowd = (truth.iscrowd | truth.dont_care)[rows]
+    columns = row_labels, images.true_rows[rows], is_crowd, is_ignored[rows], rows
+    return Objects(geometry.take(rows), *columns, labels.listing, images.listing)
+
+
+def _is_all_zero(truth: Truth) -> Array:
+    """Some data sets mark an image without objects by one such box."""
+    box_format = FORMATS[truth.box_format]
+    if not box_format.columns or truth.masks is not None or truth.keypoints is not None:
+        return np.zeros(len(truth), bool)
+    is_zero: Array = ~box_format.read("truth.boxes", truth.boxes).any(axis=1)
+    return is_zero
+
+
+def _shape_notes(
+    detections: Detections, truth: Truth, iou_type: str | None, kind: str
+) -> list[str]:
+    """Says what was judged, where the records offer a choice."""
+    judged = {"mask": "masks", "pose": "keypoints"}.get(kind, "boxes")
+    offers = [
+        f" The iou_type {name} judges the {field}."
+        for field, name in (("masks", "segm"), ("keypoints", "keypoints"))
+        if iou_type is None and getattr(detections, field) is not None
+    ]
+    notes = [f"The {judged} were judged.{''.join(offers)}"] * bool(offers or judged != "boxes")
+    are_aligned = {FORMATS[r.box_format].is_axis_aligned for r in (detections, truth) if len(r)}
+    if judged == "boxes" and kind != "xywh" and True in are_aligned:
+        notes.append("Axis-aligned boxes were compared with the other side's turned shapes.")
+    return notes
+
+
+def _marker_notes(truth: Truth, objects: Objects, found: Found) -> list[str]:
+    is_marked = truth.iscrowd | truth.ignore | truth.dont_care
+    counts = {
+        "crowd": truth.iscrowd & ~truth.dont_care,
+        "difficult or ignored object": truth.ignore & ~truth.iscrowd & ~truth.dont_care,
+        "don't-care region": truth.dont_care,
+        "unlabelled pose": objects.is_ignored & ~is_marked[objects.rows],
+        "all-zero box": _is_all_zero(truth),
+    }
+    notes = []
+    if parts := [counted(int(mask.sum()), noun) for noun, mask in counts.items() if mask.any()]:
+        notes.append(f"Not counted as objects: {', '.join(parts)}.")
+    if empty := len(truth.images) - len(np.unique(objects.images)) * bool(truth.images):
+        notes.append(f"The truth lists {counted(empty, 'image')} without objects.")
+    if left_out := int((~found.is_listed).sum()):
+        notes.append(f"Left out: {counted(left_out, 'detection')} of an unlisted class or image.")
+    return notes

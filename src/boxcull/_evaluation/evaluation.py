@@ -1,22 +1,40 @@
 """`evaluate`."""
 
 import dataclasses
-from statistics import fmean
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from boxcull._evaluation.alignment import Found, Objects, align
-from boxcull._evaluation.coco import Figures, coco_figures
-from boxcull._evaluation.matching import COCO_CAP, Matching, match
-from boxcull._evaluation.text import columns, percent
+from boxcull._errors import InputError, Option
+from boxcull._evaluation.alignment import align, why_nothing_matches
+from boxcull._evaluation.coco import (
+    Figures,
+    coco_figures,
+    evaluator,
+    suits_hotcoco,
+    usual_cap,
+)
+from boxcull._evaluation.curves import (
+    PROTOCOLS,
+    Curves,
+    OperatingPoint,
+    Tally,
+    in_ranking_order,
+    mean_of,
+)
+from boxcull._evaluation.matching import Matcher, Matching, Objects, statuses
+from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.options import as_fraction, as_number
-from boxcull._ops.grouping import in_groups
+from boxcull._inputs.options import as_fraction, as_limit, as_number, choose
 from boxcull._records.detections import Detections
+from boxcull._records.lookup import Listing
 
-_STAT_NAMES = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
-_STAT_NAMES += ["AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
+if TYPE_CHECKING:
+    from hotcoco import COCOeval
+
+_FEWEST_FOR_BEST = 5  # A threshold that is chosen among fewer detections says nothing.
+_MOST_ANALYSED = 2000  # Classes. hotcoco's confusion matrix grows with their square.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,58 +55,136 @@ class ClassResult:
 class Evaluation(Matching):
     """What `evaluate` returns, and describes."""
 
-    stats: Array
+    figures: dict[str, float]
     classes: list[ClassResult]
+    protocol: str
     iou_threshold: float
     score_threshold: float | None
+    max_detections: int | None
+    notes: list[str]
+    _matcher: Matcher
+
+    @property
+    def stats(self) -> Array:
+        return np.array(list(self.figures.values()))
 
     @property
     def ap(self) -> float:
         return float(self.stats[0])
 
     @property
+    def counts(self) -> OperatingPoint:
+        masks = self.is_true, self.is_false, self.is_missed
+        return OperatingPoint(self.score_threshold, *(int(mask.sum()) for mask in masks))
+
+    @property
     def precision(self) -> float:
-        return _share(self.is_true.sum(), self.is_false.sum())
+        return self.counts.precision
 
     @property
     def recall(self) -> float:
-        return _share(self.is_true.sum(), self.is_missed.sum())
+        return self.counts.recall
 
     @property
     def f1(self) -> float:
-        return _share(2 * self.is_true.sum(), self.is_false.sum() + self.is_missed.sum())
+        return self.counts.f1
+
+    @functools.cached_property
+    def tally(self) -> Tally:
+        return Tally(self._matcher, self.iou_threshold)
+
+    @functools.cached_property
+    def best(self) -> OperatingPoint:
+        """The score threshold with the best F1, and the counts, precision, recall and F1 there."""
+        every_image = np.ones(len(self._matcher.objects.listing), bool)
+        return self.tally.at(every_image, self.tally.best_threshold(every_image))
+
+    @property
+    def reported(self) -> OperatingPoint:
+        """At the score threshold that was given, or else at the best."""
+        is_chosen = self.score_threshold is None and len(self.is_true) >= _FEWEST_FOR_BEST
+        return self.best if is_chosen else self.counts
+
+    @functools.cached_property
+    def analysis(self) -> "COCOeval":
+        """hotcoco's evaluator, for `tide_errors`, `confusion_matrix` and `image_diagnostics`.
+
+        Its category ids are positions in `classes`, and its image ids positions in `images`.
+        """
+        found, objects = self._matcher.found, self._matcher.objects
+        cap = self.max_detections or default_cap(objects)
+        rows = np.flatnonzero(found.is_listed & (self._matcher.ranks() < cap))
+        by_image = objects._replace(labels=0 * objects.labels, categories={None: {}})
+        if len(self.classes) > _MOST_ANALYSED or not suits_hotcoco(by_image, found.images[rows]):
+            raise InputError(
+                "hotcoco analyses boxes, rotated boxes, masks and keypoints, in up to "
+                f"{_MOST_ANALYSED:,} classes and a few hundred objects an image"
+            )
+        names = [result.name for result in self.classes]
+        return evaluator(found.take(rows), objects, sorted({1, min(10, cap), cap}), names=names)
+
+    @property
+    def images(self) -> Listing:
+        """The truth's images, by rising id."""
+        return self._matcher.objects.listing
+
+    def rows_of_image(self, image_id: Any) -> tuple[Array, Array]:
+        """The detections and the rows of the truth in one of `images`."""
+        found, objects = self._matcher.found, self._matcher.objects
+        position = list(self.images).index(image_id)
+        true_rows = np.unique(objects.rows[objects.images == position])
+        return np.flatnonzero((found.images == position) & found.is_listed), true_rows
+
+    def worst_images(self, count: int = 12) -> dict[Any, OperatingPoint]:
+        """The images with the most false positives and misses, at the `reported` threshold."""
+        threshold, objects = self.reported.score_threshold, self._matcher.objects
+        kept = slice(self.tally.count_above(threshold))
+        images, is_true = self.tally.images[kept], self.tally.is_true[kept]
+        true, false, sizes = (
+            np.bincount(some, minlength=len(objects.listing))
+            for some in (images[is_true], images[~is_true], objects.images[~objects.is_ignored])
+        )
+        table, ids = np.column_stack([true, false, sizes - true]), list(self.images)
+        errors = table[:, 1:].sum(axis=1)
+        worst = np.argsort(-errors, kind="stable")[: as_limit("count", count)]
+        return {ids[i]: OperatingPoint(threshold, *table[i].tolist()) for i in worst if errors[i]}
 
     def to_dict(self, *, rows: bool = False) -> dict[str, Any]:
         """The figures as plain data for JSON; with `rows`, each detection's and object's too."""
-        fates = {
+        masks = {
             name: getattr(self, f"is_{name}") for name in ("true", "false", "ignored", "missed")
         }
+        shares = "precision", "recall", "f1"
         data = {
-            "stats": dict(zip(_STAT_NAMES, self.stats.tolist(), strict=True)),
+            "stats": dict(self.figures),
+            "protocol": self.protocol,
             "iou_threshold": self.iou_threshold,
             "score_threshold": self.score_threshold,
-            **{name: int(mask.sum()) for name, mask in fates.items()},
-            **{name: getattr(self, name) for name in ("precision", "recall", "f1")},
+            "max_detections": self.max_detections,
+            **{name: int(mask.sum()) for name, mask in masks.items()},
+            **{name: getattr(self, name) for name in shares},
+            "best": self.best._asdict() | {name: getattr(self.best, name) for name in shares},
             "classes": list(map(dataclasses.asdict, self.classes)),
+            "notes": list(self.notes),
         }
         if rows:
-            data["rows"] = {name: np.flatnonzero(mask).tolist() for name, mask in fates.items()}
+            data["rows"] = {name: np.flatnonzero(mask).tolist() for name, mask in masks.items()}
             data["rows"] |= {"match": self.match.tolist(), "overlap": self.overlap.tolist()}
         return data
 
     def summary(self, *, per_class: bool = False) -> str:
         """The figures as text, in percent."""
-        stats = [percent(None if value < 0 else value) for value in self.stats]
-        scores = (
-            "" if self.score_threshold is None else f" and scores above {self.score_threshold:g}"
-        )
+        stats = [percent(value) for value in self.figures.values()]
+        (given, true, false, missed), point = self.counts, self.reported
+        scores = "" if given is None else f" and scores above {given:g}"
+        chosen = "" if point == self.counts else f", at the best score threshold, {point[0]:g}"
         lines = [
-            columns([_STAT_NAMES, stats], text=0),
-            f"At IoU {self.iou_threshold:g}{scores}: {self.is_true.sum():,} true, "
-            f"{self.is_false.sum():,} false, {self.is_ignored.sum():,} ignored, "
-            f"{self.is_missed.sum():,} missed",
-            f"Precision {percent(self.precision)}, recall {percent(self.recall)}, "
-            f"F1 {percent(self.f1)}",
+            columns([list(self.figures), stats], text=0),
+            f"At {self.measure} {self.iou_threshold:g}{scores}: {true:,} true, {false:,} false, "
+            f"{self.is_ignored.sum():,} ignored, {missed:,} missed",
+            f"Precision {percent(point.precision)}, recall {percent(point.recall)}, "
+            f"F1 {percent(point.f1)}{chosen}",
+            *self.notes,
         ]
         if per_class:
             heads = "Class", "Objects", "AP", "AP50", "True", "False", "Missed"
@@ -100,6 +196,10 @@ class Evaluation(Matching):
             lines = [columns([heads, *rows], text=1), "", *lines]
         return "\n".join(lines)
 
+    @property
+    def measure(self) -> str:
+        return "OKS" if self._matcher.found.geometry.box_format == "pose" else "IoU"
+
     def __repr__(self) -> str:
         return self.summary()
 
@@ -108,25 +208,37 @@ def evaluate(
     detections: Detections,
     truth: Detections,
     *,
+    iou_type: str | None = None,
+    protocol: str = "coco",
     iou_threshold: float = 0.5,
     score_threshold: float | None = None,
+    max_detections: int | None = None,
     unlisted: str = "refuse",
 ) -> Evaluation:
-    """Score detections against the truth, by COCO's rules.
+    """Score detections against the ground truth.
 
     By falling score, each detection takes the free object of its label and image that it overlaps
-    most. One that finds none, but lies in a crowd, is neither true nor false.
+    most. One that matches only a crowd, an ignored object or a don't-care region is neither true
+    nor false.
 
     Parameters
     ----------
-    detections : Detections of axis-aligned boxes
+    detections : Detections
         Labels are the truth's category ids or names. Image ids are its image ids, its file names,
-        or their stems.
+        or their stems. Where the detections have both an id and a name, the name decides.
     truth : Truth or Detections
+    iou_type : {"bbox", "segm", "keypoints"}, optional
+        Whether to judge the boxes, the masks or the keypoints. By default `boxes`, in any format.
+    protocol : {"coco", "voc07", "voc12"}
+        COCO's AP is a mean over ten IoU thresholds. VOC's, which DOTA uses too, is at
+        `iou_threshold`: the mean of 11 points on the curve (2007), or the area under it (2012).
     iou_threshold : float from 0 to 1
         A match needs at least this overlap, and more than none.
     score_threshold : float, optional
-        Only detections that score strictly more are matched. Neither threshold affects AP.
+        Only detections that score strictly more are matched. It does not affect AP.
+    max_detections : int, optional
+        How many of each image and class count toward AP. For COCO, the default is 100 (20 for
+        keypoints), or twice the objects of the fullest image if it has more. VOC has no cap.
     unlisted : {"refuse", "ignore", "count"}
         What to do with a detection whose label or image the truth does not list: raise, leave it
         out, or count it as false.
@@ -136,15 +248,18 @@ def evaluate(
     Evaluation
         It prints as a table, and `to_dict` gives plain data. Its arrays are NumPy's.
 
-        - `stats`: COCO's 12 figures as pycocotools gives them, from the best 100 of each image and
-          class, with -1 where there is no object to judge by. `ap` is the first.
+        - `figures`, `stats`: COCO's 12 figures (10 for keypoints) or VOC's one, by name and as an
+          array, with -1 where there is no object to judge by. `ap` is the first.
         - `classes`: each class's `label`, `name`, `ap`, `ap50` and counts.
         - `precision`, `recall`, `f1`: at the two thresholds, with no cap; 0 if nothing is true.
+        - `best`: those at the `score_threshold` that gives the best F1.
         - `is_true`, `is_false`, `is_ignored`: masks of the detections. One that is in none of them
           is not above `score_threshold`.
         - `match`, `overlap`: each detection's row in the truth and its IoU with that, or -1 and 0.
           In a crowd, the overlap is the share of the detection that is inside.
-        - `is_missed`: a mask of the truth's rows.
+        - `is_object`, `is_missed`: masks of the truth's rows that count, and that were not found.
+        - `notes`: what was judged, left out or capped, in words.
+        - `analysis`: hotcoco's `COCOeval` of the same data.
 
     Examples
     --------
@@ -153,55 +268,84 @@ def evaluate(
     >>> result.match, result.overlap, result.is_missed, result.f1
     (array([ 0, -1]), array([0.8, 0. ]), array([False,  True]), 0.5)
     """
+    rule = choose("protocol", protocol, PROTOCOLS)
     iou_threshold = as_fraction("iou_threshold", iou_threshold)
     if score_threshold is not None:
         score_threshold = as_number("score_threshold", score_threshold)
-    found, objects = align(detections, truth, unlisted)
-    fates = match(found, objects, iou_threshold, score_threshold)
-    stats, aps = _figures(found, objects)
-
-    counted = found.labels[fates.is_true], found.labels[fates.is_false]
-    true, false, missed = (
-        np.bincount(labels, minlength=len(objects.categories)).tolist()
-        for labels in (*counted, objects.labels[fates.is_missed])
+    cap = None if max_detections is None else as_cap(max_detections)
+    found, objects, notes, _ = align(
+        detections, truth, iou_type=iou_type, unlisted=unlisted, is_voc=rule.is_voc
     )
-    classes = []
-    for place, (key, entry) in enumerate(objects.categories.items()):
-        label = key.item() if isinstance(key, np.generic) else key
-        ap, ap50 = (None, None) if aps[place][0] < 0 else (fmean(aps[place]), aps[place][0])
-        name = str(entry.get("name", "all" if label is None else label))
-        counts = true[place], false[place], missed[place]
-        classes.append(ClassResult(label, name, true[place] + missed[place], ap, ap50, *counts))
+    matcher = Matcher(found, objects, is_voc=rule.is_voc)
+    matching = statuses(matcher, iou_threshold, found.passes(score_threshold), len(truth))
+
+    if cap is None and not rule.is_voc:
+        cap = default_cap(objects)
+        if cap > (usual := usual_cap(found.geometry.box_format)):
+            notes.append(
+                f"An image has {cap // 2:,} objects, so the cap of {usual} rose to {cap:,}."
+            )
+    ranks = matcher.ranks()
+    within = found.is_listed & (ranks < (cap or len(ranks)))
+    if over := int(found.is_listed.sum() - within.sum()):
+        notes.append(
+            f"AP leaves out {counted(over, 'detection')} over the cap of {cap:,} for each image "
+            "and class."
+        )
+    if rule.is_voc:
+        rows, thresholds = in_ranking_order(matcher, within), rule.iou_thresholds(iou_threshold)
+        ap = Curves(matcher, rows, thresholds, rule.recalls).ap()
+        figures = Figures({"AP": mean_of(ap)}, ap)
+        notes.insert(0, f"AP is by VOC 20{protocol[3:]}'s rule, at that IoU.")
+    else:
+        figures = coco_figures(matcher, ranks, cap or 0)
+    if within.any() and matching.is_object.any() and figures.stats["AP"] == 0:
+        notes += why_nothing_matches(detections, found, objects) * (not matching.is_true.any())
+
+    has_ap50 = not rule.is_voc or iou_threshold == 0.5
     return Evaluation(
-        **vars(fates),
-        stats=stats,
-        classes=classes,
+        **vars(matching),
+        figures=figures.stats,
+        classes=_classes(matching, matcher, figures.ap, has_ap50),
+        protocol=protocol,
         iou_threshold=iou_threshold,
         score_threshold=score_threshold,
+        max_detections=cap,
+        notes=notes,
+        _matcher=matcher,
     )
 
 
-def _figures(found: Found, objects: Objects) -> Figures:
-    results = np.column_stack([found.images, found.boxes, found.scores, found.labels])
-    truth = {
-        "image_ids": objects.images,
-        "category_ids": objects.labels,
-        "boxes": objects.boxes,
-        "area": objects.area,
-        "iscrowd": objects.iscrowd,
-    }
-    counts = objects.image_count, len(objects.categories)
-    return coco_figures(results[_within_cap(found)], *counts, truth)
+def as_cap(max_detections: int) -> int:
+    if (cap := as_limit("max_detections", max_detections)) < 1:
+        raise InputError(Option("max_detections"), " must be 1 or more, not 0")
+    return cap
 
 
-def _within_cap(found: Found) -> Array:
-    """The rows that COCO looks at. hotcoco would measure all the others before dropping them."""
-    order, stops = in_groups(len(found.scores), [found.labels, found.images], found.scores)
-    sizes = np.diff(stops, prepend=0)
-    rank = np.arange(len(order)) - (stops - sizes).repeat(sizes)
-    rows: Array = order[(rank < COCO_CAP) & found.is_listed[order]]
-    return rows
+def default_cap(objects: Objects) -> int:
+    """COCO's, unless that would hide some of an image's objects from even a perfect detector."""
+    most = int(np.bincount(objects.images[~objects.is_ignored]).max(initial=0))
+    usual = usual_cap(objects.geometry.box_format)
+    return usual if most <= usual else 2 * most
 
 
-def _share(good: Any, bad: Any) -> float:
-    return float(good / (good + bad)) if good else 0.0
+def _classes(matching: Matching, matcher: Matcher, ap: Array, has_ap50: bool) -> list[ClassResult]:
+    labels, objects = matcher.found.labels, matcher.objects
+    counts = (
+        np.bincount(some, minlength=len(objects.categories)).tolist()
+        for some in (
+            labels[matching.is_true],
+            labels[matching.is_false],
+            objects.labels[matching.is_missed[objects.rows]],
+        )
+    )
+    means = zip(ap.mean(axis=0).tolist(), ap[0].tolist(), strict=True)
+    classes = []
+    for (key, fields), (mean, first), true, false, missed in zip(
+        objects.categories.items(), means, *counts, strict=True
+    ):
+        label = key.item() if isinstance(key, np.generic) else key
+        name = str(fields.get("name", "all" if label is None else label))
+        aps = (mean, first if has_ap50 else None) if true + missed else (None, None)
+        classes.append(ClassResult(label, name, true + missed, *aps, true, false, missed))
+    return classes

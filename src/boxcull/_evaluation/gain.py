@@ -8,11 +8,13 @@ correction, for equal parts). It also holds the luck of the choice, which a boot
 would leave out.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._evaluation.alignment import Objects
+from boxcull._evaluation.matching import Objects
 from boxcull._evaluation.objectives import Scores
 from boxcull._inputs.arrays import Array
 
@@ -22,7 +24,7 @@ _ERRORS = 2.1  # Student's t for 95%, at the fewest images.
 
 
 class Gain(NamedTuple):
-    """The gain over plain NMS at 0.5 on unseen images, and its 95% interval."""
+    """A gain on unseen images, and its 95% interval."""
 
     value: float
     low: float
@@ -35,25 +37,43 @@ class Gain(NamedTuple):
 
 
 def images_with_objects(objects: Objects) -> Array:
-    return np.bincount(objects.images[~objects.iscrowd], minlength=objects.image_count) > 0
+    return np.bincount(objects.images[~objects.is_ignored], minlength=len(objects.listing)) > 0
 
 
 def split_images(has_objects: Array, seed: int) -> Array:
-    """Masks shaped (splits, 2, images); no splits if there are too few images."""
+    """Masks of the images: the two halves of each split in turn, or none if there are too few."""
     rng = np.random.default_rng(seed)
     first = np.zeros((SPLITS if has_objects.sum() >= FEWEST_IMAGES else 0, len(has_objects)), bool)
     for half in first:
         # Images with objects are dealt out evenly, and then those without.
         half[np.lexsort((rng.random(len(half)), has_objects))[::2]] = True
-    return np.stack([first, ~first], axis=1)
+    return np.stack([first, ~first], axis=1).reshape(-1, len(has_objects))
 
 
-def held_out_gain(scores: list[Scores]) -> Gain | None:
-    """The first of `scores` is the baseline, which wins a tie."""
-    searched = np.stack([score.searched for score in scores])
-    unseen = np.stack([score.unseen for score in scores])
-    if not searched.size:
+def held_out_gain(scores: Sequence[Scores], over: Sequence[Scores]) -> Gain | None:
+    """Of the best of `scores` over the best of the others, as each half chooses them."""
+    if not scores[0].searched.size:
         return None
-    gains = np.take_along_axis(unseen, searched.argmax(axis=0)[None], axis=0)[0] - unseen[0]
+    gains = _unseen_of_best(scores) - _unseen_of_best(over)
     mean, margin = float(gains.mean()), _ERRORS * float(gains.std(ddof=1))
     return Gain(mean, mean - margin, mean + margin)
+
+
+def _unseen_of_best(scores: Sequence[Scores]) -> Array:
+    """The first wins a tie."""
+    best = np.stack([score.searched for score in scores]).argmax(axis=0)
+    unseen: Array = np.stack([score.unseen for score in scores])[best, np.arange(len(best))]
+    return unseen
+
+
+def simplest_that_ties(winner: Scores, methods: Sequence[Sequence[Scores]]) -> Scores:
+    """Breiman's one-standard-error rule, among the methods that are simpler than the winner's.
+
+    `methods` start with the baseline. If none comes that close, it is the one that comes closest.
+    """
+    leaders = [max(method, key=lambda scores: scores.overall) for method in methods]
+    simpler = list(itertools.takewhile(lambda leader: leader is not winner, leaders))
+    for leader in simpler:
+        if winner.overall - leader.overall <= (winner.searched - leader.searched).std(ddof=1):
+            return leader
+    return max(simpler, key=lambda leader: leader.overall, default=winner)

@@ -1,181 +1,199 @@
-"""What one setting scores, on all the images and on many halves of them.
+"""What one setting scores, on all the images and on many halves of them."""
 
-Matching never crosses images, so it is done once, and a half only picks among its results. That is
-why AP is summed here and not by hotcoco; the tests hold the two equal.
-"""
-
+import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxcull._evaluation.alignment import Found, Objects, coco_boxes
-from boxcull._evaluation.coco_matching import NO_MATCH
-from boxcull._evaluation.matching import claims, match
-from boxcull._evaluation.settings import Settings
-from boxcull._inputs.arrays import Array
+from boxcull._evaluation.alignment import Aligned, align, grown
+from boxcull._evaluation.curves import PROTOCOLS, Curves, Protocol, Tally, in_ranking_order, mean_of
+from boxcull._evaluation.matching import Found, Matcher, Objects, with_pairs
+from boxcull._evaluation.overlaps import read_geometry
+from boxcull._evaluation.settings import ClassThresholds, Settings
+from boxcull._inputs.arrays import Array, as_numpy
 from boxcull._inputs.ids import as_group_ids
-from boxcull._inputs.scores import as_scores, lowest_passing
+from boxcull._inputs.scores import as_scores
 from boxcull._records.detections import Detections
 
-_OVERLAPS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)  # COCO's.
+# The penalty for leaving the common threshold, for the root of the number of detections that change
+# sides. It is about two standard errors of their surplus.
+_EVIDENCE = 0.9
 
 
 class Scores(NamedTuple):
-    """Arrays have a row for each split of the images, and a column for each of its two halves."""
+    """Arrays have an entry for each half of the images. A split's halves lie side by side."""
 
-    settings: Settings  # With the score threshold that suits all the images, for F1.
+    settings: Settings  # With the score thresholds that suit all the images, for F1.
     overall: float
     searched: Array  # On the half.
     unseen: Array  # On the other half, with what this half chose.
 
 
-class Bench(NamedTuple):
-    """Candidates to try settings on, and the truth to judge them by."""
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    """Candidates to try settings on, and the ground truth to judge them by."""
 
-    candidates: Detections  # Their column "row" is their place in `found`.
+    models: list[Detections]  # Their column "row" is their place in `found`.
+    labels: Array | None  # As the caller has them, by row.
     found: Found
     objects: Objects
+    margin: float
+    protocol: Protocol
+    iou_threshold: float
 
     @classmethod
-    def of(cls, candidates: Detections, found: Found, objects: Objects) -> "Bench":
+    def of(
+        cls, candidates: Detections, sizes: list[int], aligned: Aligned, iou_type: Any, *rule: Any
+    ) -> "Bench":
+        """`candidates` holds all the models' rows, `sizes` of each."""
         # Text is ranked here once, and not by every call.
-        ids = (
+        labels, image_ids = (
             None if column is None else as_group_ids("candidates", column, len(candidates))
             for column in (candidates.labels, candidates.image_ids)
         )
+        shapes, box_format = candidates.shapes(iou_type)
+        rows = {"row": np.arange(len(candidates))}
         bare = Detections(
-            candidates.boxes,
-            candidates.scores,
-            *ids,
-            box_format=candidates.box_format,
-            columns={"row": np.arange(len(candidates))},
+            shapes, candidates.scores, labels, image_ids, box_format=box_format, columns=rows
         )
-        return cls(bare, found, objects)
+        stops = np.cumsum(sizes)
+        models = [bare[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
+        given = None if candidates.labels is None else as_numpy("labels", candidates.labels)
+        found = with_pairs(aligned.found, aligned.objects)
+        return cls(models, given, found, aligned.objects, aligned.margin, *rule)
 
-    def run(self, settings: Settings) -> Found:
-        kept = settings.apply(self.candidates)
-        rows = kept.columns["row"]
-        return self.found._replace(
-            boxes=coco_boxes("candidates", kept),
-            scores=as_scores(kept.scores, len(kept)),
-            labels=self.found.labels[rows],
-            images=self.found.images[rows],
-        )
+    def run(self, settings: Settings) -> Matcher:
+        # The bench holds only the shapes that are judged, and the objectives apply the thresholds.
+        arguments = {
+            name: value for name, value in settings.arguments.items() if name != "iou_type"
+        }
+        settings = Settings(settings.method, arguments, settings.before)
+        kept = settings.apply(self.models if settings.models else self.models[0])
+        found = self.found.take(as_numpy("rows", kept.columns["row"]))
+        found = found._replace(scores=as_scores(kept.scores, len(kept)))
+        if settings.call in ("merge", "fuse"):
+            geometry = read_geometry("candidates", kept, None, found.geometry.box_format)
+            found = found._replace(geometry=grown(geometry, self.margin), pairs=None)
+        return Matcher(found, self.objects, is_voc=self.protocol.is_voc)
+
+    def tally(self, settings: Settings) -> Tally:
+        return Tally(self.run(settings), self.iou_threshold)
 
     def above(self, score_threshold: float) -> "Bench":
-        return self._replace(candidates=self.candidates[self.found.passes(score_threshold)])
+        models = [model.filter(score_threshold=score_threshold) for model in self.models]
+        return dataclasses.replace(self, models=models)
+
+    @functools.cached_property
+    def label_of_class(self) -> dict[int, Any]:
+        """What the candidates call each of the truth's classes."""
+        if self.labels is None:
+            return {}
+        classes, firsts = np.unique(self.found.labels, return_index=True)
+        classes, firsts = classes[classes >= 0], firsts[classes >= 0]
+        return dict(zip(classes.tolist(), self.labels[firsts].tolist(), strict=True))
 
 
 def by_ap(bench: Bench, settings: Settings, halves: Array) -> Scores:
-    """`halves` are masks of the images, shaped (splits, 2, images)."""
-    curves = Curves(bench.run(settings), bench.objects)
-    searched = np.array([[curves.ap(half) for half in split] for split in halves])
-    overall = curves.ap(np.ones(bench.objects.image_count, bool))
-    return Scores(settings, overall, searched.reshape(-1, 2), searched.reshape(-1, 2)[:, ::-1])
+    """`halves` are masks of the images."""
+    matcher, protocol = bench.run(settings), bench.protocol
+    rows = in_ranking_order(matcher, matcher.found.is_listed)
+    curves = Curves(matcher, rows, protocol.iou_thresholds(bench.iou_threshold), protocol.recalls)
+    # Rounded, so that the order of a sum cannot break a tie between settings.
+    overall, *parts = (round(mean_of(curves.ap(images)), 12) for images in (None, *halves))
+    searched = np.array(parts)
+    return Scores(settings, overall, searched, searched.reshape(-1, 2)[:, ::-1].ravel())
 
 
-class Curves:
-    """COCO's precision-recall curves, one for each overlap and class, laid end to end."""
+def by_f1(bench: Bench, settings: Settings, halves: Array) -> Scores:
+    """Each half chooses its own score threshold, unless the settings have one."""
+    tally, parts = bench.tally(settings), _with_the_whole(halves)
+    if settings.class_thresholds is not None:
+        common, by_label = settings.class_thresholds
+        thresholds = {at: by_label.get(label, common) for at, label in bench.label_of_class.items()}
+        kept = tally.passing(common, thresholds)
+        return _scores(settings, parts, lambda part, images: tally.of(images, kept).f1)
+    if "score_threshold" in settings.arguments:
+        return _scores(settings, parts, lambda part, images: tally.at(images, None).f1)
 
-    def __init__(self, found: Found, objects: Objects) -> None:
-        self._objects, self._classes = objects, len(objects.categories)
-        rows = np.flatnonzero(found.is_listed)
-        rows = rows[np.lexsort((found.images[rows], -found.scores[rows], found.labels[rows]))]
-        self._images = found.images[rows]
-        self._class_starts = np.searchsorted(found.labels[rows], np.arange(self._classes))
-
-        # Only the matches are listed, since a curve is read only where it rises.
-        partners = claims(found, objects, found.is_listed, _OVERLAPS).partners[:, rows]
-        level, self._ranks = np.nonzero(partners != NO_MATCH)
-        self._is_true = ~objects.iscrowd[partners[level, self._ranks]]
-        self._curves = level * self._classes + found.labels[rows[self._ranks]]
-
-    def ap(self, images: Array) -> float:
-        """The mean over the curves, had there been only these images."""
-        objects = self._objects
-        labels = objects.labels[images[objects.images] & ~objects.iscrowd]
-        sizes = np.bincount(labels, minlength=self._classes)
-        present = images[self._images]
-        above = np.r_[0, np.cumsum(present)]  # How many detections precede each rank.
-
-        chosen = present[self._ranks]
-        ranks, is_true, curves = self._ranks[chosen], self._is_true[chosen], self._curves[chosen]
-        matched = _counted(curves)[is_true]
-        ranks, curves = ranks[is_true], curves[is_true]
-        true, label = _counted(curves), curves % self._classes
-        false = above[ranks + 1] - above[self._class_starts[label]] - matched
-
-        # The best precision from here on. The shift keeps a curve from seeing the next one.
-        shifted = true / (true + false) - curves
-        envelope = np.maximum.accumulate(shifted[::-1])[::-1] + curves
-        reached = np.searchsorted(_RECALLS, true / sizes[label], "right")
-        newly_reached = reached - np.where(true > 1, np.roll(reached, 1), 0)
-        points = len(_OVERLAPS) * len(_RECALLS) * np.count_nonzero(sizes)
-        # Rounded, so that the order of a sum cannot break a tie between settings.
-        return round(float((envelope * newly_reached).sum() / points), 12)
-
-
-def _counted(runs: Array) -> Array:
-    """1, 2, 3 and so on along each run of equal values."""
-    places = np.arange(len(runs))
-    starts = np.where(np.diff(runs, prepend=-1) != 0, places, 0)
-    counts: Array = places + 1 - np.maximum.accumulate(starts)
-    return counts
-
-
-def by_f1(bench: Bench, settings: Settings, halves: Array, iou_threshold: float) -> Scores:
-    """Each half chooses its own score threshold."""
-    everything, sides = (
-        np.ones(bench.objects.image_count, bool),
-        halves.reshape(-1, halves.shape[2]),
-    )
-    tally = Tally(bench.run(settings), bench.objects, iou_threshold)
-    best, *cuts = (tally.best_threshold(images) for images in (everything, *sides))
-
-    @functools.cache
-    def tally_at(cut: float | None) -> Tally:
+    cuts = [tally.best_threshold(images) for images in parts]
+    if settings.call == "fuse":  # Its own threshold is for the boxes that go in.
+        last = None if cuts[0] is None else ClassThresholds(cuts[0], {})
+        chosen = dataclasses.replace(settings, class_thresholds=last)
+    else:
+        chosen = settings.with_arguments(score_threshold=cuts[0])
+    tallies = dict.fromkeys(cuts, tally)
+    if settings.call == "merge" and (numbers := {cut for cut in cuts if cut is not None}):
         # A threshold only shortens the other methods' results, but it takes votes from kept boxes.
-        if settings.method != "vote" or cut is None:
-            return tally
-        return Tally(bench.above(cut).run(settings), bench.objects, iou_threshold)
-
-    searched, unseen = (
-        np.array([tally_at(c).f1(images, c) for c, images in zip(cuts, masks, strict=True)])
-        for masks in (sides, ~sides)
+        few = bench.above(min(numbers))
+        tallies |= {cut: few.tally(settings.with_arguments(score_threshold=cut)) for cut in numbers}
+    return _scores(
+        chosen, parts, lambda part, images: tallies[cuts[part]].at(images, cuts[part]).f1
     )
-    overall = tally_at(best).f1(everything, best)
-    return Scores(settings.above(best), overall, searched.reshape(-1, 2), unseen.reshape(-1, 2))
 
 
-class Tally:
-    """The true and false detections, by falling score."""
+def by_f1_per_class(bench: Bench, settings: Settings, halves: Array) -> Scores:
+    """Each half chooses its own score threshold for each class."""
+    tally, parts = bench.tally(settings), _with_the_whole(halves)
+    by_class = tally.labels.argsort(kind="stable")
+    choices = [_class_thresholds(tally, by_class, images) for images in parts]
+    kept = [tally.passing(*choice) for choice in choices]
+    common, own = choices[0]
+    if own or common is not None:
+        by_label = {bench.label_of_class[at]: threshold for at, threshold in own.items()}
+        floor = tally.below_all() if common is None else common
+        settings = dataclasses.replace(settings, class_thresholds=ClassThresholds(floor, by_label))
+    return _scores(settings, parts, lambda part, images: tally.of(images, kept[part]).f1)
 
-    def __init__(self, found: Found, objects: Objects, iou_threshold: float) -> None:
-        fates = match(found, objects, iou_threshold)
-        rows = np.flatnonzero(fates.is_true | fates.is_false)
-        rows = rows[np.argsort(-found.scores[rows])]
-        self._scores, self._images = found.scores[rows], found.images[rows]
-        self._is_true, self._precision = fates.is_true[rows], found.precision
-        self._object_images = objects.images[~objects.iscrowd]
 
-    def f1(self, images: Array, score_threshold: float | None) -> float:
-        passes = self._scores >= lowest_passing(score_threshold, self._precision)
-        is_true = self._is_true[passes & images[self._images]]
-        return float(2 * is_true.sum() / (len(is_true) + images[self._object_images].sum()))
+def _class_thresholds(
+    tally: Tally, by_class: Array, images: Array
+) -> tuple[float | None, dict[int, float]]:
+    """The common threshold, and those of the classes that give evidence for another.
 
-    def best_threshold(self, images: Array) -> float | None:
-        """None if it is best to keep everything."""
-        present = images[self._images]
-        scores, true = self._scores[present], np.cumsum(self._is_true[present])
-        if not true[-1:].any():
-            return None
-        last_kept = np.flatnonzero(np.diff(scores, append=-np.inf))  # Equal scores go together.
-        f1 = true[last_kept] / (last_kept + 1 + images[self._object_images].sum())
-        last = last_kept[f1.argmax()]
-        if last == len(scores) - 1:
-            return None
-        kept, dropped = scores[last : last + 2].tolist()
-        roundings = (float(f"{(kept + dropped) / 2:.{digits}g}") for digits in range(2, 18))
-        parting = (t for t in roundings if dropped < lowest_passing(t, self._precision) <= kept)
-        return float(next(parting, dropped))
+    Keeping a detection raises F1 if its chance of being true exceeds F1 / 2 (Lipton et al., 2014),
+    so each class can maximise its own surplus. A penalty shrinks that choice toward the common one.
+    """
+    common = tally.best_threshold(images)
+    price, count = tally.at(images, common).f1 / 2, tally.count_above(common)
+    rows = by_class[images[tally.images[by_class]]]
+    starts = np.flatnonzero(np.diff(tally.labels[rows], prepend=-1))
+    if len(starts) < 2:
+        return common, {}
+
+    # Each class has a cut before each of its detections, and one after the last.
+    sizes = np.diff(starts, append=len(rows)) + 1
+    firsts, stops = sizes.cumsum() - sizes, np.r_[starts[1:], len(rows)]
+    dropped, kept = (
+        np.insert(tally.scores[rows], stops, -np.inf),
+        np.insert(tally.scores[rows], starts, np.inf),
+    )
+    usual = firsts + np.add.reduceat(rows < count, starts)
+    surplus = np.insert(tally.is_true[rows] - price, starts, 0).cumsum()
+    surplus -= surplus[usual].repeat(sizes)
+    surplus -= _EVIDENCE * np.sqrt(abs(np.arange(len(surplus)) - usual.repeat(sizes)))
+    surplus[kept == dropped] = -np.inf  # Equal scores go together.
+    own = {}
+    for at in np.flatnonzero(np.maximum.reduceat(surplus, firsts) > 0):
+        cut = firsts[at] + surplus[firsts[at] : firsts[at] + sizes[at]].argmax()
+        own[int(tally.labels[rows[starts[at]]])] = tally.threshold_between(kept[cut], dropped[cut])
+    return common, own
+
+
+def _with_the_whole(halves: Array) -> Array:
+    return np.vstack([np.ones(halves.shape[1], bool), halves])
+
+
+def _scores(settings: Settings, parts: Array, f1: Any) -> Scores:
+    """`f1(part, images)` is the F1 on the images, with the thresholds that the part chose."""
+    overall, *searched = (f1(part, images) for part, images in enumerate(parts))
+    unseen = [f1(part, ~images) for part, images in enumerate(parts[1:], 1)]
+    return Scores(settings, overall, np.array(searched), np.array(unseen))
+
+
+def warm_up() -> None:
+    """Compile the kernels of `evaluate` and `tune`, for axis-aligned boxes."""
+    record = Detections(np.ones((1, 4)), np.ones(1))
+    bench = Bench.of(record, [1], align(record, record), None, PROTOCOLS["coco"], 0.5)
+    for score in by_ap, by_f1:
+        score(bench, Settings("hard", {}), np.empty((0, 1), bool))

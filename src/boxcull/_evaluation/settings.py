@@ -1,47 +1,97 @@
-"""One way to suppress, and the ways that `tune` tries."""
+"""One way to turn candidates into final detections, and its file. This needs no extra."""
 
 import dataclasses
+import json
+import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boxcull._ops.suppression import nms, soft_nms
-from boxcull._records.detections import Detections
+import numpy as np
+
+from boxcull._errors import InputError
+from boxcull._evaluation.text import counted
+from boxcull._inputs.foreign import wrong_type
+from boxcull._inputs.options import as_number, choose
+from boxcull._records.detections import Detections, as_records
+from boxcull._records.fusion.box_fusion import fuse
 from boxcull._records.fusion.merging import merge
+from boxcull._records.lookup import distinct, find_classes, some_of
+
+VERSION = 1
+_FORMAT = "boxcull-settings"
+_CALLS: dict[str, Callable[..., Detections]] = {
+    "nms": Detections.nms,
+    "soft_nms": Detections.soft_nms,
+    "merge": merge,
+    "fuse": fuse,
+}
 
 
 class Method(NamedTuple):
     title: str
     call: str
-    fixed: Mapping[str, Any]
-    grid: list[Mapping[str, float]]
+    fixed: Mapping[str, Any]  # The arguments that make the call this method.
 
 
-def _each(name: str, *values: float) -> list[Mapping[str, float]]:
-    return [{name: value} for value in values]
-
-
-_HARD = _each("iou_threshold", 0.1, 0.2, *(step / 20 for step in range(6, 17)), 0.9)
-_LINEAR = _each("iou_threshold", *(step / 10 for step in range(1, 9)))
-_GAUSSIAN = _each("sigma", 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
-_VOTE: list[Mapping[str, float]] = [
-    {"iou_threshold": suppress, "vote_threshold": vote}
-    for suppress in (0.4, 0.5, 0.6, 0.7)
-    for vote in (0.5, 0.6, 0.7, 0.8, 0.9)
-]
+# From the simplest to the most elaborate.
 METHODS = {
-    "hard": Method("Hard NMS", "nms", {}, _HARD),
-    "diou": Method("DIoU-NMS", "nms", {"metric": "diou"}, _HARD),
-    "linear": Method("Linear Soft-NMS", "soft_nms", {"decay": "linear"}, _LINEAR),
-    "gaussian": Method("Gaussian Soft-NMS", "soft_nms", {"decay": "gaussian"}, _GAUSSIAN),
-    "vote": Method("Box voting", "merge", {"method": "vote"}, _VOTE),
+    "hard": Method("Hard NMS", "nms", {}),
+    "diou": Method("DIoU-NMS", "nms", {"metric": "diou"}),
+    "linear": Method("Linear Soft-NMS", "soft_nms", {"decay": "linear"}),
+    "gaussian": Method("Gaussian Soft-NMS", "soft_nms", {"decay": "gaussian"}),
+    "vote": Method("Box voting", "merge", {"method": "vote"}),
+    "weighted_vote": Method("Overlap-weighted voting", "merge", {"method": "vote"}),
+    "soft_vote": Method("Soft-NMS, then voting", "merge", {"method": "vote", "decay": "linear"}),
+    "boost": Method(
+        "Voting with a boost",
+        "merge",
+        {"method": "vote", "vote_sigma": 0.05, "boost_threshold": 0.8},
+    ),
+    "single": Method("One model alone", "fuse", {"iou_threshold": 1.0}),
+    "wbf": Method("Weighted box fusion", "fuse", {}),
 }
+
+
+class ClassThresholds(NamedTuple):
+    """Score thresholds for the results, by label. Any other label gets the common one."""
+
+    common: float
+    by_label: Mapping[Any, float]
+
+    def apply(self, detections: Detections) -> Detections:
+        labels, _ = distinct("labels", detections.labels, len(detections))
+        known = list(self.by_label)
+        if (
+            labels
+            and known
+            and not {isinstance(k, str) for k in known} & {isinstance(k, str) for k in labels}
+        ):
+            raise InputError(
+                f"are like {labels[0]!r}, but the settings have thresholds for {some_of(known)}; "
+                "label them as they were for tuning",
+                argument="labels",
+            )
+        values = [*self.by_label.values(), self.common]
+        positions = find_classes(labels, {label: {} for label in known}).clip(-1)
+        thresholds = {label: values[at] for label, at in zip(labels, positions, strict=True)}
+        return detections.filter(score_threshold=self.common if labels == [None] else thresholds)
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """A call of boxcull's, with its keyword arguments.
+
+    Attributes
+    ----------
+    method : str
+        One of `tune`'s methods, which decides `call`.
+    arguments : dict
+    before : Settings or None
+        For fusion, how each model's candidates are suppressed first.
+    class_thresholds : (common, by_label) or None
+        The score thresholds that are applied last.
 
     Examples
     --------
@@ -54,57 +104,163 @@ class Settings:
 
     method: str
     arguments: dict[str, Any]
+    before: "Settings | None" = None
+    class_thresholds: ClassThresholds | None = None
 
     @property
     def call(self) -> str:
-        """The function's name: "nms", "soft_nms" or "merge"."""
-        return METHODS[self.method].call
+        """The function's name: "nms", "soft_nms", "merge" or "fuse"."""
+        return choose("method", self.method, METHODS).call
 
-    def apply(self, detections: Detections) -> Detections:
-        """The rows that are kept, with any new scores or boxes."""
-        if not isinstance(detections, Detections):
-            raise TypeError(f"detections must be a Detections, not {type(detections).__name__}")
-        if self.call == "merge":
-            return merge(detections, **self.arguments)
-        if detections.scores is None and len(detections):
-            raise ValueError("detections has no scores; give it some, such as ones")
-        boxes, scores = detections.boxes, [] if detections.scores is None else detections.scores
-        about = {name: getattr(detections, name) for name in ("labels", "image_ids", "box_format")}
-        if self.call == "nms":
-            return detections[nms(boxes, scores, **about, **self.arguments)]
-        keep, scores = soft_nms(boxes, scores, **about, **self.arguments)
-        return dataclasses.replace(detections[keep], scores=scores)
+    @property
+    def models(self) -> int | None:
+        """How many models' detections `apply` takes in a list, or None if it takes one record."""
+        return len(self.arguments["weights"]) if self.call == "fuse" else None
 
-    def command(self, source: str | Path = "INPUT", output: str | Path = "kept.csv") -> str:
-        """The same, as a line for a POSIX shell."""
-        # A path must not pass for an option.
-        source, output = ("./" * path.startswith("-") + path for path in map(str, (source, output)))
-        words = ["boxcull", self.call.replace("_", "-"), source, "-o", output]
+    @property
+    def needs_file(self) -> bool:
+        """Whether only `boxcull apply` can carry them out."""
+        return self.models is not None or self.class_thresholds is not None
+
+    def apply(self, detections: Detections | Iterable[Detections]) -> Detections:
+        """The rows that are kept, with any new scores or boxes. Fusion takes a list of models."""
+        given: Any = detections
+        if self.models is not None:
+            given = list(as_records("detections", given).values())
+            if len(given) != self.models:
+                problem = f"has {len(given)} models, but the settings fuse {self.models}"
+                raise InputError(problem, argument="detections")
+            given = given if self.before is None else list(map(self.before.apply, given))
+        elif not isinstance(given, Detections):
+            raise wrong_type("detections", "a Detections", given)
+        kept = _CALLS[self.call](given, **self.arguments)
+        return kept if self.class_thresholds is None else self.class_thresholds.apply(kept)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a JSON file, for `load_settings` and `boxcull apply`."""
+        document = {"format": _FORMAT, "version": VERSION, **self.to_dict()}
+        text = json.dumps(document, indent=2, allow_nan=False, default=np.generic.item)
+        Path(path).write_text(text + "\n", "utf-8")
+
+    def command(
+        self,
+        source: str | Path | Iterable[str | Path] = "INPUT",
+        output: str | Path = "kept.csv",
+        saved_as: str | Path | None = None,
+    ) -> str:
+        """The same, as a line for a POSIX shell. Settings of several steps need their file."""
+
+        def word(path: str | Path) -> str:
+            return "./" * str(path).startswith("-") + str(path)  # It must not pass for an option.
+
+        sources = [source] if isinstance(source, str | Path) else source
+        files = [*map(word, sources), "-o", word(output)]
+        if saved_as or self.needs_file:
+            return shlex.join(["boxcull", "apply", word(saved_as or "settings.json"), *files])
+        words = ["boxcull", self.call.replace("_", "-"), *files]
         for name, value in self.arguments.items():
             words += ["--" + name.replace("_", "-"), str(value)]
         return shlex.join(words)
 
-    def above(self, score_threshold: float | None) -> "Settings":
-        """These settings with a score threshold, if there is one."""
-        if score_threshold is None:
-            return self
-        return Settings(self.method, self.arguments | {"score_threshold": score_threshold})
+    def with_arguments(self, **arguments: Any) -> "Settings":
+        """These settings with more arguments. One that is None is left out."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return dataclasses.replace(self, arguments=self.arguments | given)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"method": self.method, "call": self.call, "arguments": dict(self.arguments)}
+        data = {"method": self.method, "call": self.call, "arguments": dict(self.arguments)}
+        if self.before is not None:
+            data["before"] = self.before.to_dict()
+        if self.class_thresholds is not None:
+            common, by_label = self.class_thresholds
+            # As pairs, since the keys of a JSON object could only be text.
+            data["class_thresholds"] = {
+                "common": common,
+                "by_label": list(map(list, by_label.items())),
+            }
+        return data
 
     def __str__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
-        return f"{self.call}({given})"
+        steps = [f"{self.before} on each model"] * bool(self.before) + [f"{self.call}({given})"]
+        if self.class_thresholds is not None:
+            common, by_label = self.class_thresholds
+            own = f", or its own threshold for {counted(len(by_label), 'class')}"
+            steps.append(f"scores above {common:g}" + own * bool(by_label))
+        return ", then ".join(steps)
 
 
-def grid(method: str, max_detections: int) -> list[Settings]:
-    way = METHODS[method]
-    return [
-        Settings(method, {**way.fixed, **point, "max_detections": max_detections})
-        for point in way.grid
-    ]
+def load_settings(path: str | os.PathLike[str]) -> Settings:
+    """Read the settings that `tune` found and saved.
+
+    Parameters
+    ----------
+    path : a file from `Settings.save` or `boxcull tune -o`
+
+    Returns
+    -------
+    Settings
+        Its `apply(detections)` gives the final detections.
+
+    Examples
+    --------
+    >>> Settings("hard", {"iou_threshold": 0.4}).save("settings.json")
+    >>> found = Detections([[0, 0, 4, 4], [0, 0, 4, 2]], [0.9, 0.8])
+    >>> load_settings("settings.json").apply(found).scores
+    array([0.9])
+    """
+    try:
+        document = json.loads(Path(path).read_bytes())
+        if not isinstance(document, dict) or document.pop("format", None) != _FORMAT:
+            raise InputError("it is not a file of settings, such as boxcull tune -o writes")
+        if (version := document.pop("version", None)) != VERSION:
+            raise InputError(f"its version is {version!r}, and this boxcull reads {VERSION}")
+        return _parse(document)
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"it is not JSON: {error}", source=str(path)) from None
+    except (ValueError, TypeError) as error:
+        raise InputError(str(error), source=str(path)) from None
 
 
-def plain_nms(max_detections: int) -> Settings:
-    return Settings("hard", {"iou_threshold": 0.5, "max_detections": max_detections})
+def _parse(data: Any) -> Settings:
+    _check_keys(
+        "the settings", data, {"method", "call", "arguments"}, {"before", "class_thresholds"}
+    )
+    settings = Settings(data["method"], data["arguments"])
+    if data["call"] != settings.call:
+        raise InputError(
+            f"the method {settings.method!r} calls {settings.call!r}, not {data['call']!r}"
+        )
+    if not isinstance(settings.arguments, dict):
+        raise InputError("'arguments' must be an object")
+    if settings.call == "fuse" and not isinstance(settings.arguments.get("weights"), list):
+        raise InputError("fusion needs a list of 'weights', one for each model")
+    if "before" in data:
+        before = _parse(data["before"])
+        if settings.models is None or before.models is not None:
+            raise InputError("'before' is for fusion, and must suppress one model's boxes")
+        settings = dataclasses.replace(settings, before=before)
+    if "class_thresholds" in data:
+        settings = dataclasses.replace(
+            settings, class_thresholds=_thresholds(data["class_thresholds"])
+        )
+    nothing = Detections([])  # On which each call checks its own arguments.
+    settings.apply(nothing if settings.models is None else [nothing] * settings.models)
+    return settings
+
+
+def _thresholds(data: Any) -> ClassThresholds:
+    _check_keys("'class_thresholds'", data, {"common", "by_label"}, set())
+    pairs = data["by_label"]
+    if not (isinstance(pairs, list) and all(isinstance(p, list) and len(p) == 2 for p in pairs)):
+        raise InputError("'by_label' must be a list of [label, threshold] pairs")
+    by_label = {label: as_number(f"the threshold of {label!r}", value) for label, value in pairs}
+    return ClassThresholds(as_number("'common'", data["common"]), by_label)
+
+
+def _check_keys(name: str, data: Any, needed: set[str], optional: set[str]) -> None:
+    keys = set(data) if isinstance(data, dict) else set()
+    if lacking := needed - keys:
+        raise InputError(f"{name} must have {min(lacking)!r}")
+    if unknown := keys - needed - optional:
+        raise InputError(f"{min(unknown)!r} has no meaning in {name}")

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 
 def percent(share: float | None, digits: int = 1) -> str:
-    return "-" if share is None else f"{100 * share:.{digits}f}"
+    """COCO gives -1 for a figure that it has no objects for."""
+    return "-" if share is None or share < 0 else f"{100 * share:.{digits}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    ending = "" if count == 1 else "es" if noun.endswith(("x", "s")) else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def columns(rows: Sequence[Sequence[object]], *, text: int) -> str:
     """An aligned table: the first `text` columns to the left, and the figures to the right."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligned = (
         [
@@ -21,7 +27,7 @@ def columns(rows: Sequence[Sequence[object]], *, text: int) -> str:
     return "\n".join("  ".join(row).rstrip() for row in aligned)
 
 
-def _printable(cell: object) -> str:
+def printable(cell: object) -> str:
     """A label must not break a line, or steer the terminal."""
     text = f"{cell:,}" if isinstance(cell, int) else str(cell)
     return text if text.isprintable() else repr(text)[1:-1]

@@ -1,31 +1,36 @@
 """`tune`."""
 
 import dataclasses
-import functools
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from boxcull._evaluation.alignment import Objects, align
+from boxcull._errors import InputError, Option
+from boxcull._evaluation.alignment import align, check_is_record
+from boxcull._evaluation.curves import PROTOCOLS
+from boxcull._evaluation.evaluation import as_cap, default_cap
 from boxcull._evaluation.gain import (
     FEWEST_IMAGES,
     Gain,
     held_out_gain,
     images_with_objects,
+    simplest_that_ties,
     split_images,
 )
-from boxcull._evaluation.matching import COCO_CAP
-from boxcull._evaluation.objectives import Bench, by_ap, by_f1
-from boxcull._evaluation.settings import METHODS, Settings, grid, plain_nms
+from boxcull._evaluation.grids import choose_methods, grid, varied
+from boxcull._evaluation.objectives import Bench, Scores, by_ap, by_f1, by_f1_per_class
+from boxcull._evaluation.settings import METHODS, Settings
 from boxcull._evaluation.text import columns, percent
 from boxcull._inputs.bad_rows import raise_for_scores
-from boxcull._inputs.options import as_fraction, as_limit, choose
-from boxcull._records.detections import Detections
+from boxcull._inputs.options import as_fraction, choose
+from boxcull._records.detections import Detections, as_records
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# No usual NMS leaves pairs this close, while raw output has many.
+_SUPPRESSED_ABOVE = 0.75
+_BEFORE_FUSION = 0.65
 
 
 class Trial(NamedTuple):
@@ -35,20 +40,31 @@ class Trial(NamedTuple):
     value: float
 
 
+class MethodGains(NamedTuple):
+    """What searching one method gains on unseen images."""
+
+    over_baseline: Gain
+    over_hard: Gain  # Over a search of hard NMS or, for a list of models, of each one alone.
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Tuning:
     """What `tune` returns, and describes."""
 
     objective: str
+    recommended: Trial
     best: Trial
     baseline: Trial
     table: list[Trial]
     gain: Gain | None
+    gains: dict[str, MethodGains]
     images: int
+    notes: list[str]
+    baseline_name: str
 
     @property
     def settings(self) -> Settings:
-        return self.best.settings
+        return self.recommended.settings
 
     @property
     def verdict(self) -> str:
@@ -64,8 +80,8 @@ class Tuning:
             f"{value} points (95% interval {low} to {high})."
         )
         if self.gain.is_noise:
-            return f"{measured}\nThat is within noise: no gain over plain NMS at 0.5 is shown."
-        return f"{measured}\nThat is more than noise: it beats plain NMS at 0.5."
+            return f"{measured}\nThat is within noise: no gain over {self.baseline_name} is shown."
+        return f"{measured}\nThat is more than noise: it beats {self.baseline_name}."
 
     def best_by_method(self) -> dict[str, Trial]:
         methods = dict.fromkeys(trial.settings.method for trial in self.table)
@@ -79,51 +95,84 @@ class Tuning:
 
     def plot(self, title: str | None = None) -> "Figure":
         """A Matplotlib figure of the table and the gain, to show or to `savefig`."""
-        from boxcull._evaluation.plot import plot_tuning  # Matplotlib is slow to load.
+        from boxcull._evaluation.plot import plot_search  # Matplotlib is slow to load.
 
-        return plot_tuning(self, title)
+        name = self.objective.upper()
+        return plot_search(
+            self.table,
+            baseline=(self.baseline_name.capitalize().replace("nms", "NMS"), self.baseline.value),
+            starred=self.settings,
+            title=title or f"{name} by method",
+            measure=f"{name} on all the images (%)",
+            caption=f"Recommended: {self.settings}\n{self.verdict}",
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, for JSON."""
 
-        def plain(trial: Trial) -> dict[str, Any]:
+        def trial(trial: Trial) -> dict[str, Any]:
             return trial.settings.to_dict() | {"value": trial.value}
+
+        def gain(gain: Gain) -> dict[str, Any]:
+            return gain._asdict() | {"is_noise": gain.is_noise}
 
         return {
             "objective": self.objective,
             "images": self.images,
-            "best": plain(self.best),
-            "baseline": plain(self.baseline),
-            "gain": self.gain and self.gain._asdict() | {"is_noise": self.gain.is_noise},
+            **{name: trial(getattr(self, name)) for name in ("recommended", "best", "baseline")},
+            "gain": self.gain and gain(self.gain),
+            "gains": {
+                method: {name: gain(over) for name, over in gains._asdict().items()}
+                for method, gains in self.gains.items()
+            },
             "verdict": self.verdict,
-            "table": list(map(plain, self.table)),
+            "notes": list(self.notes),
+            "table": list(map(trial, self.table)),
         }
 
     def summary(self, *, every_trial: bool = False) -> str:
         """Each method's best, or the whole table, in percent; and the verdict."""
         trials = self.table if every_trial else self.best_by_method().values()
-        rows = [self._row("Plain NMS", self.baseline)]
+        heads = ["Method", "Settings", self.objective.upper(), "Change"]
+        rows = [self._row("Baseline", self.baseline)]
         rows += [self._row(METHODS[trial.settings.method].title, trial) for trial in trials]
-        table = columns([("Method", "Settings", self.objective.upper(), "Change"), *rows], text=2)
-        return f"{table}\n\nBest on these images: {self.settings}\n{self.verdict}"
+        legend = []
+        if self.gains and not every_trial:
+            simplest = "best model" if self.settings.models else "best hard NMS"
+            heads += ["Over baseline", f"Over {simplest}"]
+            rows[0] += ["", ""]
+            for row, gains in zip(rows[1:], self.gains.values(), strict=True):
+                row += [f"{100 * g.value:+.2f} ± {100 * (g.high - g.value):.2f}" for g in gains]
+            legend = ["The last two columns are gains on unseen images, with 95% intervals."]
+        lines = [columns([heads, *rows], text=2), *legend, "", *self.notes]
+        lines += [f"Best on these images: {self.best.settings}", self.verdict]
+        if self.recommended != self.best:
+            kind = "baseline" if self.recommended == self.baseline else "simplest that ties"
+            lines.append(f"Recommended, as the {kind}: {self.settings}")
+        return "\n".join(lines)
 
-    def _row(self, title: str, trial: Trial) -> tuple[str, ...]:
-        method, arguments = METHODS[trial.settings.method], trial.settings.arguments
-        varied = [name for name in arguments if name not in (*method.fixed, "max_detections")]
-        shown = ", ".join(f"{name.removesuffix('_threshold')} {arguments[name]}" for name in varied)
+    def _row(self, title: str, trial: Trial) -> list[str]:
+        arguments = varied(trial.settings)
+        if (last := trial.settings.class_thresholds) is not None:
+            arguments["score"] = f"{last.common:g}" + " by class" * bool(last.by_label)
+        shown = ", ".join(f"{k.removesuffix('_threshold')} {v}" for k, v in arguments.items())
         change = f"{100 * (trial.value - self.baseline.value):+.2f}"
-        return title, shown, percent(trial.value, 2), change
+        return [title, shown, percent(trial.value, 2), change]
 
     def __repr__(self) -> str:
         return self.summary()
 
 
 def tune(
-    candidates: Detections,
+    candidates: Detections | Iterable[Detections],
     truth: Detections,
     *,
-    objective: str = "ap",
-    methods: Iterable[str] = tuple(METHODS),
+    baseline: Settings | Mapping[str, Any] | float | None = None,
+    objective: str | None = None,
+    per_class: bool = False,
+    methods: Iterable[str] | None = None,
+    iou_type: str | None = None,
+    protocol: str = "coco",
     iou_threshold: float | None = None,
     max_detections: int | None = None,
     unlisted: str = "refuse",
@@ -134,20 +183,28 @@ def tune(
 
     Parameters
     ----------
-    candidates : Detections of axis-aligned boxes
-        The detector's output before any suppression, down to a low score.
-    truth, unlisted
-        As in `evaluate`.
-    objective : {"ap", "f1"}
-        COCO's AP, or F1 over all classes. For F1 the score threshold is searched too.
-    methods : some of "hard", "diou", "linear", "gaussian" and "vote"
+    candidates : Detections, or a list with one for each model
+        The detector's output before any suppression, down to a low score. For a list, the search
+        is for the weights and the threshold of `fuse`.
+    truth, iou_type, protocol, unlisted
+        As in `evaluate`. The shapes that are judged are also those that suppression compares.
+    baseline : float, mapping or Settings, optional
+        What you use now: an IoU threshold for NMS, or the arguments of `nms` (for a list, of
+        `fuse`). By default NMS at 0.5, or `fuse` with its defaults.
+    objective : {"ap", "f1"}, optional
+        AP, or F1 over all classes. For F1 the score threshold is searched too. By default AP,
+        unless `per_class`.
+    per_class : bool
+        Give a class a score threshold of its own, as far as its evidence supports one.
+    methods : names, optional
+        Some of "hard", "diou", "linear", "gaussian", "vote", "weighted_vote", "soft_vote" and, for
+        AP, "boost"; for a list, of "single" and "wbf". By default all that suit the shapes.
     iou_threshold : float from 0 to 1, optional
-        For F1, the overlap that makes a detection true. By default 0.5.
+        For F1 and VOC, the overlap that makes a detection true. By default 0.5.
     max_detections : int, optional
-        The cap for each image that all the settings share, up to which every detection counts. By
-        default COCO's 100, or if an image holds more objects than that, twice their number.
+        The cap for each image that all the settings share. By default that of `evaluate`.
     seed : int
-        Decides how the images are split to measure the gain, and nothing else.
+        Decides how the images are split to measure the gain.
     progress : callable, optional
         Called with how many settings have been tried, and how many there are.
 
@@ -156,13 +213,14 @@ def tune(
     Tuning
         It prints as a table, `plot` draws it, and `to_dict` gives plain data.
 
-        - `settings`: the best on all the images. Use `settings.apply(detections)`, or its `call`
-          and `arguments`, or its `command()`.
-        - `best`, `baseline`, `table`: the `settings` and `value` of the best, of plain NMS at 0.5,
-          and of all that were tried. The best's value flatters it, as a winner's does.
+        - `settings`: what to use, through its `apply`, `save` or `command`. It is the best on all
+          the images unless the gain is noise; then it is the simplest that ties with the best.
+        - `recommended`, `best`, `baseline`, `table`: the `settings` and `value` of those, and of
+          all that were tried. The best's value flatters it, as a winner's does.
         - `gain`: the `value`, `low` and `high` of the gain over the baseline on images that the
           search did not use, and `is_noise`. None with fewer than 20 images that hold objects.
-        - `verdict`: that, in words.
+        - `gains`: for each method, such a gain `over_baseline` and `over_hard`, the best hard NMS.
+        - `verdict`, `notes`: the gain in words, and what else you should know.
 
     Examples
     --------
@@ -173,49 +231,135 @@ def tune(
     >>> round(result.baseline.value, 2), result.best.value, result.gain
     (0.5, 1.0, None)
     """
-    is_f1 = choose("objective", objective, {"ap": False, "f1": True})
-    if iou_threshold is not None and not is_f1:
-        raise ValueError("iou_threshold is for objective='f1'; AP is a mean over ten of them")
+    objective = ("f1" if per_class else "ap") if objective is None else objective
+    score, rule = (
+        choose("objective", objective, _OBJECTIVES),
+        choose("protocol", protocol, PROTOCOLS),
+    )
+    if objective == "ap" and per_class:
+        raise InputError(
+            Option("per_class"), " is for ", Option("objective", "f1"), "; AP keeps every score"
+        )
+    if objective == "ap" and iou_threshold is not None and not rule.is_voc:
+        problem = " is for ", Option("objective", "f1"), "; COCO's AP is a mean over ten of them"
+        raise InputError(Option("iou_threshold"), *problem)
     overlap = as_fraction("iou_threshold", 0.5 if iou_threshold is None else iou_threshold)
-    score = functools.partial(by_f1, iou_threshold=overlap) if is_f1 else by_ap
-    names = [methods] if isinstance(methods, str) else list(methods)
-    calls = {choose("methods", name, METHODS).call for name in names}
-    if not calls:
-        raise ValueError(f"methods is empty; name some of {', '.join(map(repr, METHODS))}")
     if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise ValueError(f"seed must be an integer, 0 or more, not {seed!r}")
+        raise InputError(f"must be an integer, 0 or more, not {seed!r}", argument="seed")
 
-    found, objects = align(candidates, truth, unlisted, "candidates")
-    raise_for_scores(found.scores, name="candidates.scores", negative_is_bad=calls != {"nms"})
+    pooled, sizes, models = _pooled(candidates)
+    aligned = align(
+        pooled, truth, iou_type=iou_type, unlisted=unlisted, is_voc=rule.is_voc, name="candidates"
+    )
+    found, objects, notes, _ = aligned
+    # `merge` applies a score threshold before the boost, which then cannot change F1.
+    can_boost = objective == "ap" and found.scores.max(initial=0) <= 1
+    names = choose_methods(methods, found.geometry.box_format, models, can_boost=can_boost)
+    only_hard = all(METHODS[name].call == "nms" for name in names)
+    raise_for_scores(found.scores, name="candidates.scores", negative_is_bad=not only_hard)
     has_objects = images_with_objects(objects)
     if not has_objects.any():
-        raise ValueError("truth has no objects, other than crowds, so there is nothing to tune for")
+        problem = "has no objects that count, so there is nothing to tune for"
+        raise InputError(problem, argument="truth")
     if not found.is_listed.any():
-        raise ValueError(
-            "candidates has no boxes on the truth's images, so there is nothing to tune"
+        problem = "has no boxes on the truth's images, so there is nothing to tune"
+        raise InputError(problem, argument="candidates")
+
+    bench = Bench.of(pooled, sizes, aligned, iou_type, rule, overlap)
+    is_raw = any(len(model.nms(_SUPPRESSED_ABOVE)) < 0.99 * len(model) for model in bench.models)
+    if not is_raw and models is None:
+        notes.append(
+            f"Almost no two candidates overlap by more than {_SUPPRESSED_ABOVE}, so they look "
+            "suppressed already. Tuning cannot bring back what was removed: give it the raw output."
+        )
+    cap = default_cap(objects) if max_detections is None else as_cap(max_detections)
+    before = Settings("hard", {"iou_threshold": _BEFORE_FUSION}) if models and is_raw else None
+
+    def completed(settings: Settings) -> Settings:
+        shared = {"max_detections": cap, "iou_type": None if iou_type == "bbox" else iou_type}
+        missing = {name: value for name, value in shared.items() if name not in settings.arguments}
+        return dataclasses.replace(settings, before=settings.before or before).with_arguments(
+            **missing
         )
 
-    cap = _cap(objects) if max_detections is None else as_limit("max_detections", max_detections)
-    asked = [settings for name in METHODS if name in names for settings in grid(name, cap)]
-    tried = [plain_nms(cap), *(settings for settings in asked if settings != plain_nms(cap))]
-    bench, halves = Bench.of(candidates, found, objects), split_images(has_objects, seed)
-    scores = []
-    for settings in tried:
-        scores.append(score(bench, settings, halves))
-        if progress is not None:
-            progress(len(scores), len(tried))
+    current = completed(_as_baseline(baseline, models))
+    reference = "single" if models else "hard"
+    grids = {
+        name: list(map(completed, grid(name, models)))
+        for name in dict.fromkeys([reference, *names])
+    }
+    halves, total, done = split_images(has_objects, seed), 1 + sum(map(len, grids.values())), 0
 
-    trials = [Trial(scored.settings, scored.overall) for scored in scores]
-    return Tuning(
-        objective,
-        best=max(trials, key=lambda trial: trial.value),
-        baseline=trials[0],
-        table=[trials[tried.index(settings)] for settings in asked],
-        gain=held_out_gain(scores),
+    def tried(settings: Settings, score: Callable[..., Scores]) -> Scores:
+        nonlocal done
+        scores, done = score(bench, settings, halves), done + 1
+        if progress is not None:
+            progress(done, total)
+        return scores
+
+    base = tried(current, score)
+    score = by_f1_per_class if per_class else score
+    scores = {name: [tried(settings, score) for settings in some] for name, some in grids.items()}
+    name = (
+        "the baseline"
+        if baseline is not None
+        else "default fusion"
+        if models
+        else "plain NMS at 0.5"
+    )
+    return _conclude(
+        base,
+        {name: scores[name] for name in names},
+        scores[reference],
+        objective=objective,
         images=int(has_objects.sum()),
+        notes=notes,
+        baseline_name=name,
     )
 
 
-def _cap(objects: Objects) -> int:
-    most = int(np.bincount(objects.images[~objects.iscrowd]).max())
-    return COCO_CAP if most <= COCO_CAP else 2 * most
+_OBJECTIVES = {"ap": by_ap, "f1": by_f1}
+
+
+def _pooled(candidates: Any) -> tuple[Detections, list[int], int | None]:
+    """All the rows, how many each model has, and the number of models if it is a list."""
+    if not isinstance(candidates, list | tuple):
+        check_is_record("candidates", candidates)
+        return candidates, [len(candidates)], None
+    models = list(as_records("candidates", candidates).values())
+    if len(models) < 2:
+        problem = "must list two models or more; pass a single one without the list"
+        raise InputError(problem, argument="candidates")
+    return type(models[0]).concat(models), list(map(len, models)), len(models)
+
+
+def _as_baseline(baseline: Any, models: int | None) -> Settings:
+    if isinstance(baseline, Settings):
+        if baseline.models != models:
+            problem = f"is for {baseline.models or 1} models, but there are {models or 1}"
+            raise InputError(problem, argument="baseline")
+        return baseline
+    usual = {"iou_threshold": 0.55, "weights": [1] * models} if models else {"iou_threshold": 0.5}
+    if baseline is not None and not isinstance(baseline, Mapping):
+        baseline = {"iou_threshold": as_fraction("baseline", baseline)}
+    return Settings("wbf" if models else "hard", usual | dict(baseline or {}))
+
+
+def _conclude(
+    base: Scores, methods: dict[str, list[Scores]], reference: list[Scores], **about: Any
+) -> Tuning:
+    def trial(scores: Scores) -> Trial:
+        return Trial(scores.settings, scores.overall)
+
+    table = [scores for method in methods.values() for scores in method]
+    everything = [base, *table]  # The baseline comes first, and so wins a tie.
+    best = recommended = max(everything, key=lambda scores: scores.overall)
+    gain, gains = held_out_gain(everything, [base]), {}
+    for name, method in methods.items():
+        over_baseline, over_hard = held_out_gain(method, [base]), held_out_gain(method, reference)
+        if over_baseline and over_hard:
+            gains[name] = MethodGains(over_baseline, over_hard)
+    if gain and gain.is_noise:
+        recommended = simplest_that_ties(best, [[base], *methods.values()])
+    trials = trial(recommended), trial(best), trial(base), list(map(trial, table))
+    return Tuning(about.pop("objective"), *trials, gain, gains, **about)

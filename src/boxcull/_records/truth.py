@@ -12,7 +12,7 @@ from boxcull._inputs.ids import nfc
 from boxcull._records.detections import Detections, as_records
 from boxcull._records.lookup import AMBIGUOUS, Listing, distinct, find_images, some_of
 
-__all__ = ["MARKERS", "Listing", "Truth"]
+__all__ = ["MARKERS", "Listing", "Truth", "placeholders"]
 
 MARKERS = "iscrowd", "ignore", "dont_care"
 
@@ -146,6 +146,15 @@ class Truth(Detections):
         self, scale: tuple[float, float], shift: tuple[float, float], image_hw: Any = None
     ) -> Self:
         return super()._moved(scale, shift, image_hw)._with(area=self.area * scale[0] * scale[1])
+
+
+def placeholders(truth: Truth) -> set[Any]:
+    """The ids of the categories that have no objects, and are only the parents of others."""
+    parents = {fields.get("supercategory") for fields in truth.categories.values()} - {None}
+    keys = {key for key, fields in truth.categories.items() if fields.get("name") in parents}
+    if not keys or truth.labels is None:
+        return keys
+    return keys - set(distinct("labels", truth.labels, len(truth))[0])
 
 
 def _as_flags(name: str, values: ArrayLike) -> Array:

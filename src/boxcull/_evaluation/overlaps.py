@@ -1,0 +1,179 @@
+"""The shapes that an `iou_type` compares, and the overlaps of those that are not plain boxes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxcull._errors import InputError, Option
+from boxcull._evaluation.kernels import Pairs
+from boxcull._forks import safe_after_fork
+from boxcull._inputs.arrays import Array
+from boxcull._ops.overlap import iou
+from boxcull._records.detections import Detections
+from boxcull._shapes import FORMATS
+from boxcull._shapes.rotated import RotatedFormat
+
+_CELLS = 1 << 16  # The most overlaps that are measured at once.
+# Each format can hold the shapes of those before it.
+_WIDENING = ("xywh", "rotated_rad", "quad", "polygon"), ("xyzxyz", "rotated_3d")
+
+
+class Geometry(NamedTuple):
+    """One record's shapes."""
+
+    box_format: str  # "xywh" for all axis-aligned boxes.
+    shapes: Any  # What that format reads, but RLE for masks and the keypoints of poses.
+    boxes: Array  # xywh in float64, in which COCO computes.
+    areas: Array
+    sigmas: Array | None = None
+
+    def take(self, rows: Array) -> "Geometry":
+        boxes = self.boxes.take(rows, axis=0)
+        shapes = boxes if self.box_format == "xywh" else self.shapes[rows]
+        return self._replace(shapes=shapes, boxes=boxes, areas=self.areas[rows])
+
+
+def common_format(records: dict[str, Detections], iou_type: str | None) -> str:
+    """The format in which the records' shapes can be compared."""
+    names = {name: _shapes(name, r, iou_type)[1] for name, r in records.items() if len(r)}
+    kinds = set(map(_family, names.values()))
+    if len(kinds) <= 1:
+        return kinds.pop() if kinds else "xywh"
+    for family in _WIDENING:
+        if kinds <= set(family):
+            return max(kinds, key=family.index)
+    (name, kind), (other, other_kind) = names.items()
+    problem = f"holds {kind!r} shapes, but {other} holds {other_kind!r}; "
+    if kinds & {"mask", "pose", "polygon"}:
+        fix = "pass ", Option("iou_type", "bbox"), " to compare their boxes"
+        raise InputError(problem, *fix, argument=name)
+    raise InputError(problem + "convert one", argument=name)
+
+
+def _family(box_format: str) -> str:
+    if isinstance(FORMATS[box_format], RotatedFormat):
+        return "rotated_rad"
+    return "xywh" if FORMATS[box_format].is_axis_aligned else box_format
+
+
+def _shapes(name: str, record: Detections, iou_type: str | None) -> tuple[Any, str]:
+    field = {"segm": "masks", "keypoints": "keypoints"}.get(str(iou_type))
+    if field and getattr(record, field) is None and FORMATS[record.box_format].columns:
+        problem = f"has no {field}, which "
+        raise InputError(problem, Option("iou_type", iou_type), " compares", argument=name)
+    return record.shapes(iou_type)
+
+
+def read_geometry(name: str, record: Detections, iou_type: str | None, target: str) -> Geometry:
+    """In the format `target`."""
+    if not len(record):
+        return Geometry(target, np.empty((0, 4)), np.empty((0, 4)), np.empty(0))
+    given, kind = record.shapes(iou_type)
+    name, source = f"{name}.boxes", FORMATS[kind]
+    rows = source.read(name, given)
+    rows = rows.astype(np.float64) if isinstance(rows, np.ndarray) else rows
+    if target == "xywh":
+        boxes = source.convert_to(FORMATS["xywh"], name, rows)
+        return Geometry(target, boxes, boxes, boxes[:, 2] * boxes[:, 3])
+
+    boxes = _as_xywh(source.checked_bounds(name, rows))
+    if target not in ("mask", "pose"):
+        rows = source.convert_to(FORMATS[target], name, rows)
+        return Geometry(target, rows, boxes, FORMATS[target].areas(rows))
+
+    if target == "pose":
+        points = rows.keypoints[..., :2].astype(np.float64)
+        boxes = _as_xywh(np.hstack([points.min(axis=1), points.max(axis=1)]))
+    # As in pycocotools, a shape that comes with a box of its own is sized by that box.
+    own = read_geometry(name, record, None, "xywh").boxes if kind != record.box_format else boxes
+    areas = own[:, 2] * own[:, 3]
+    if target == "pose":
+        return Geometry(target, rows.keypoints.astype(np.float64), own, areas, rows.sigmas)
+    areas = rows.areas.astype(np.float64) if np.array_equal(own, boxes) else areas
+    return Geometry(target, np.fromiter(rows.to_rle(), object), boxes, areas)
+
+
+def _as_xywh(corners: Array) -> Array:
+    corners = corners.astype(np.float64)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+
+
+@safe_after_fork("hotcoco")
+def overlapping_pairs(
+    found: Geometry, groups: Array, objects: Geometry, object_groups: Array, is_crowd: Array
+) -> Pairs:
+    """Each detection's overlaps with the objects of its group, or its share inside a crowd."""
+    measure = _MEASURES.get(found.box_format, _region_overlaps)
+    order, object_order = groups.argsort(kind="stable"), object_groups.argsort(kind="stable")
+    keys, firsts = np.unique(object_groups[object_order], return_index=True)
+    spans = (np.searchsorted(groups[order], keys, side) for side in ("left", "right"))
+
+    counts = np.zeros(len(groups), np.int64)
+    partners, overlaps = [np.empty(0, np.int64)], [np.empty(0)]
+    for others, start, stop in zip(np.split(object_order, firsts)[1:], *spans, strict=True):
+        step = max(_CELLS // len(others), 1)
+        for first in range(start, stop, step):
+            rows = order[first : min(first + step, stop)]
+            matrix = measure(found.take(rows), objects.take(others), is_crowd[others])
+            row, column = np.nonzero(matrix > 0)
+            counts[rows] = np.bincount(row, minlength=len(rows))
+            partners.append(others[column])
+            overlaps.append(matrix[row, column])
+    stops = np.empty_like(counts)
+    stops[order] = counts[order].cumsum()
+    return Pairs(stops - counts, stops, np.concatenate(partners), np.concatenate(overlaps))
+
+
+def _region_overlaps(found: Geometry, objects: Geometry, is_crowd: Array) -> Array:
+    matrix: Array = iou(found.shapes, objects.shapes, box_format=found.box_format)
+    if is_crowd.any():
+        ratio, own = matrix[:, is_crowd], found.areas[:, None]
+        common = ratio * (own + objects.areas[is_crowd]) / (1 + ratio)
+        matrix[:, is_crowd] = np.divide(common, own, out=np.zeros_like(common), where=own > 0)
+    return matrix
+
+
+def _mask_overlaps(found: Geometry, objects: Geometry, is_crowd: Array) -> Array:
+    import hotcoco  # Drawing and `warm_up` match boxes without it.
+
+    size = objects.shapes[0]["size"]
+    for mask in *found.shapes, *objects.shapes:
+        if mask["size"] != size:
+            raise InputError(
+                f"one image has masks of {tuple(mask['size'])} and of {tuple(size)}; "
+                "give the detections' masks the size of the truth's, as to_image does"
+            )
+    return hotcoco.mask.iou(found.shapes.tolist(), objects.shapes.tolist(), is_crowd.tolist())
+
+
+def labelled_points(keypoints: Array) -> Array:
+    """A ground-truth point whose third number is 0 was not labelled."""
+    is_labelled: Array = (keypoints[..., 2:] > 0).all(axis=2)
+    return is_labelled
+
+
+def _keypoint_similarities(found: Geometry, objects: Geometry, is_crowd: Array) -> Array:
+    """COCO's OKS, which takes its scale and its choice of points from the object alone."""
+    from boxcull._shapes.poses import Poses
+
+    rows, columns = np.indices((len(found.areas), len(objects.areas))).reshape(2, -1)
+    points, objects = found.shapes[rows, :, :2], objects.take(columns)
+    # With no labelled point, distance is to the object's box, grown by its size on each side.
+    is_labelled = labelled_points(objects.shapes)
+    is_blank = ~is_labelled.any(axis=1, keepdims=True)
+    corner, size = objects.boxes[:, None, :2], objects.boxes[:, None, 2:]
+    inside = points.clip(corner - size, corner + 2 * size)
+    nearest = np.where(is_blank[..., None], inside, objects.shapes[..., :2])
+    a, b = (
+        Poses(np.dstack([xy, is_labelled | is_blank]), objects.areas + 1e-16, objects.sigmas, 0.5)
+        for xy in (points, nearest)
+    )
+    similarities: Array = iou(a, b, box_format="pose", paired=True)
+    return similarities.reshape(len(found.areas), -1)
+
+
+_MEASURES: dict[str, Callable[[Geometry, Geometry, Array], Array]] = {
+    "mask": _mask_overlaps,
+    "pose": _keypoint_similarities,
+}
