@@ -1,6 +1,6 @@
 """Times boxcull on CUDA tensors beside torchvision, and beside a copy to its own CPU kernels."""
 
-import math
+import os
 import platform
 import statistics
 import time
@@ -13,7 +13,6 @@ from torchvision.ops import batched_nms
 
 import boxcull
 from benchmarks import scenes
-from boxcull import _gpu
 
 DEVICE = "cuda"
 THRESHOLD = 0.5
@@ -36,12 +35,12 @@ def milliseconds(call):
 
 
 def by_copy(call):
-    with mock.patch.object(_gpu, "_FEWEST", math.inf):
+    with mock.patch.dict(os.environ, BOXCULL_GPU="off"):
         return milliseconds(call)
 
 
 def by_kernels(call):
-    with mock.patch.object(_gpu, "_FEWEST", 1):
+    with mock.patch.dict(os.environ, BOXCULL_GPU="always"):
         return milliseconds(call)
 
 
@@ -94,14 +93,14 @@ def main():
                 call = one_call(function, images)
                 report(title, milliseconds(call), by_copy(call), target)
 
-    heading(f"Switch-over, now at {_gpu._FEWEST:,}", "kernels", "by copy")
-    for count in (2_500, 10_000, 40_000):
+    heading("Around the switch-overs", "kernels", "by copy")
+    for count in (10_000, 20_000, 40_000, 80_000):
         scene = scenes.objects(count, classes=30)
         (boxes,) = upload([scene.boxes])
         calls = {
             "nms": one_call(nms, [scene]),
             "soft_nms": one_call(boxcull.soft_nms, [scene]),
-            "iou": partial(boxcull.iou, boxes[:100], boxes[: count // 100]),
+            "iou with 25 others": partial(boxcull.iou, boxes, boxes[:25]),
             "convert": partial(boxcull.convert, boxes, "xyxy", "cxcywh"),
         }
         for name, call in calls.items():

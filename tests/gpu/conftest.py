@@ -1,4 +1,5 @@
-"""These tests use a GPU if there is one, and otherwise CPU tensors in Triton's interpreter."""
+"""These tests use a GPU if there is one. Otherwise CPU tensors pass for CUDA ones, and the kernels
+run in Triton's interpreter or, under `gpu-check --emulate`, as compiled PTX in an emulator."""
 
 import dataclasses
 import functools
@@ -8,36 +9,68 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks import gpu_check
 from boxcull import _gpu
+from boxcull._gpu import guard
+from tests.gpu.samples import IS_EMULATED, IS_INTERPRETED
 
-if not torch.cuda.is_available():
+if IS_INTERPRETED:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as each kernel is defined.
+EMULATOR = gpu_check.install_emulator() if IS_EMULATED else None
 
 
 @pytest.fixture
 def put(request, monkeypatch):
     """Makes a tensor that the kernels will take, however small it is."""
     pytest.importorskip("triton")
-    monkeypatch.setattr(_gpu, "_FEWEST", 1)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cpu":
+    monkeypatch.setenv("BOXCULL_GPU", "always")
+    monkeypatch.setattr(guard, "unused", {})
+    if IS_INTERPRETED:
         request.getfixturevalue("interpreter")
+    if IS_EMULATED:
+        request.getfixturevalue("emulator")
+    device = "cpu" if IS_INTERPRETED or IS_EMULATED else "cuda"
     return lambda array: None if array is None else torch.as_tensor(array).to(device)
 
 
 @pytest.fixture
-def interpreter(monkeypatch):
-    if torch.cuda.is_available():
+def emulator():
+    """Fails the test if a kernel raced, or went out of bounds."""
+    if not IS_EMULATED:
+        pytest.skip("needs `python dev.py gpu-check --emulate`")
+    EMULATOR.log.clear()
+    yield EMULATOR
+    assert EMULATOR.faults() == {}
+
+
+@pytest.fixture
+def self_checks(put):
+    """Has the backend check its kernels afresh, which in the interpreter it otherwise skips."""
+    from boxcull._gpu import self_check
+
+    self_check.suppression.cache_clear()
+    self_check.overlaps.cache_clear()
+    return self_check
+
+
+@pytest.fixture
+def interpreter(request, monkeypatch):
+    if not IS_INTERPRETED:
         pytest.skip("needs Triton's interpreter")
     tl = pytest.importorskip("triton.language")
     from triton.runtime import JITFunction, interpreter
 
-    from boxcull._gpu import rounds, sweep
+    from boxcull._gpu import rounds, self_check, sweep
 
-    monkeypatch.setattr(_gpu, "serves", lambda tensor, box_format: box_format.is_axis_aligned)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(guard, "_why_unsupported", lambda device: None)
+    if "self_checks" not in request.fixturenames:  # Each would take seconds.
+        for name in ("suppression", "overlaps"):
+            monkeypatch.setattr(self_check, name, lambda *kind: None)
+
     # Small scenes must still go round every loop more than once.
     monkeypatch.setattr(rounds, "_TILES_AT_ONCE", tl.constexpr(2))
-    monkeypatch.setattr(sweep, "_BOXES_AT_ONCE", tl.constexpr(64))
+    monkeypatch.setattr(sweep, "BOXES_AT_ONCE", tl.constexpr(64))
     monkeypatch.setattr(sweep, "_PICKS_PER_PACKING", tl.constexpr(4))
 
     # Under NumPy 2.4, Triton 3.6 cannot turn its own scalars into the bounds of a loop.
@@ -66,13 +99,29 @@ def interpreter(monkeypatch):
 @pytest.fixture
 def set_rounds(put, monkeypatch):
     """Sets how many parallel rounds come before the sweep."""
-    from boxcull._gpu import engine
 
     def set_rounds(count):
-        for name in ("_ROUNDS_FOR_ONE_IMAGE", "_ROUNDS_FOR_A_BATCH"):
-            monkeypatch.setattr(engine, name, dict.fromkeys(getattr(engine, name), count))
+        monkeypatch.setattr("boxcull._gpu.engine._USUAL_SHARE", 0)
+        rules = {rule: costs._replace(rounds=count) for rule, costs in _gpu._RULES.items()}
+        monkeypatch.setattr(_gpu, "_RULES", rules)
 
     return set_rounds
+
+
+@pytest.fixture
+def launches(put, monkeypatch):
+    """The name of each round and sweep launched."""
+    from boxcull._gpu import engine
+
+    log = []
+    for name in ("run_round", "sweep"):
+
+        def launch(*arguments, name=name, kernel=getattr(engine, name)):  # noqa: B008
+            log.append(name)
+            kernel(*arguments)
+
+        monkeypatch.setattr(engine, name, launch)
+    return log
 
 
 @pytest.fixture

@@ -1,6 +1,14 @@
 """Inputs with many boxes and few picks, since the interpreter's time goes by the picks."""
 
+import os
+
 import numpy as np
+import torch
+
+from benchmarks.gpu_check import EMULATING
+
+IS_EMULATED = EMULATING in os.environ
+IS_INTERPRETED = not IS_EMULATED and not torch.cuda.is_available()
 
 METRICS = ["iou", "ios", "giou", "diou"]
 

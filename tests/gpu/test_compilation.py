@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-SUPPRESSION = {"_encode", "_fill", "_elect", "_meet", "sweep", "_final_scores"}
-MEASURING = {"_elect", "_meet", "sweep", "_overlaps"}
+SUPPRESSION = {"_encode", "_fill", "run_round", "sweep", "_final_scores"}
+MEASURING = {"run_round", "sweep", "_overlaps"}
 
 # Each target compiles every kernel. Between them they cover each rule, metric and precision.
 CASES = {
     80: [
-        ("nms", "float32", {"metric": "giou"}),
+        ("nms", "float32", {"metric": "giou", "box_format": "cxcywh"}),
         ("soft_nms", "float64", {"decay": "linear", "metric": "diou", "grouped": True}),
         ("iou", "float64", {"paired": True}),
     ],
@@ -33,7 +33,14 @@ def builds(request):
     pytest.importorskip("triton")
     cases = map(json.dumps, CASES[request.param])
     report = subprocess.check_output(
-        [sys.executable, "-m", "tests.gpu.compile_for", str(request.param), *cases],
+        [
+            sys.executable,
+            "-Werror::RuntimeWarning",
+            "-m",
+            "tests.gpu.compile_for",
+            str(request.param),
+            *cases,
+        ],
         cwd=Path(__file__).parents[2],
         env={**os.environ, "TRITON_INTERPRET": "0"},
     )

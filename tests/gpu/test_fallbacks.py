@@ -3,7 +3,6 @@
 import math
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +11,8 @@ import torch
 import boxcull
 from benchmarks import scenes
 from boxcull import _gpu
-from boxcull._shapes import FORMATS
-from tests.gpu.samples import piles
+from boxcull._rules import Hard
+from tests.gpu.samples import host, piles
 
 GOOD = [0.0, 0, 4, 4]
 
@@ -36,12 +35,11 @@ def test_a_bad_box_gets_the_usual_error(put, served, set_rounds, box, box_format
         lambda: boxcull.nms(boxes, scores, box_format=box_format),
         lambda: boxcull.iou(boxes, boxes[:1], box_format=box_format),
         lambda: boxcull.iou(boxes[:1], boxes, box_format=box_format),
-        lambda: boxcull.convert(boxes, box_format, "yxyx"),
     ):
         with pytest.raises(ValueError, match=f"row 1 {complaint}"):
             call()
     assert boxcull.nms(boxes, scores, box_format=box_format, score_threshold=0.5).tolist() == [0]
-    assert served == [False] * 4 + [True]
+    assert served == [False] * 3 + [True]
 
 
 @pytest.mark.parametrize(
@@ -79,20 +77,62 @@ def test_groups_that_share_a_code_stay_apart(put, served, set_rounds, name):
     assert (served, picks.tolist()) == ([False], [0, 1])
 
 
-def test_a_chain_too_long_for_the_sweep(put, served, set_rounds, monkeypatch):
-    set_rounds(1)
-    count = 20_000
-    if not torch.cuda.is_available():
-        count = 30
-        monkeypatch.setattr("boxcull._gpu.sweep._MOST_PAIRS", 20**2)
-    boxes, scores, _ = scenes.flood("a chain", count)
-    expected = list(range(0, count, 3))
+def test_a_long_chain_goes_to_the_cpu_at_the_first_look(put, served, launches, monkeypatch):
+    monkeypatch.setenv("BOXCULL_GPU", "auto")
+    monkeypatch.setitem(_gpu._RULES, Hard, _gpu._RULES[Hard]._replace(fewest_boxes=1))
+    boxes, scores, _ = scenes.flood("a chain", 300)
+    expected = list(range(0, 300, 3))
     assert boxcull.nms(put(boxes), put(scores)).tolist() == expected
+    assert launches == ["run_round"] * 3
     assert boxcull.nms(put(boxes), put(scores), max_detections=4).tolist() == expected[:4]
     assert served == [False, True]
 
 
-def test_cases_without_a_kernel_return_on_the_device(put, served, monkeypatch):
+@pytest.mark.parametrize("box_format", ["xywh", "cxcywh"])
+def test_sizes_that_float32_corners_would_lose(put, served, set_rounds, box_format):
+    """One such box makes the CPU widen them all, even if its score is below the threshold."""
+    set_rounds(0)
+    boxes = np.array([[5e6, 5e6, 0.1, 0.1]] * 2 + [[0.1, 0.2, 3.3, 4.4]], np.float32)
+    scores, options = put([0.2, 0.1, 0.9]), {"box_format": box_format}
+    assert boxcull.nms(put(boxes), scores, **options).tolist() == [2, 0]
+    assert boxcull.nms(put(boxes), scores, score_threshold=0.5, **options).tolist() == [2]
+    found = host(boxcull.iou(put(boxes), put(boxes), **options))
+    np.testing.assert_array_equal(found, boxcull.iou(boxes, boxes, **options), strict=True)
+    assert found[0, 1] == 1
+    assert served == [False] * 3
+
+
+@pytest.mark.parametrize("mode", ["always", "off"])
+def test_a_torchvision_tag_is_checked(put, served, set_rounds, monkeypatch, mode):
+    tv_tensors = pytest.importorskip("torchvision.tv_tensors")
+    monkeypatch.setenv("BOXCULL_GPU", mode)
+    set_rounds(0)
+    plain, scores = put([GOOD, GOOD]), put([0.1, 0.9])
+    tagged = tv_tensors.BoundingBoxes(plain, format="XYWH", canvas_size=(9, 9))
+    for call in (
+        lambda: boxcull.nms(tagged, scores),
+        lambda: boxcull.iou(plain, tagged),
+        lambda: boxcull.convert(tagged, "xyxy", "cxcywh"),
+    ):
+        with pytest.raises(ValueError, match="is tagged XYWH"):
+            call()
+    served.clear()
+    assert boxcull.nms(tagged, scores, box_format="xywh").tolist() == [1]
+    assert type(boxcull.convert(tagged, "xywh", "xyxy")) is torch.Tensor
+    assert type(boxcull.iou(tagged, tagged, box_format="xywh")) is torch.Tensor
+    assert served == [mode == "always"] * 3
+
+
+def test_only_what_is_listed_is_served(put, served, monkeypatch):
+    boxes, scores = map(put, piles(9))
+    for table in ("_FORMATS", "_METRICS", "_RULES"):
+        with monkeypatch.context() as patch:
+            patch.setattr(_gpu, table, {})
+            assert boxcull.nms(boxes, scores).tolist() == boxcull.nms(*piles(9)).tolist()
+    assert served == [False] * 3
+
+
+def test_cases_without_a_kernel_return_on_the_device(put, served):
     arrays = piles(20)
     boxes, scores = map(put, arrays)
     calls = [
@@ -104,50 +144,14 @@ def test_cases_without_a_kernel_return_on_the_device(put, served, monkeypatch):
         lambda boxes, scores: boxcull.nms(arrays[0], scores),
         lambda boxes, scores: boxcull.nms(boxes, (scores > 0.5) * 1),
         lambda boxes, scores: boxcull.nms(boxes[:0], scores[:0]),
-        lambda boxes, scores: boxcull.nms(boxes[:9], scores[:9]),
-        lambda boxes, scores: boxcull.iou(boxes[:3], boxes[:3]),
-        lambda boxes, scores: boxcull.convert(boxes[:9], "xyxy", "xywh"),
+        lambda boxes, scores: boxcull.nms(boxes[:, ::2], scores, box_format="interval"),
+        lambda boxes, scores: boxcull.convert(boxes, "xyxy", "quad"),
     ]
-    monkeypatch.setattr(_gpu, "_FEWEST", 10)
     for call in calls:
         result = call(boxes, scores)
         assert result.device == boxes.device
         np.testing.assert_array_equal(result.cpu(), call(*arrays))
     assert served == [False] * len(calls)
-
-
-def _no_compiler():
-    raise RuntimeError("Failed to find C compiler")
-
-
-def _triton(version="3.6.0", get_current_target=object):
-    driver = SimpleNamespace(active=SimpleNamespace(get_current_target=get_current_target))
-    return SimpleNamespace(__version__=version, runtime=SimpleNamespace(driver=driver))
-
-
-@pytest.mark.parametrize(
-    ("change", "expected"),
-    [
-        ({}, True),
-        ({"box_format": "cxcywh"}, True),
-        ({"triton": _triton("3.10.0+git1234")}, True),
-        ({"box_format": "quad"}, False),
-        ({"is_cuda": False}, False),
-        ({"hip": "6.4"}, False),
-        ({"capability": (7, 5)}, False),
-        ({"triton": None}, False),
-        ({"triton": _triton("3.5.1")}, False),
-        ({"triton": _triton(get_current_target=_no_compiler)}, False),
-    ],
-)
-def test_who_is_served(monkeypatch, change, expected):
-    given = change.get
-    monkeypatch.setitem(sys.modules, "triton", given("triton", _triton()))
-    monkeypatch.setattr(torch.version, "hip", given("hip"))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: given("capability", (8, 0)))
-    monkeypatch.setattr(_gpu, "_runs_triton", _gpu._runs_triton.__wrapped__)
-    tensor = SimpleNamespace(is_cuda=given("is_cuda", True), get_device=lambda: 0)
-    assert _gpu.serves(tensor, FORMATS[given("box_format", "xyxy")]) is expected
 
 
 def test_importing_the_backend_loads_no_framework():

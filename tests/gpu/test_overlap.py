@@ -8,6 +8,8 @@ import torch
 
 import boxcull
 from benchmarks import scenes
+from boxcull._geometry import CXCYWH, XYXY, YXYX
+from boxcull._gpu import tensors
 from tests.gpu.samples import FORMATS, METRICS, host, piles
 from tests.reference.overlap import overlap
 
@@ -46,3 +48,18 @@ def test_convert_keeps_gradients(put, served):
     (gradient,) = torch.autograd.grad(boxcull.convert(boxes, "xywh", "xyxy").sum(), boxes)
     assert served == [True]
     assert gradient.tolist() == [[2, 2, 1, 1]]
+
+
+@pytest.mark.parametrize("src", FORMATS)
+def test_convert_turns_a_box_of_negative_size_into_nan(put, served, src):
+    boxes = put([[1.0, 2, 3, 4], [1, 2, 3, -4], [1e17, 2, -3, 4]])
+    for dst in FORMATS:
+        assert boxcull.convert(boxes, src, dst).isnan().sum(1).tolist() == [0, 4, 4]
+    assert served == [True] * len(FORMATS)
+    assert not boxes.isnan().any()
+
+
+def test_convert_never_waits():
+    """A meta tensor has no values, so reading one back would raise."""
+    for src, dst in itertools.product([XYXY, YXYX, CXCYWH], repeat=2):
+        assert tensors.convert(torch.empty(9, 4, device="meta"), src, dst).shape == (9, 4)

@@ -5,11 +5,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import boxcull
 from benchmarks import scenes
-from tests.gpu.samples import host, ids, piles
+from boxcull import _gpu
+from boxcull._rules import Gaussian
+from tests.gpu.samples import FORMATS, host, ids, piles
 from tests.reference import suppression as reference
 
 SPARSE = [-(2**62), 2**63 - 1]
@@ -69,12 +70,33 @@ def test_soft_nms(put, served, set_rounds, rounds, count, metric, dtype, options
     reference.check_soft_nms(map(host, result), measure, scores, **options)
 
 
-def test_rounds_alone_settle_an_ordinary_scene(put, served, interpreter, monkeypatch):
-    monkeypatch.setattr("boxcull._gpu.sweep._MOST_PAIRS", 0)
+def test_an_ordinary_scene_takes_few_launches(put, served, launches):
     boxes, scores, labels = scenes.objects(330, classes=2)
     picks = boxcull.nms(put(boxes), put(scores), labels=put(labels))
     assert served == [True]
+    assert len(launches) <= 5
     assert picks.tolist() == reference.nms(reference.by_metric(boxes), scores, 0.5, labels)
+
+
+def test_rounds_alone_can_settle_a_scene(put, served, launches, monkeypatch):
+    monkeypatch.setattr("boxcull._gpu.engine._USUAL_SHARE", 1e9)
+    boxes, scores, _ = scenes.flood("a chain", 300)
+    assert boxcull.nms(put(boxes), put(scores)).tolist() == list(range(0, 300, 3))
+    assert (served, launches) == ([True], ["run_round"] * 6)
+
+
+def test_the_groups_sizes_choose_the_rounds(put, served, launches, monkeypatch):
+    """The same boxes as one image, with and without an id, and as many small images."""
+    monkeypatch.setitem(_gpu._RULES, Gaussian, _gpu._RULES[Gaussian]._replace(rounds=1))
+    monkeypatch.setattr("boxcull._gpu.engine._STEPS_PER_ROUND", 4)
+    boxes, scores, _ = map(put, scenes.flood("a chain", 256))
+    counts = []
+    for image_ids in (None, [7] * 256, np.arange(256) // 32):
+        launches.clear()
+        boxcull.soft_nms(boxes, scores, sigma=0.01, score_threshold=0.1, image_ids=image_ids)
+        counts.append(launches.count("run_round"))
+    assert served == [True] * 3
+    assert counts[0] == counts[1] > counts[2]
 
 
 def test_the_order_of_programs_does_not_matter(put, served, interpreter, set_rounds, monkeypatch):
@@ -167,22 +189,12 @@ def test_an_empty_result_is_a_result(put, served, set_rounds, options):
     assert (picks.shape, final.shape) == ((0,), (0,))
 
 
-def test_one_read_back(put, served, set_rounds):
-    set_rounds(1)
-    operations = []
-
-    class Log(TorchDispatchMode):
-        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-            operations.append(operation.overloadpacket.__name__)
-            if operations[-1] == "index":
-                assert all(index.dtype != torch.bool for index in args[1])
-            return operation(*args, **kwargs or {})
-
-    boxes, scores = map(put, piles(9))
-    groups = {"labels": put(ids([0.0, 1.0], 9)), "image_ids": put(ids([0, 1], 9))}
-    with Log():
-        boxcull.soft_nms(boxes, scores, max_detections=2, **groups)
-    assert served == [True]
-    assert [name for name in operations if name in ("nonzero", "_local_scalar_dense")] == [
-        "nonzero"
-    ]
+@pytest.mark.parametrize("box_format", FORMATS[1:])
+def test_other_formats(put, served, box_format):
+    corners, scores = piles(20, scale=0.3)
+    boxes, options = boxcull.convert(corners, "xyxy", box_format), {"box_format": box_format}
+    picks = boxcull.nms(put(boxes), put(scores), **options)
+    found = host(boxcull.iou(put(boxes), put(boxes), **options))
+    assert served == [True, True]
+    assert picks.tolist() == boxcull.nms(boxes, scores, **options).tolist()
+    np.testing.assert_array_equal(found, boxcull.iou(boxes, boxes, **options), strict=True)

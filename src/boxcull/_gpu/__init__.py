@@ -2,29 +2,55 @@
 
 Each call returns a finished result, or None to leave the work to the CPU backend: because the input
 is too small to repay the launches, because no kernel covers it, or because it is bad and the CPU
-path raises the error. This module imports neither torch nor Triton until a CUDA tensor comes.
+path raises the error. Importing this module imports neither torch nor Triton.
 """
 
-import functools
-import sys
-from typing import Any
+from typing import Any, NamedTuple
 
+from boxcull._geometry import CXCYWH, XYWH, XYXY, XYXY_INCLUSIVE, YXYX
+from boxcull._gpu import guard
+from boxcull._gpu.transfer import to_device, to_host
 from boxcull._inputs.arrays import ArrayLike, is_tensor
-from boxcull._rules import CIOU, Matrix, Rule
+from boxcull._rules import DIOU, GIOU, IOS, IOU, Gaussian, Hard, Linear, Rule
 from boxcull._shapes import BoxFormat
 
-# In boxes, or in pairs for `overlaps`. Estimated: below it, copying is faster than launching.
-_FEWEST = 10_000
+__all__ = ["convert", "overlaps", "suppress", "to_device", "to_host", "why_unused"]
+
+
+class _Costs(NamedTuple):
+    fewest_boxes: int  # The switch-over.
+    rounds: int  # Launched at a time.
+    steps_per_box: float  # Of the sweep, in about the time that the CPU takes for the whole call.
+
+
+# What the kernels support. Anything else goes to the CPU. CIoU is missing because its arctangent is
+# not rounded alike on every device, and can decide whether a box stays.
+_FORMATS = {
+    "xyxy": XYXY,
+    "yxyx": YXYX,
+    "xyxy_inclusive": XYXY_INCLUSIVE,
+    "xywh": XYWH,
+    "cxcywh": CXCYWH,
+}
+_METRICS = {IOU, IOS, GIOU, DIOU}
+_RULES: dict[type, _Costs] = {
+    Hard: _Costs(fewest_boxes=40_000, rounds=3, steps_per_box=1 / 20),
+    Linear: _Costs(fewest_boxes=20_000, rounds=6, steps_per_box=1 / 8),
+    Gaussian: _Costs(fewest_boxes=20_000, rounds=12, steps_per_box=1 / 5),
+}
+
+# Each switch-over is where the CPU's call takes several times the host's share of the GPU's, as
+# benchmarks/gpu_host.py measures it. `convert` need only match it, since it also saves the wait.
+_FEWEST_PAIRS = 500_000
+_FEWEST_TO_CONVERT = 50_000
 # Offsets stay within int32, and the quadratic scan of a group's tiles stays affordable.
 _MOST_TO_SUPPRESS = 1 << 24
-
-_OLDEST_TRITON = (3, 6)
-_OLDEST_GPU = (8, 0)
+# The budget under BOXCULL_GPU=always, which only keeps a call from holding the device for long.
+_MOST_STEPS_IF_FORCED = 1 << 18
 
 
 def serves(tensor: Any, box_format: BoxFormat) -> bool:
-    """Whether there are kernels for this tensor's device and for the format."""
-    return tensor.is_cuda and box_format.is_axis_aligned and _runs_triton(tensor.get_device())
+    return bool(tensor.is_cuda)
 
 
 def suppress(
@@ -39,68 +65,98 @@ def suppress(
     limit: int,
 ) -> tuple[Any, Any] | None:
     """The picks, and their final scores unless the rule is hard."""
-    count = _count_boxes(boxes)
-    # CIoU's arctangent is not rounded alike on every device, and it can decide whether a box stays.
-    if not _FEWEST <= count <= _MOST_TO_SUPPRESS or metric == CIOU or type(rule) is Matrix:
-        return None
-    if not (
-        _is_on_device_of(boxes, scores) and scores.is_floating_point() and scores.shape == (count,)
-    ):
-        return None
-    from boxcull._gpu import engine
+    from boxcull._gpu import tensors
 
-    return engine.suppress(
-        rule, boxes, scores, labels, image_ids, _layout(box_format), metric, score_threshold, limit
-    )
+    kind: type = type(rule)
+    costs, count = _RULES.get(kind), _count_boxes("boxes", boxes, box_format)
+    if costs is None or metric not in _METRICS or not _is_worth(count, costs.fewest_boxes):
+        return None
+    device, layout = boxes.device, _FORMATS[box_format.name]
+    if count > _MOST_TO_SUPPRESS or device in guard.unused:
+        return None
+    if not tensors.is_readable(scores, device, tensors.FLOATS) or scores.shape != (count,):
+        return None
+    # Outside the guard, since an error here is the caller's.
+    labels = tensors.checked_ids("labels", labels, count, device)
+    image_ids = tensors.checked_ids("image_ids", image_ids, count, device)
+    steps = _MOST_STEPS_IF_FORCED if guard.mode() == "always" else count * costs.steps_per_box
+
+    def work() -> tuple[Any, Any] | None:
+        from boxcull._gpu import engine, self_check
+
+        inputs = tensors.kernel_inputs(boxes, scores, labels, image_ids)
+        dtypes = tuple(None if column is None else column.dtype for column in inputs)
+        self_check.suppression(device, dtypes, layout, kind, metric)
+        schedule = engine.Schedule(costs.rounds, steps)
+        return engine.suppress(
+            inputs, layout, rule, metric, score_threshold, limit, schedule, scores.dtype
+        )
+
+    return guard.run(device, work)
 
 
 def overlaps(
     a: ArrayLike, b: ArrayLike, box_format: BoxFormat, metric: int, *, paired: bool
 ) -> Any:
-    rows, columns = _count_boxes(a), _count_boxes(b)
-    pairs = rows * (rows == columns) if paired else rows * columns
-    if pairs < _FEWEST or metric == CIOU or not _is_on_device_of(a, b):
-        return None
-    from boxcull._gpu import overlap
+    from boxcull._gpu import tensors
 
-    return overlap.overlaps(a, b, _layout(box_format), metric, paired=bool(paired))
+    rows, columns = _count_boxes("a", a, box_format), _count_boxes("b", b, box_format)
+    pairs = rows * (rows == columns) if paired else rows * columns
+    if metric not in _METRICS or not _is_worth(pairs, _FEWEST_PAIRS):
+        return None
+    if a.device != b.device or a.device in guard.unused:
+        return None
+    # Outside the guard: the CPU's result would need the same room on the device.
+    dtype, layout = tensors.working_precision(a, b), _FORMATS[box_format.name]
+    out = a.new_empty((rows,) if paired else (rows, columns), dtype=dtype)
+
+    def work() -> Any:
+        from boxcull._gpu import overlap, self_check
+
+        self_check.overlaps(a.device, dtype, layout, metric, bool(paired))
+        dense = tensors.as_dense(a, dtype), tensors.as_dense(b, dtype)
+        return overlap.fill_overlaps(*dense, layout, metric, out)
+
+    return guard.run(a.device, work)
 
 
 def convert(boxes: ArrayLike, src: BoxFormat, dst: BoxFormat) -> Any:
-    if _count_boxes(boxes) < _FEWEST:
-        return None
     from boxcull._gpu import tensors
 
-    converted = tensors.recast_or_nan(boxes, _layout(src), _layout(dst))
-    return None if converted.isnan().any() else converted
+    count = _count_boxes("boxes", boxes, src)
+    if dst.name not in _FORMATS or not _is_worth(count, _FEWEST_TO_CONVERT):
+        return None
+    return tensors.convert(boxes, _FORMATS[src.name], _FORMATS[dst.name])
 
 
-def _layout(box_format: BoxFormat) -> int:
-    assert box_format.layout is not None
-    return box_format.layout
+def why_unused(device: Any) -> str | None:
+    """Run the self-check of plain NMS on `device`. None if it passes, and otherwise the cause."""
+
+    def work() -> bool:
+        import torch
+
+        from boxcull._gpu import self_check
+
+        dtypes = torch.float32, torch.float32, None, None
+        self_check.suppression(device, dtypes, XYXY, Hard, IOU)
+        return True
+
+    if device not in guard.unused and guard.run(device, work):
+        return None
+    return guard.unused.get(device, "it is out of memory")
 
 
-def _count_boxes(value: ArrayLike) -> int:
-    """0 unless `value` is an (N, 4) tensor of real numbers."""
-    if not is_tensor(value) or value.shape[1:] != (4,) or value.is_complex():
+def _is_worth(size: int, switch_over: int) -> bool:
+    mode = guard.mode()
+    return mode != "off" and size >= (1 if mode == "always" else switch_over)
+
+
+def _count_boxes(name: str, value: ArrayLike, box_format: BoxFormat) -> int:
+    """0 unless `value` is an (N, 4) CUDA tensor of real numbers, in a supported format."""
+    from boxcull._gpu import tensors
+
+    if not (box_format.name in _FORMATS and is_tensor(value) and value.is_cuda):
         return 0
-    return 0 if value.dtype is sys.modules["torch"].bool else int(value.shape[0])
-
-
-def _is_on_device_of(tensor: Any, value: ArrayLike) -> bool:
-    return is_tensor(value) and value.device == tensor.device
-
-
-@functools.cache
-def _runs_triton(device: int) -> bool:
-    torch = sys.modules["torch"]
-    if torch.version.hip or torch.cuda.get_device_capability(device) < _OLDEST_GPU:
-        return False
-    try:
-        import triton  # type: ignore[import-untyped]
-
-        # Builds Triton's link to the driver, for which it needs a C compiler and Python's headers.
-        triton.runtime.driver.active.get_current_target()
-    except Exception:
-        return False
-    return tuple(map(int, triton.__version__.split(".")[:2])) >= _OLDEST_TRITON
+    box_format.check_tag(name, value)
+    is_readable = tensors.is_readable(value, value.device, tensors.NUMBERS)
+    return len(value) if is_readable and value.shape[1:] == (4,) else 0

@@ -1,7 +1,7 @@
-"""The rules. As in `_cpu/decay.py`, boxes are ranked by a float64 key that rises with the score.
+"""Ranking and decay. As in `_cpu/decay.py`, boxes are ranked by a float64 *key*.
 
-Gaussian decay keys on the logarithm. A box that has been picked or dropped has NaN for a key, which
-no comparison selects.
+The key is the score or, under Gaussian decay, its logarithm. A box that has been picked or dropped
+has NaN for a key, which no comparison selects.
 """
 
 from boxcull._gpu.jit import INFINITY, Bundle, Value, inlined, tl
@@ -9,6 +9,7 @@ from boxcull._rules import Gaussian, Hard, Linear
 
 HARD, LINEAR, GAUSSIAN = map(tl.constexpr, range(3))
 RULE_CODES = {Hard: HARD.value, Linear: LINEAR.value, Gaussian: GAUSSIAN.value}
+NO_TAG = tl.constexpr(2**63 - 1)
 
 
 @inlined
@@ -39,8 +40,21 @@ def retire(key: Value, mask: Value) -> Value:
 
 
 @inlined
-def outranks(key: Value, row: Value, other_key: Value, other_row: Value) -> Value:
-    return (key > other_key) | ((key == other_key) & (row < other_row))
+def tag_of(row: Value, position: Value) -> Value:
+    """Both in one int64, so that one reduction breaks a tie by row and finds the position."""
+    return row << 32 | position
+
+
+@inlined
+def outranks(key: Value, tag: Value, other_key: Value, other_tag: Value) -> Value:
+    return (key > other_key) | ((key == other_key) & (tag < other_tag))
+
+
+@inlined
+def best_of(keys: Value, tags: Value, mask: Value) -> Bundle:
+    """The highest key under `mask` and its tag, which is NO_TAG if the mask is empty."""
+    key = tl.max(tl.where(mask, keys, -INFINITY))
+    return key, tl.min(tl.where(mask & (keys == key), tags, NO_TAG))
 
 
 @inlined

@@ -11,7 +11,7 @@ tl: Any = triton.language
 
 # Triton evaluates annotations, and accepts only its own types there.
 Pointer: TypeAlias = tl.tensor
-Value: TypeAlias = tl.tensor  # One number, or one for each lane.
+Value: TypeAlias = tl.tensor  # One number, or a vector of them.
 Bundle: TypeAlias = tl.tuple  # A tuple of pointers or of values.
 Bits: TypeAlias = tl.int64  # A float64 on its way to a kernel: see `to_bits`.
 
@@ -54,9 +54,3 @@ def from_bits(bits: Value) -> Value:
 @inlined
 def any_of(mask: Value) -> Value:
     return tl.max(mask.to(tl.int32)) > 0
-
-
-@inlined
-def decline_if(declined: Pointer, mask: Value) -> None:
-    """Hand the call to the CPU. Programs may race here, since they all write the same value."""
-    tl.store(declined + tl.zeros(mask.shape, tl.int32), 1, mask)

@@ -8,32 +8,29 @@ import math
 
 import torch
 
-from boxcull import _rules
-from boxcull._geometry import LARGEST_COORDINATE
-from boxcull._gpu.jit import INFINITY, Bundle, Pointer, Value, decline_if, inlined, kernel, tl
-from boxcull._gpu.tensors import as_corners, new_flag, working_precision
+from boxcull import _geometry, _rules
+from boxcull._gpu.jit import INFINITY, Bundle, Pointer, Value, inlined, kernel, tl
 from boxcull._margins import GPU_TILE
 
 _IOS, _GIOU, _DIOU = map(tl.constexpr, (_rules.IOS, _rules.GIOU, _rules.DIOU))
-_MARGIN = tl.constexpr(GPU_TILE)
-_LARGEST_32, _LARGEST_64 = (tl.constexpr(LARGEST_COORDINATE[size]) for size in (4, 8))
+_YXYX, _XYXY_INCLUSIVE = tl.constexpr(_geometry.YXYX), tl.constexpr(_geometry.XYXY_INCLUSIVE)
+_XYWH, _CXCYWH = tl.constexpr(_geometry.XYWH), tl.constexpr(_geometry.CXCYWH)
+_LARGEST_32, _LARGEST_64 = (tl.constexpr(_geometry.LARGEST_COORDINATE[size]) for size in (4, 8))
+_SIZE_TOLERANCE, _MARGIN = tl.constexpr(_geometry.SIZE_TOLERANCE), tl.constexpr(GPU_TILE)
+
 _ROWS, _COLUMNS = tl.constexpr(16), tl.constexpr(128)
 
 
-def overlaps(
-    a: torch.Tensor, b: torch.Tensor, box_format: int, metric: int, *, paired: bool
+def fill_overlaps(
+    a: torch.Tensor, b: torch.Tensor, layout: int, metric: int, out: torch.Tensor
 ) -> torch.Tensor | None:
-    """None if a box is bad."""
-    if working_precision(a) != working_precision(b):
-        a, b = a.double(), b.double()
-    a, b = as_corners(a, box_format), as_corners(b, box_format)
-    rows, columns = len(a), len(b)
-    out = a.new_empty((rows,) if paired else (rows, columns))
-    declined = new_flag(a)
-    across, down = math.ceil(columns / _COLUMNS.value), math.ceil(rows / _ROWS.value)
-    with torch.cuda.device(a.get_device()):
-        programs = across if paired else across * down
-        _overlaps(programs, a, b, rows, columns, out, declined, metric, paired)
+    """A matrix `out` gets every pair, and a vector row with row. None leaves it to the CPU."""
+    rows, columns, paired = len(a), len(b), out.ndim == 1
+    declined = a.new_zeros((), dtype=torch.int32)
+    programs = math.ceil(columns / _COLUMNS.value) * (
+        1 if paired else math.ceil(rows / _ROWS.value)
+    )
+    _overlaps(programs, a, b, rows, columns, out, declined, layout, metric, paired)
     return None if declined.item() else out
 
 
@@ -45,6 +42,7 @@ def _overlaps(
     columns: Value,
     out: Pointer,
     declined: Pointer,
+    LAYOUT: tl.constexpr,
     METRIC: tl.constexpr,
     PAIRED: tl.constexpr,
 ) -> None:
@@ -56,10 +54,48 @@ def _overlaps(
     else:
         i, j = (program // across * _ROWS + tl.arange(0, _ROWS))[:, None], j[None, :]
         place = i * columns + j
-    box_a, box_b = load_box(a + 4 * i, 1, i < rows), load_box(b + 4 * j, 1, j < columns)
-    decline_if(declined, is_bad(box_a))
-    decline_if(declined, is_bad(box_b))
+    box_a = _load_or_decline(a, i, rows, declined, LAYOUT)
+    box_b = _load_or_decline(b, j, columns, declined, LAYOUT)
     tl.store(out + place, overlap(box_a, box_b, METRIC), (i < rows) & (j < columns))
+
+
+@inlined
+def _load_or_decline(
+    boxes: Pointer, rows: Value, count: Value, declined: Pointer, LAYOUT: tl.constexpr
+) -> Bundle:
+    box, is_bad, needs_float64 = load_input(boxes, rows, rows < count, LAYOUT)
+    # Programs may race here, since they all write the same value.
+    tl.store(declined + tl.zeros(rows.shape, tl.int32), 1, is_bad | needs_float64)
+    return box
+
+
+@inlined
+def load_input(boxes: Pointer, rows: Value, mask: Value, LAYOUT: tl.constexpr) -> Bundle:
+    """The caller's boxes as corners; which are bad; and which the CPU would widen to float64."""
+    a, b, c, d = load_box(boxes + 4 * rows, 1, mask)
+    x1, y1, x2, y2 = a, b, c, d
+    if LAYOUT == _YXYX:
+        x1, y1, x2, y2 = b, a, d, c
+    elif LAYOUT == _XYXY_INCLUSIVE:
+        x2, y2 = c + 1, d + 1
+    elif LAYOUT == _XYWH:
+        x2, y2 = a + c, b + d
+    elif LAYOUT == _CXCYWH:
+        x1, y1, x2, y2 = a - c * 0.5, b - d * 0.5, a + c * 0.5, b + d * 0.5
+
+    is_narrow: tl.constexpr = a.dtype == tl.float32
+    largest = tl.full((), _LARGEST_32 if is_narrow else _LARGEST_64, a.dtype)
+    good = (-largest <= x1) & (x1 <= x2) & (x2 <= largest)
+    good &= (-largest <= y1) & (y1 <= y2) & (y2 <= largest)
+
+    lost = tl.zeros(good.shape, tl.int1)
+    if (LAYOUT == _XYWH) | (LAYOUT == _CXCYWH):
+        # A small size, even a negative one, can vanish beside a large corner.
+        good &= tl.minimum(c, d) >= 0
+        if is_narrow:
+            lost = tl.abs(x2 - x1 - c) > c * _SIZE_TOLERANCE
+            lost |= tl.abs(y2 - y1 - d) > d * _SIZE_TOLERANCE
+    return (x1, y1, x2, y2), ~good, good & lost
 
 
 @inlined
@@ -71,16 +107,6 @@ def load_box(first: Pointer, step: Value, mask: Value) -> Bundle:
         tl.load(first + 2 * step, mask, 0),
         tl.load(first + 3 * step, mask, 0),
     )
-
-
-@inlined
-def is_bad(box: Bundle) -> Value:
-    """Flipped, too large or not a number."""
-    x1, y1, x2, y2 = box
-    largest = tl.full((), _LARGEST_32 if x1.dtype == tl.float32 else _LARGEST_64, x1.dtype)
-    across = (-largest <= x1) & (x1 <= x2) & (x2 <= largest)
-    down = (-largest <= y1) & (y1 <= y2) & (y2 <= largest)
-    return ~(across & down)
 
 
 @inlined

@@ -1,61 +1,79 @@
-"""The caller's arguments as the tensors that kernels read. Nothing here waits for the device."""
+"""What takes torch but no kernel: preparing the arguments of kernels, and converting boxes."""
 
 import math
+from typing import NamedTuple
 
 import torch
 
-from boxcull._geometry import LARGEST_COORDINATE, WITH_SIZES, XYXY, recast
+from boxcull._geometry import WITH_SIZES, XYWH, XYXY, YXYX, recast
 from boxcull._inputs.arrays import ArrayLike, is_tensor
 from boxcull._inputs.ids import as_group_ids
 
-_SIGNED_OR_NARROW = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+NUMBERS = (*FLOATS, *INTEGERS)
+_IDS = (*NUMBERS, torch.bool)
 
 
-def working_precision(values: torch.Tensor) -> torch.dtype:
-    return torch.float32 if values.is_floating_point() and values.itemsize <= 4 else torch.float64
+class Inputs(NamedTuple):
+    """Contiguous tensors on one device. Floats are float32 or float64, and ids int64."""
+
+    boxes: torch.Tensor
+    scores: torch.Tensor
+    labels: torch.Tensor | None
+    image_ids: torch.Tensor | None
 
 
-def as_floats(values: torch.Tensor) -> torch.Tensor:
-    return values.detach().to(working_precision(values)).contiguous()
+def is_readable(value: ArrayLike, device: torch.device, dtypes: tuple[torch.dtype, ...]) -> bool:
+    """Whether it is an ordinary tensor on `device`, of one of those dtypes."""
+    return (
+        is_tensor(value)
+        and value.device == device
+        and value.dtype in dtypes
+        and value.layout is torch.strided
+    )
 
 
-def as_corners(boxes: torch.Tensor, box_format: int) -> torch.Tensor:
-    """A bad row gets bad corners, which the kernels notice if that row matters."""
-    boxes = as_floats(boxes)
-    return boxes if box_format == XYXY else recast_or_nan(boxes, box_format, XYXY)
+def working_precision(*tensors: torch.Tensor) -> torch.dtype:
+    is_narrow = all(tensor.is_floating_point() and tensor.itemsize <= 4 for tensor in tensors)
+    return torch.float32 if is_narrow else torch.float64
 
 
-def recast_or_nan(boxes: torch.Tensor, src: int, dst: int) -> torch.Tensor:
-    """The boxes as `dst`, with NaN for each bad one."""
-    wide = boxes.to(working_precision(boxes))
-    columns = wide.unbind(1)
-    corners = torch.stack(recast(src, XYXY, *columns), 1)
-    # A small negative size can vanish when it is added to a large corner.
-    sizes = wide[:, 2:] if src in WITH_SIZES else corners[:, 2:] - corners[:, :2]
-    largest = LARGEST_COORDINATE[wide.itemsize]
-    good = (sizes >= 0).all(1, keepdim=True) & (corners.abs() <= largest).all(1, keepdim=True)
-    converted = corners if dst == XYXY else torch.stack(recast(src, dst, *columns), 1)
-    return converted.where(good, math.nan)
-
-
-def as_ids(
-    name: str, value: ArrayLike | None, count: int, declined: torch.Tensor
+def checked_ids(
+    name: str, value: ArrayLike | None, count: int, device: torch.device
 ) -> torch.Tensor | None:
-    """Labels or image ids as int64, on the device of `declined`."""
-    if value is None:
-        return None
-    if is_tensor(value) and value.device == declined.device and value.shape == (count,):
-        given: torch.Tensor = value.detach()
-        if given.dtype in _SIGNED_OR_NARROW:
-            return given.long().contiguous()
-        if given.is_floating_point():
-            ids = given.long().contiguous()
-            declined |= (ids.double() != given.double()).any()
-            return ids
-    ranks = as_group_ids(name, value, count).astype("int64")
-    return torch.from_numpy(ranks).to(declined.device)
+    """Labels or image ids as numbers. Those that are not yet on the device are read on the host."""
+    if value is None or (is_readable(value, device, _IDS) and value.shape == (count,)):
+        return value
+    return torch.from_numpy(as_group_ids(name, value, count).astype("int64"))
 
 
-def new_flag(like: torch.Tensor) -> torch.Tensor:
-    """A flag that kernels raise to decline a call."""
-    return like.new_zeros((), dtype=torch.int32)
+def kernel_inputs(boxes: torch.Tensor, scores: torch.Tensor, *given: torch.Tensor | None) -> Inputs:
+    """The boxes, scores, labels and image ids as the kernels read them."""
+    boxes, scores = (as_dense(values, working_precision(values)) for values in (boxes, scores))
+    integers = [
+        None if ids is None else as_dense(ids.to(boxes.device), torch.int64) for ids in given
+    ]
+    for ids in given:
+        if ids is not None and ids.is_floating_point():
+            # The kernels decline a NaN score, and the CPU then names the id that is not whole.
+            scores = scores.masked_fill(ids.long().double() != ids, math.nan)
+    return Inputs(boxes, scores, *integers)
+
+
+def as_dense(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return (values.detach() if values.requires_grad else values).to(dtype).contiguous()
+
+
+def convert(boxes: torch.Tensor, src: int, dst: int) -> torch.Tensor:
+    """Raising would take a wait, so a box of negative size becomes NaN, which others refuse."""
+    boxes = boxes.to(working_precision(boxes))
+    if (src == YXYX) != (dst == YXYX):
+        boxes = boxes.reshape(-1, 2, 2).flip(2).flatten(1)
+    src, dst = (XYXY if layout == YXYX else layout for layout in (src, dst))
+
+    # x and y take the same steps, so both go through `recast` as x, which halves the operations.
+    first, second = boxes.chunk(2, dim=1)
+    converted = torch.cat(recast(src, dst, first, 0, second, 0)[::2], dim=1)
+    sizes = second if src in WITH_SIZES else recast(src, XYWH, first, 0, second, 0)[2]
+    return converted.masked_fill_(sizes.amin(1, keepdim=True) < 0, math.nan)

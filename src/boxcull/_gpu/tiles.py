@@ -1,8 +1,8 @@
-"""Checks the input and lays it out so that boxes which can meet lie close together.
+"""Checks the input and lays it out so that boxes which can overlap lie close together.
 
 One sort orders the boxes by group (a label in an image), then by size, then along a Morton curve.
-Each run of `TILE` *positions* in that order is a *tile*, and every kernel that takes a pool runs
-one program for each tile.
+Each run of `TILE` *positions* in that order is a *tile*, and every kernel that takes a `Memory`
+runs one program for each tile.
 """
 
 import math
@@ -17,75 +17,97 @@ from boxcull._gpu.jit import (
     Bundle,
     Pointer,
     Value,
-    decline_if,
+    any_of,
     from_bits,
     inlined,
     kernel,
     tl,
     to_bits,
 )
-from boxcull._gpu.overlap import extent_of_all, is_bad, load_box
+from boxcull._gpu.overlap import extent_of_all, load_box, load_input
+from boxcull._gpu.tensors import Inputs
 from boxcull._rules import Gaussian, Rule
 
 TILE = tl.constexpr(64)
 NOWHERE = tl.constexpr(2**31 - 1)  # A position or a tile after all the real ones.
 
-# A sort code holds 27 bits of group, 4 of size and 32 of place. Rows that take no part get -1.
+# A sort code holds 27 bits of group, 4 of size and 32 of place. Other rows get a negative one.
 _GROUP_SHIFT, _GROUP_MASK = tl.constexpr(36), tl.constexpr(2**27 - 1)
-# The golden section of 2**27. Its multiples keep apart, so small labels can lie between them.
+_BELOW_THRESHOLD, _DECLINED = tl.constexpr(-1), tl.constexpr(-2)
+# Fibonacci hashing: the multiples of this keep apart, so small labels can lie between them.
 _GOLDEN = tl.constexpr(82_951_117)
 
 
-class Pool(NamedTuple):
-    # By position
-    boxes: torch.Tensor  # (4, positions)
-    keys: torch.Tensor
+class Memory(NamedTuple):
+    """A call's working memory. The host pays for each tensor at each launch, so there are few."""
+
+    coordinates: torch.Tensor
+    floats: torch.Tensor
+    integers: torch.Tensor
     rows: torch.Tensor
-    starts: torch.Tensor  # Where the box's group starts, which also names the group.
-    stops: torch.Tensor
-    # By tile
-    extents: torch.Tensor  # (6, tiles)
-    best_keys: torch.Tensor
-    # By row
-    picked_keys: torch.Tensor  # NaN until the row is picked.
-    # For the call
-    terms: torch.Tensor  # The threshold, the steepness and the lowest key that stays.
-    declined: torch.Tensor
+    # (2, tiles), for the host: the group that each tile ends in, or a negative number to decline
+    # the call; and how many of its boxes are live.
+    summary: torch.Tensor
 
 
-def fill_pool(
-    rule: Rule,
-    corners: torch.Tensor,
-    scores: torch.Tensor,
-    labels: torch.Tensor | None,
-    image_ids: torch.Tensor | None,
-    lowest: float,
-    declined: torch.Tensor,
-) -> Pool:
-    count, code = len(scores), RULE_CODES[type(rule)]
+class Pool(NamedTuple):
+    """The arrays within a `Memory`, as kernels see them."""
+
+    boxes: Pointer  # (4, positions)
+    extents: Pointer  # (6, tiles)
+    rows: Pointer  # By position, as are the next two.
+    starts: Pointer  # Where the box's group starts, which also names the group.
+    stops: Pointer
+    picked_keys: Pointer  # By row. NaN until the row is picked.
+    terms: Pointer  # The threshold, the steepness and the lowest key that stays.
+    live_counts: Pointer  # By tile.
+    # The rest are double-buffered: a round reads one copy and writes the other.
+    keys: Pointer  # By position.
+    best_keys: Pointer  # By tile.
+    picks: Pointer  # (tiles, TILE): the positions of each tile's latest picks.
+    pick_counts: Pointer  # By tile.
+
+
+def lay_out(inputs: Inputs, layout: int, rule: Rule, lowest: float) -> Memory:
+    boxes, count, code = inputs.boxes, len(inputs.boxes), RULE_CODES[type(rule)]
     tiles = math.ceil(count / TILE.value)
     room = tiles * TILE.value
-    inputs = corners, scores, labels, image_ids
 
-    codes = scores.new_empty(room, dtype=torch.int64)
-    _encode(tiles, *inputs, count, to_bits(lowest), codes, declined, code)
+    codes = boxes.new_empty(room, dtype=torch.int64)
+    _encode(tiles, *inputs, count, to_bits(lowest), codes, layout, code)
     codes, rows = codes.sort(stable=True)
-    groups = codes >> _GROUP_SHIFT.value
-    pool = Pool(
-        boxes=corners.new_empty((4, room)),
-        keys=scores.new_empty(room, dtype=torch.float64),
+    memory = Memory(
+        coordinates=boxes.new_empty(4 * room + 6 * tiles),
+        floats=boxes.new_empty(room + 2 * (room + tiles) + 3, dtype=torch.float64),
+        integers=boxes.new_empty(2 * room + 2 * (room + tiles), dtype=torch.int32),
         rows=rows,
-        starts=torch.searchsorted(groups, groups, out_int32=True),
-        stops=torch.searchsorted(groups, groups, out_int32=True, right=True),
-        extents=corners.new_empty((6, tiles)),
-        best_keys=scores.new_empty(tiles, dtype=torch.float64),
-        picked_keys=scores.new_empty(room, dtype=torch.float64),
-        terms=scores.new_empty(3, dtype=torch.float64),
-        declined=declined,
+        summary=boxes.new_empty((2, tiles), dtype=torch.int32),
     )
-    steepness = rule.steepness if isinstance(rule, Gaussian) else 0
-    _fill(tiles, pool, *inputs, groups, *map(to_bits, (rule.threshold, steepness, lowest)), code)
-    return pool
+    terms = rule.threshold, rule.steepness if isinstance(rule, Gaussian) else 0, lowest
+    _fill(tiles, memory, *inputs, codes, *map(to_bits, terms), layout, code)
+    return memory
+
+
+@inlined
+def pool_after(memory: Bundle, rounds: Value) -> Bundle:
+    """With the copy of the double-buffered arrays that is current after that many rounds."""
+    tiles = tl.num_programs(0)
+    room = tiles * TILE
+    copy = rounds % 2 * (room + tiles)
+    return Pool(
+        boxes=memory.coordinates,
+        extents=memory.coordinates + 4 * room,
+        rows=memory.rows,
+        starts=memory.integers,
+        stops=memory.integers + room,
+        picked_keys=memory.floats,
+        terms=memory.floats + 3 * room + 2 * tiles,
+        live_counts=memory.summary + tiles,
+        keys=memory.floats + room + copy,
+        best_keys=memory.floats + 2 * room + copy,
+        picks=memory.integers + 2 * room + copy,
+        pick_counts=memory.integers + 3 * room + copy,
+    )
 
 
 @inlined
@@ -116,6 +138,7 @@ def read_extent(pool: Bundle, tile: Value, mask: Value = True) -> Bundle:
 def write_keys(pool: Bundle, tile: Value, keys: Value) -> None:
     tl.store(pool.keys + positions_of(tile), keys)
     tl.store(pool.best_keys + tile, tl.max(tl.where(is_live(keys), keys, -INFINITY)))
+    tl.store(pool.live_counts + tile, tl.sum(is_live(keys).to(tl.int32)))
 
 
 @inlined
@@ -126,29 +149,27 @@ def read_terms(pool: Bundle) -> Bundle:
 
 @kernel(warps=2)
 def _encode(
-    corners: Pointer,
+    boxes: Pointer,
     scores: Pointer,
     labels: Pointer,
     image_ids: Pointer,
     count: Value,
     lowest: Bits,
     codes: Pointer,
-    declined: Pointer,
+    LAYOUT: tl.constexpr,
     RULE: tl.constexpr,
 ) -> None:
     rows = positions_of(tl.program_id(0))
     score = tl.load(scores + rows, rows < count, 0).to(tl.float64)
     passes = (rows < count) & (score >= from_bits(lowest))
-    box = load_box(corners + 4 * rows, 1, passes)
-    bad = is_bad(box) | ~(tl.abs(score) < INFINITY)
+    box, is_bad, needs_float64 = load_input(boxes, rows, rows < count, LAYOUT)
+    declined = (passes & is_bad) | needs_float64 | ~(tl.abs(score) < INFINITY)
     if RULE != HARD:
-        bad |= score < 0
-    decline_if(declined, bad)
+        declined |= score < 0
 
-    group = (
-        _hash_ids(image_ids, rows, passes) * _GOLDEN + _hash_ids(labels, rows, passes)
-    ) & _GROUP_MASK
-    tl.store(codes + rows, tl.where(passes & ~bad, group << _GROUP_SHIFT | _morton_code(box), -1))
+    group = _hash_ids(image_ids, rows, passes) * _GOLDEN + _hash_ids(labels, rows, passes)
+    code = (group & _GROUP_MASK) << _GROUP_SHIFT | _morton_code(box)
+    tl.store(codes + rows, tl.where(declined, _DECLINED, tl.where(passes, code, _BELOW_THRESHOLD)))
 
 
 @inlined
@@ -187,34 +208,41 @@ def _spread_bits(coordinate: Value) -> Value:
 
 @kernel(warps=2)
 def _fill(
-    pool: Bundle,
-    corners: Pointer,
+    memory: Bundle,
+    boxes: Pointer,
     scores: Pointer,
     labels: Pointer,
     image_ids: Pointer,
-    groups: Pointer,
+    codes: Pointer,
     threshold: Bits,
     steepness: Bits,
     lowest: Bits,
+    LAYOUT: tl.constexpr,
     RULE: tl.constexpr,
 ) -> None:
-    tile = tl.program_id(0)
+    tile, pool = tl.program_id(0), pool_after(memory, 0)
     positions = positions_of(tile)
-    rows, live = tl.load(pool.rows + positions), tl.load(groups + positions) >= 0
-    box = load_box(corners + 4 * rows, 1, live)
+    rows, code = tl.load(pool.rows + positions), tl.load(codes + positions)
+    live = code >= 0
+    box = load_input(boxes, rows, live, LAYOUT)[0]
     keys = to_key(tl.load(scores + rows, live, 0), RULE)
     write_box(pool, positions, box)
     write_keys(pool, tile, retire(keys, ~live))
     tl.store(pool.picked_keys + positions, retire(keys, True))
-    tl.store(pool.stops + positions, 0, ~live)  # Spares the sweep a walk through the idle rows.
     extent = extent_of_all(box, live)
     for field in tl.static_range(6):
         tl.store(pool.extents + field * tl.num_programs(0) + tile, extent[field])
 
-    # Two groups may share a code, though only by a rare chance among sparse ids.
-    first_rows = tl.load(pool.rows + tl.load(pool.starts + positions))
-    _decline_unless_equal(pool, labels, rows, first_rows, live)
-    _decline_unless_equal(pool, image_ids, rows, first_rows, live)
+    group = code >> _GROUP_SHIFT
+    starts = _start_of(codes, group)
+    tl.store(pool.starts + positions, starts)
+    tl.store(pool.stops + positions, tl.where(live, _start_of(codes, group + 1), 0))
+
+    # Two groups may share a hash, though only by a rare chance among sparse ids.
+    first_rows = tl.load(pool.rows + starts)
+    collides = _differ(labels, rows, first_rows, live) | _differ(image_ids, rows, first_rows, live)
+    declined = any_of(collides | (code == _DECLINED))
+    tl.store(memory.summary + tile, tl.where(declined, -1, tl.max(starts) // TILE))
 
     if tile == 0:
         tl.store(pool.terms, from_bits(threshold))
@@ -223,6 +251,19 @@ def _fill(
 
 
 @inlined
-def _decline_unless_equal(pool: Bundle, ids: Pointer, a: Value, b: Value, mask: Value) -> None:
+def _start_of(codes: Pointer, group: Value) -> Value:
+    """A binary search for the first position whose group is not less than `group`."""
+    found, span = tl.zeros(group.shape, tl.int32), tl.num_programs(0) * TILE
+    while span > 1:
+        half = span // 2
+        found += tl.where(tl.load(codes + found + half - 1) >> _GROUP_SHIFT < group, half, 0)
+        span -= half
+    return found + (tl.load(codes + found) >> _GROUP_SHIFT < group).to(tl.int32)
+
+
+@inlined
+def _differ(ids: Pointer, a: Value, b: Value, mask: Value) -> Value:
+    differ = tl.zeros(a.shape, tl.int1)
     if ids is not None:
-        decline_if(pool.declined, tl.load(ids + a, mask, 0) != tl.load(ids + b, mask, 0))
+        differ = tl.load(ids + a, mask, 0) != tl.load(ids + b, mask, 0)
+    return differ
