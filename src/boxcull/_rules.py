@@ -32,5 +32,6 @@ class Matrix(NamedTuple):
 
 Rule = Hard | Linear | Gaussian | Matrix
 
-IOU, IOS, GIOU, DIOU, CIOU = range(5)
-METRICS = {"iou": IOU, "ios": IOS, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
+IOU, IOS, GIOU, DIOU, CIOU, PROBIOU, OKS = range(7)
+METRIC_TITLES = "IoU", "IoS", "GIoU", "DIoU", "CIoU", "ProbIoU", "OKS"  # By code.
+METRICS = {title.lower(): code for code, title in enumerate(METRIC_TITLES)}

@@ -6,9 +6,13 @@ from boxcull._geometry import CXCYWH, XYWH, XYXY, XYXY_INCLUSIVE, YXYX
 from boxcull._inputs.options import choose
 from boxcull._shapes.axis_aligned import AxisAlignedFormat
 from boxcull._shapes.base import BoxFormat
+from boxcull._shapes.circles import CircleFormat
 from boxcull._shapes.cuboids import CuboidFormat
 from boxcull._shapes.intervals import IntervalFormat
 from boxcull._shapes.masks import MaskFormat
+from boxcull._shapes.polygons import PolygonFormat
+from boxcull._shapes.poses import PoseFormat
+from boxcull._shapes.prisms import PrismFormat
 from boxcull._shapes.rotated import QuadFormat, RotatedFormat
 
 __all__ = ["FORMATS", "BoxFormat", "as_format"]
@@ -27,7 +31,11 @@ FORMATS: dict[str, BoxFormat] = {
         QuadFormat("quad", "x1 y1 x2 y2 x3 y3 x4 y4"),
         IntervalFormat("interval", "start end"),
         CuboidFormat("xyzxyz", "x1 y1 z1 x2 y2 z2"),
+        PrismFormat("rotated_3d", "cx cy cz length width height yaw"),
+        CircleFormat("circle", "cx cy r"),
+        PolygonFormat("polygon"),
         MaskFormat("mask"),
+        PoseFormat("pose"),
     )
 }
 

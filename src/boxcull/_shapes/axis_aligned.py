@@ -16,7 +16,7 @@ from boxcull._cpu.simd.vector import WIDTH, absolute, bits, lane, minimum
 from boxcull._geometry import CXCYWH, SIZE_TOLERANCE, WITH_SIZES, XYXY, XYXY_INCLUSIVE, recast
 from boxcull._inputs.bad_rows import Name, Problems
 from boxcull._rules import CIOU, DIOU, GIOU
-from boxcull._shapes.base import BoxFormat, columns_of, negative_sizes, xy
+from boxcull._shapes.base import BoxFormat, box_corners, columns_of, negative_sizes, xy
 
 # The flags that the kernel returns.
 _BAD_ROW, _SIZE_LOST = 1, 2
@@ -27,6 +27,7 @@ _recast = inlined(recast)
 class AxisAlignedFormat(BoxFormat):
     metrics = {**BoxFormat.metrics, "giou": GIOU, "diou": DIOU, "ciou": CIOU}  # noqa: RUF012
     layout: int
+    is_rectangle = True
 
     def __init__(self, name: str, headings: str, layout: int) -> None:
         super().__init__(name, headings)
@@ -88,8 +89,7 @@ class AxisAlignedFormat(BoxFormat):
         return recast(self.layout, XYXY, *columns_of(rows))
 
     def corners(self, xp: Any, rows: Any) -> tuple[Any, Any]:
-        x1, y1, x2, y2 = self.extent(xp, rows)
-        return xp.stack([x1, x2, x2, x1], 1), xp.stack([y1, y1, y2, y2], 1)
+        return box_corners(xp, *self.extent(xp, rows))
 
     def rectangle(self, xp: Any, rows: Any, angle_unit: float) -> tuple[Any, ...]:
         return *recast(self.layout, CXCYWH, *columns_of(rows)), xp.zeros_like(rows[:, 0])

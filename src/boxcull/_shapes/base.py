@@ -1,7 +1,7 @@
 """What the rest of boxcull knows about a box format."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
@@ -22,6 +22,9 @@ from boxcull._inputs.bad_rows import NOT_FINITE, Name, Problems, raise_first_pro
 from boxcull._inputs.options import choose
 from boxcull._rules import IOS, IOU, METRICS
 
+if TYPE_CHECKING:
+    from boxcull._shapes.polygons import Polygons
+
 # What `read` returns: an array with a row for each shape or, for ragged shapes, any container
 # that has a length and can be indexed by an array of rows.
 Rows: TypeAlias = Any
@@ -37,6 +40,8 @@ _TORCHVISION_TAGS = {
     "XYXYXYXY": "quad",
 }
 
+_MEANT_FOR = {"ios": "shapes with an area", "probiou": "rotated boxes", "oks": "poses"}
+
 
 class NoConversionError(Exception):
     """A shape has no such view, as an interval has no corners."""
@@ -51,6 +56,7 @@ class BoxFormat:
 
     metrics: Mapping[str, int] = {"iou": IOU, "ios": IOS}
     layout: int | None = None  # For axis-aligned boxes, the code that `recast` takes.
+    is_rectangle = False
     largest: Mapping[int, float] = LARGEST_COORDINATE  # By bytes per number.
     other_row_shapes: tuple[tuple[int, ...], ...] = ()  # Accepted, and flattened.
 
@@ -138,7 +144,8 @@ class BoxFormat:
         choose("metric", name, METRICS)
         if name not in self.metrics:
             offered = " or ".join(map(repr, self.metrics))
-            problem = f"{name!r} is for axis-aligned boxes; {self.name!r} takes {offered}"
+            meant_for = _MEANT_FOR.get(name, "axis-aligned boxes")
+            problem = f"{name!r} is for {meant_for}; {self.name!r} takes {offered}"
             raise InputError(problem, argument="metric")
         return self.metrics[name]
 
@@ -146,9 +153,21 @@ class BoxFormat:
         """What the kernels take. A bad row gets bad bounds, which they notice if it matters.
 
         With a `threshold`, the shapes will be measured only against each other, and only overlaps
-        above it matter. A metric that is positive between disjoint shapes grows its bounds by that.
+        above it matter. A metric that is positive between disjoint shapes grows its bounds by that,
+        and the bounds may lie along whichever axes separate these shapes best.
         """
         raise NotImplementedError
+
+    def reach(self, rows: Rows, metric: int, threshold: float) -> Array:
+        """Bounds along x and y, which meet wherever an overlap is above the threshold."""
+        return self.to_shapes(rows, metric, threshold).bounds
+
+    def areas(self, rows: Rows) -> Array:
+        """In float64. For intervals they are lengths, and for 3-D boxes volumes."""
+        shapes: Any = self.to_shapes(rows, IOU)
+        if hasattr(shapes, "sizes"):
+            return np.array(shapes.sizes)
+        return np.subtract(shapes.bounds[:, 2:], shapes.bounds[:, :2], dtype=FLOAT64).prod(axis=1)
 
     def examples(self, count: int, dtype: Any) -> Rows:
         """Valid shapes, for `warm_up`."""
@@ -178,7 +197,7 @@ class BoxFormat:
         """What else can be wrong with a row of this format."""
         return {}
 
-    # Converting. A target format asks the source for one of three views. `xp` is NumPy or torch,
+    # Converting. A target format asks the source for one of its views. `xp` is NumPy or torch,
     # so that the same steps carry a tensor's gradient.
 
     def convert_to(self, target: "BoxFormat", name: Name, rows: Rows) -> Rows:
@@ -196,6 +215,10 @@ class BoxFormat:
         """x1, y1, x2 and y2 of the enclosing axis-aligned box."""
         raise NoConversionError
 
+    def extent_3d(self, xp: Any, rows: Rows) -> tuple[Any, ...]:
+        """x1, y1, z1, x2, y2 and z2 of the enclosing axis-aligned box."""
+        raise NoConversionError
+
     def corners(self, xp: Any, rows: Rows) -> tuple[Any, Any]:
         """(N, 4) each of x and y."""
         raise NoConversionError
@@ -204,9 +227,30 @@ class BoxFormat:
         """cx, cy, w, h and the angle of the smallest enclosing rotated box."""
         raise NoConversionError
 
+    def outlines(self, rows: Rows) -> "Polygons":
+        """The shapes' edges, for drawing and for files of geometries."""
+        from boxcull._shapes.polygons import as_polygons
+
+        return as_polygons("boxes", self.ring(np, rows))
+
+    def ring(self, xp: Any, rows: Rows) -> Any:
+        """(N, K, 2) points around each shape."""
+        return xp.stack(self.corners(xp, rows), 2)
+
+    def circle(self, xp: Any, rows: Rows) -> tuple[Any, ...]:
+        """cx, cy and r of the smallest enclosing circle."""
+        if not self.is_rectangle:
+            raise NoConversionError
+        x, y, width, height, _ = self.rectangle(xp, rows, 1.0)
+        return x, y, xp.hypot(width, height) / 2
+
 
 def columns_of(rows: Any) -> tuple[Any, ...]:
     return tuple(rows[:, column] for column in range(rows.shape[1]))
+
+
+def box_corners(xp: Any, x1: Any, y1: Any, x2: Any, y2: Any) -> tuple[Any, Any]:
+    return xp.stack([x1, x2, x2, x1], 1), xp.stack([y1, y1, y2, y2], 1)
 
 
 def xy(pairs: Any) -> Array:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel, implements, inlined, step
-from boxcull._cpu.shapes.protocol import overlap, take_rows
-from boxcull._cpu.shapes.region_overlap import common_size, region_overlap
+from boxcull._cpu.shapes.protocol import take_rows
+from boxcull._cpu.shapes.region_overlap import common_size, measure_as_regions
 from boxcull._cpu.simd.bits import count_ones, leading_zeros, trailing_zeros
 from boxcull._cpu.simd.memory import nonzero_bytes, prefetch
 from boxcull._memory import ALWAYS_FITS, memory_limit
@@ -241,7 +241,7 @@ def _shared_box(a: Crop, b: Crop) -> tuple[int, int, int, int]:
     return max(a.left, b.left), max(a.top, b.top), right, bottom
 
 
-implements(overlap, Bitmaps)(region_overlap)
+measure_as_regions(Bitmaps)
 
 
 @implements(common_size, Bitmaps)

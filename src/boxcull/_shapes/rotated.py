@@ -4,17 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.bad_rows import Problems
+from boxcull._rules import PROBIOU
 from boxcull._shapes.base import BoxFormat, columns_of, negative_sizes, uniform_scale, xy
-from boxcull._shapes.convex import Polygons, polygons, rotated_corners
+from boxcull._shapes.convex import quads, rotated_corners
+from boxcull._shapes.probiou import gaussians
 
 
 class _ConvexFormat(BoxFormat):
     angle_unit = 0.0
 
-    def to_shapes(self, rows: Array, metric: int, threshold: float | None = None) -> Polygons:
-        return polygons(rows, self.angle_unit, metric)
+    def to_shapes(self, rows: Array, metric: int, threshold: float | None = None) -> Shapes:
+        if metric == PROBIOU:
+            return gaussians(rows, self.angle_unit, threshold or 0.0)
+        return quads(rows, self.angle_unit, metric, any_axis=threshold is not None)
+
+    def reach(self, rows: Array, metric: int, threshold: float) -> Array:
+        return self.to_shapes(rows, metric, threshold if metric == PROBIOU else None).bounds
 
     def extent(self, xp: Any, rows: Any) -> tuple[Any, ...]:
         xs, ys = self.corners(xp, rows)
@@ -23,6 +31,9 @@ class _ConvexFormat(BoxFormat):
 
 class RotatedFormat(_ConvexFormat):
     """cx, cy, w, h and an angle, of which one unit is `angle_unit` radians clockwise on screen."""
+
+    metrics = {**BoxFormat.metrics, "probiou": PROBIOU}  # noqa: RUF012
+    is_rectangle = True
 
     def __init__(self, name: str, headings: str, angle_unit: float) -> None:
         super().__init__(name, headings)
@@ -39,10 +50,7 @@ class RotatedFormat(_ConvexFormat):
         return negative_sizes(columns[2], columns[3])
 
     def corners(self, xp: Any, rows: Any) -> tuple[Any, Any]:
-        x, y, width, height, angle = columns_of(rows)
-        angle = angle * self.angle_unit
-        xs, ys = rotated_corners(width, height, xp.cos(angle), xp.sin(angle))
-        return x[:, None] + xp.stack(xs, 1), y[:, None] + xp.stack(ys, 1)
+        return rectangle_corners(xp, *self.rectangle(xp, rows, 1.0))
 
     def rectangle(self, xp: Any, rows: Any, angle_unit: float) -> tuple[Any, ...]:
         *box, angle = columns_of(rows)
@@ -73,7 +81,13 @@ class QuadFormat(_ConvexFormat):
         return *box, angle / angle_unit
 
     def converted(self, xp: Any, rows: Any, source: BoxFormat) -> Any:
-        return xp.stack(source.corners(xp, rows), 2).reshape(len(rows), 8)
+        return xp.stack(source.corners(xp, rows), 2).reshape(-1, 8)
+
+
+def rectangle_corners(xp: Any, *rectangles: Any) -> tuple[Any, Any]:
+    x, y, width, height, angle = rectangles
+    xs, ys = rotated_corners(width, height, xp.cos(angle), xp.sin(angle))
+    return x[:, None] + xp.stack(xs, 1), y[:, None] + xp.stack(ys, 1)
 
 
 def _min_area_rectangle(xp: Any, xs: Any, ys: Any) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol, Self
 
-from boxcull._cpu.jit import Array
+from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.simd.blocks import Block
 from boxcull._cpu.simd.vector import Vector
 
@@ -41,6 +41,29 @@ def layer_span(shapes: Shapes, row: int) -> tuple[float, float]:
     Needed only where `follows_bounds` can be true. Flat shapes give zeros.
     """
     raise NotImplementedError("only compiled code can call this")
+
+
+def write_shape(shapes: Shapes, row: int, values: Array) -> None:
+    """Make one shape, and its bounds, from `values[row]`. For formats that are rows of numbers."""
+    raise NotImplementedError("only compiled code can call this")
+
+
+@Kernel
+def write_shapes(shapes: Shapes, values: Array) -> None:
+    for row in range(len(values)):
+        write_shape(shapes, row, values)
+
+
+@inlined
+def write_span(bounds: Array, row: int, axis: int, centre: float, low: float, high: float) -> None:
+    """Set bounds along one axis, a little outwards so that rounding keeps the shape inside."""
+    margin = (abs(centre) + high - low) * 2 * epsilon_of(bounds)
+    bounds[row, axis], bounds[row, axis + 2] = centre + low - margin, centre + high + margin
+
+
+@inlined
+def epsilon_of(values: Array) -> float:
+    return 2.0**-23 if values.itemsize == 4 else 2.0**-52
 
 
 def take_rows(shapes: Any, rows: Array | slice, *fields: str) -> Any:

@@ -1,0 +1,183 @@
+"""The overlap of polygons that may be concave and have holes and parts, by `edges.py`'s sum.
+
+All the edges lie along one path, which a NaN breaks between rings. Each shape starts a new block of
+eight, and a pair of blocks is summed only where their ranges of x meet.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from boxcull._cpu.jit import Array, Kernel, implements, inlined, step
+from boxcull._cpu.shapes.protocol import take_rows
+from boxcull._cpu.shapes.region_overlap import common_size, measure_as_regions
+from boxcull._cpu.simd.bits import count_ones, trailing_zeros
+from boxcull._cpu.simd.memory import load
+from boxcull._cpu.simd.vector import WIDTH, bits, broadcast, reduce_max, total, where
+from boxcull._shapes.edges import NOISE, Edges, area_term, edges_between, reordered, snapped
+
+_ROTATE = (1, 2, 3, 4, 5, 6, 7, 0)
+_TANGLED = 1e-9  # The share of its area by which a shape may differ from its overlap with itself.
+
+
+class Paths(NamedTuple):
+    """Polylines. Shape i has paths `offsets[i]` to `offsets[i + 1]`, and likewise for points."""
+
+    points: Array
+    path_offsets: Array
+    offsets: Array
+    closed: bool  # Whether each path goes on from its last point to its first.
+
+
+class Outlines(NamedTuple):
+    bounds: Array
+    sizes: Array
+    blocks: Array  # (N, 2): each shape's first block, and the one after its last.
+    xs: Array
+    ys: Array
+    lefts: Array  # For each block, its range of x.
+    rights: Array
+    metric: int
+
+    @property
+    def follows_bounds(self) -> bool:
+        return False
+
+    def take(self, rows: Array | slice) -> "Outlines":
+        return take_rows(self, rows, "bounds", "sizes", "blocks")
+
+
+def outlines(paths: Paths, dtype: np.dtype[np.floating], metric: int) -> Outlines:
+    count = len(paths.offsets) - 1
+    # Each path may add its first point and a break, and each shape may waste most of a block.
+    room = (len(paths.points) + 2 * len(paths.path_offsets)) // WIDTH + count + WIDTH
+    per_shape = np.empty((count, 4), dtype), np.empty(count), np.empty((count, 2), np.int64)
+    made = Outlines(*per_shape, *np.empty((2, room * WIDTH)), *np.empty((2, room)), metric)
+    _lay_out(paths, made)
+    return made
+
+
+def joined(a: Outlines, rows: Array, b: Outlines) -> Outlines:
+    """`a`, with the shapes of `b` written over those rows."""
+    a.sizes[rows], a.blocks[rows] = b.sizes, b.blocks + len(a.lefts)
+    tables = "xs", "ys", "lefts", "rights"
+    return a._replace(**{k: np.concatenate([getattr(a, k), getattr(b, k)]) for k in tables})
+
+
+@Kernel
+def _lay_out(paths: Paths, out: Outlines) -> None:
+    points, at = paths.points, 0
+    for row in range(len(out.sizes)):
+        first_block = at // WIDTH
+        for path in range(paths.offsets[row], paths.offsets[row + 1]):
+            start, stop = paths.path_offsets[path], paths.path_offsets[path + 1]
+            for i in range(start, stop + (paths.closed and stop > start)):
+                point = i if i < stop else start
+                out.xs[at], out.ys[at], at = points[point, 0], points[point, 1], at + 1
+            out.xs[at], out.ys[at], at = math.nan, math.nan, at + 1
+        while at % WIDTH:
+            out.xs[at], out.ys[at], at = math.nan, math.nan, at + 1
+        out.xs[at] = out.ys[at] = math.nan  # Until the next shape starts here.
+        out.blocks[row, 0], out.blocks[row, 1] = first_block, at // WIDTH
+
+        start = paths.path_offsets[paths.offsets[row]]
+        _write_bounds(out.bounds, row, points[start : paths.path_offsets[paths.offsets[row + 1]]])
+        area = broadcast(0.0)
+        for block in range(first_block, at // WIDTH):
+            edges = _edges(out, block, out.bounds[row, 1])
+            width = edges.right - edges.left
+            has_width = width > 0
+            out.lefts[block] = -reduce_max(where(has_width, 0 - edges.left, -math.inf))
+            out.rights[block] = reduce_max(where(has_width, edges.right, -math.inf))
+            heights = load(out.ys, block * WIDTH) - out.bounds[row, 1]
+            heights = heights + (load(out.ys, block * WIDTH + 1) - out.bounds[row, 1])
+            area = area - where(has_width, width * heights * edges.sign, 0)
+        out.sizes[row] = total(area)
+
+
+@inlined
+def _write_bounds(bounds: Array, row: int, points: Array) -> None:
+    for axis in range(2):
+        low = high = points[0, axis] * 1.0 if len(points) else 0.0
+        blemish = 0.0  # NaN once any value is not finite.
+        for value in points[:, axis]:
+            low, high, blemish = min(low, value), max(high, value), blemish + (value - value)
+        bounds[row, axis], bounds[row, axis + 2] = low + blemish, high
+
+
+@inlined
+def _edges(shapes: Outlines, block: int, origin: float) -> Edges:
+    """With y measured from `origin`, so that map coordinates keep their digits."""
+    xs, ys, at = shapes.xs, shapes.ys, block * WIDTH
+    x, next_x = load(xs, at), load(xs, at + 1)
+    is_edge = (x == x) & (next_x == next_x)  # The rest get no width.
+    x, next_x = where(is_edge, x, 0), where(is_edge, next_x, 0)
+    return edges_between(x, load(ys, at) - origin, next_x, load(ys, at + 1) - origin)
+
+
+@Kernel
+def find_tangled(shapes: Outlines, rows: Array) -> int:
+    """List the shapes whose rings cross, or whose parts overlap. Returns their number.
+
+    With w for the winding number, a shape's area is the integral of w, and its overlap with itself
+    is that of w². The two are equal only if w is 0 or 1 everywhere.
+    """
+    count = 0
+    for row in range(len(shapes.sizes)):
+        size, box = shapes.sizes[row], shapes.bounds[row]
+        if box[0] == box[0] and box[1] == box[1] and not _is_star_shaped(shapes, row):
+            area, noise = _sum_over_edges(shapes, row, shapes, row)
+            if area - size > size * _TANGLED + noise:
+                rows[count], count = row, count + 1
+            elif size <= noise:
+                shapes.sizes[row] = 0
+    return count
+
+
+@inlined
+def _is_star_shaped(shapes: Outlines, row: int) -> bool:
+    """Whether its edges go once around the centre of its bounds: a quick proof of no crossing."""
+    box = shapes.bounds[row]
+    centre_x, centre_y = (box[0] * 1.0 + box[2]) / 2, (box[1] * 1.0 + box[3]) / 2
+    backward = rising = 0
+    for at in range(shapes.blocks[row, 0] * WIDTH, shapes.blocks[row, 1] * WIDTH, WIDTH):
+        x, y = load(shapes.xs, at) - centre_x, load(shapes.ys, at) - centre_y
+        next_x, next_y = load(shapes.xs, at + 1) - centre_x, load(shapes.ys, at + 1) - centre_y
+        backward |= bits(x * next_y <= y * next_x)
+        rising += count_ones(bits((y < 0) & (next_y >= 0)))
+    return backward == 0 and rising == 1
+
+
+measure_as_regions(Outlines)
+
+
+@implements(common_size, Outlines)
+def _common_area(shapes: Outlines, row: int, others: Outlines, other_row: int) -> float:
+    size, other_size = shapes.sizes[row], others.sizes[other_row]
+    if size <= other_size:
+        area, noise = _sum_over_edges(shapes, row, others, other_row)
+    else:
+        area, noise = _sum_over_edges(others, other_row, shapes, row)
+    return snapped(area, min(size, other_size), noise)
+
+
+@step
+def _sum_over_edges(a: Outlines, i: int, b: Outlines, j: int) -> tuple[float, float]:
+    """The shared area, and how much of it rounding could explain."""
+    origin, first, last = a.bounds[i, 1], b.blocks[j, 0], b.blocks[j, 1]
+    area, width = broadcast(0.0), 0.0
+    for block in range(a.blocks[i, 0], a.blocks[i, 1]):
+        left, right, ours = a.lefts[block], a.rights[block], _edges(a, block, origin)
+        for start in range(first, last, WIDTH):
+            near = bits((load(b.lefts, start) < right) & (load(b.rights, start) > left))
+            near &= (1 << min(last - start, WIDTH)) - 1
+            while near:
+                other = start + trailing_zeros(near)
+                near &= near - 1
+                theirs = _edges(b, other, origin)
+                for _ in range(WIDTH):
+                    area, theirs = area + area_term(ours, theirs), reordered(theirs, _ROTATE)
+                width += min(right, b.rights[other]) - max(left, b.lefts[other])
+    height = max(a.bounds[i, 3], b.bounds[j, 3]) - min(origin, b.bounds[j, 1])
+    return total(area), 4 * NOISE * width * height
