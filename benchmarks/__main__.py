@@ -1,50 +1,55 @@
+"""Runs the named suites, or the usual ones. Each prints its tables, and saves them in `results`."""
+
+import contextlib
+import io
 import os
 import sys
+from importlib import import_module
+from pathlib import Path
 
-from benchmarks import (
-    cluster,
-    commands,
-    dropins,
-    everyday,
-    records,
-    scale,
-    shapes,
-    start,
-    tuning,
-    wide,
-)
+from llvmlite.binding import get_host_cpu_name
 
-SUITES = {
-    suite.__name__: suite
-    for suite in (
-        everyday.nms,
-        everyday.small,
-        everyday.soft,
-        everyday.iou,
-        scale.crowds,
-        scale.millions,
-        scale.floods,
-        scale.unbounded,
-        scale.batch,
-        shapes.rotated,
-        shapes.masks,
-        shapes.spans,
-        records.yolo,
-        records.fuse,
-        records.tiles,
-        wide.wide,
-        dropins.dropins,
-        tuning.tune,
-        commands.commands,
-        start.start,
-    )
+import boxcull
+from benchmarks import scenes
+
+# Each module, and its functions that are suites.
+MODULES = {
+    "everyday": "nms small soft iou",
+    "scale": "crowds millions floods unbounded batch",
+    "shapes": "rotated masks spans",
+    "wide": "wide",
+    "dropins": "dropins",
+    "tuning": "tune",
+    "commands": "commands",
+    "start": "start",
+    "cluster": "cluster",
 }
+SUITES = {suite: module for module, suites in MODULES.items() for suite in suites.split()}
+ONLY_BY_NAME = {"cluster"}  # It takes minutes.
 
-USUAL = list(SUITES)
-SUITES["cluster"] = cluster.cluster  # Takes minutes, so it runs only by name.
 
-if not set(sys.argv[1:]) <= set(SUITES):
-    sys.exit(f"The suites are: {', '.join(SUITES)}")
-os.environ["BOXCULL_NUM_THREADS"] = "1"
-for name in sys.argv[1:] or USUAL:
-    SUITES[name]()
+class Tee(io.StringIO):
+    def write(self, text):
+        sys.__stdout__.write(text)
+        return super().write(text)
+
+
+def run(suite):
+    with contextlib.redirect_stdout(Tee()) as printed:
+        getattr(import_module(f"benchmarks.{SUITES[suite]}"), suite)()
+    about = (
+        f"From `python dev.py bench {suite}`: boxcull {boxcull.__version__}, on the processor "
+        f"`{get_host_cpu_name()}`, by [this method](../../docs/performance.md#method).\n"
+    )
+    if scenes.DATA.exists():  # Figures on generated stand-ins must not replace the real ones.
+        page = Path(__file__).with_name("results") / f"{suite}.md"
+        page.parent.mkdir(exist_ok=True)
+        page.write_text(about + printed.getvalue(), "utf-8")
+
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(SUITES):
+        sys.exit(f"The suites are: {', '.join(SUITES)}")
+    os.environ["BOXCULL_NUM_THREADS"] = "1"
+    for name in sys.argv[1:] or [suite for suite in SUITES if suite not in ONLY_BY_NAME]:
+        run(name)

@@ -14,6 +14,9 @@ def crowds():
     table = Table("`nms` on crowds at IoU 0.5, per image", peers.R_TREES)
     for name, images in map(scenes.recorded_or_made, scenes.CROWDS):
         add_nms(table, name, images, 0.5, peers.R_TREES)
+    for count in 1000, 5000, 30_000:
+        made = [scenes.objects(count, per_object=5, seed=seed) for seed in range(8)]
+        add_nms(table, f"{count:,} generated boxes, five an object", made, 0.5, peers.R_TREES)
     add_nms(table, "1,000,000 generated boxes", [scenes.objects(10**6)], 0.5, peers.R_TREES)
 
     table = Table("Gaussian `soft_nms` on one class", ["OpenCV"])
@@ -51,7 +54,7 @@ def floods():
 
 
 def unbounded():
-    """Where the grid's bound does not hold. No peer here has `ios`, so they run plain IoU.
+    """Where the spatial hash's bound does not hold. No peer here has `ios`, so they run plain IoU.
 
     torchvision and OpenCV are left out: they are never the quickest here.
     """

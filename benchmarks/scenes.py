@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 DATA = Path(os.environ.get("BOXCULL_DATA") or Path(__file__).parents[2] / "shared" / "data")
-COCO = ["coco/yolov5n", "coco/yolov8n", "coco/yolox_nano"]
-CROWDS = ["crowd/faces_centerface", "tiled/crowd_yolov5n", "tiled/crowd_centerface"]
+COCO = ["coco/yolov5n", "coco/yolov8n", "coco/yolox_nano", "coco/faster_rcnn_fbnet"]
+TILED = ["tiled/crowd_yolov5n", "tiled/crowd_centerface"]
+CROWDS = ["crowd/faces_centerface", "crowd/faces_ultralight", *TILED]
 
 
 class Image(NamedTuple):

@@ -1,16 +1,9 @@
 """Cuts a large call into batches of whole images or labels, and runs them on threads.
 
-Between batches Python is in charge, so Ctrl-C works. The threads last for one call: nothing is left
-running to trouble a `fork`.
+Between batches Python is in charge, so Ctrl-C works.
 """
 
-import collections
-import contextlib
 import itertools
-import os
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +12,7 @@ from boxcull._cpu.jit import Array, Kernel
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._cpu.simd.bits import unsigned
 from boxcull._cpu.sort import argsort_descending, edges_of_runs
+from boxcull._cpu.threads import map_on_threads, thread_limit
 
 _SMALLEST_BATCH = 16_384  # Half a millisecond: several times the cost of starting a thread.
 _LARGEST_BATCH = 262_144
@@ -76,7 +70,7 @@ def _one_image(
         or not _splits_well(scores, labels, lowest)
     ):
         return engine(shapes, scores, labels, None, lowest, limit)
-    threads = _thread_limit()
+    threads = thread_limit()
     shares = max(2 * threads, len(scores) // (2 * _LARGEST_BATCH))
 
     def run(share: int) -> Result:
@@ -84,7 +78,7 @@ def _one_image(
         some = engine(shapes.take(rows), scores.take(rows), labels.take(rows), None, lowest, limit)
         return some and (rows[some[0]], some[1])
 
-    result = _joined(_map_on_threads(run, list(range(shares)), threads))
+    result = _joined(map_on_threads(run, list(range(shares)), threads))
     if result is None:
         return None
     picks, final = result
@@ -115,7 +109,7 @@ def _splits_well(scores: Array, labels: Array, lowest: float) -> bool:
     others = (counts.sum() - counts.max(initial=0)) * stride
     if others > 4 * _LARGEST_BATCH:
         return True  # Too long to go without Ctrl-C.
-    return bool(others > 0.4 * len(labels)) and _thread_limit() > 1
+    return bool(others > 0.4 * len(labels)) and thread_limit() > 1
 
 
 def _by_image(
@@ -143,11 +137,11 @@ def _by_image(
 
     if len(scores) < 2 * _SMALLEST_BATCH:
         return run((0, len(edges) - 1))
-    threads = _thread_limit()
+    threads = thread_limit()
     batch_size = min(max(len(scores) // (8 * threads), _SMALLEST_BATCH), _LARGEST_BATCH)
     cuts = {*np.searchsorted(edges, range(0, len(scores), batch_size)).tolist(), len(edges) - 1}
     batches = list(itertools.pairwise(sorted(cuts)))
-    return _joined(_map_on_threads(run, batches, threads))
+    return _joined(map_on_threads(run, batches, threads))
 
 
 def _joined(results: list[Result]) -> Result:
@@ -156,43 +150,3 @@ def _joined(results: list[Result]) -> Result:
         return None
     picks, final = zip(*good, strict=True)
     return np.concatenate(picks), None if final[0] is None else np.concatenate(final)
-
-
-def _map_on_threads(
-    function: Callable[[Any], Result], items: list[Any], threads: int
-) -> list[Result]:
-    """This thread works too. If it is interrupted, the others stop after their current item."""
-    results: list[Result] = [None] * len(items)
-    waiting = collections.deque(enumerate(items))
-
-    def work() -> None:
-        while True:
-            try:
-                place, item = waiting.popleft()
-            except IndexError:
-                return
-            results[place] = function(item)
-
-    helpers = min(threads, len(items)) - 1
-    futures: list[Future[None]] = []
-    with ThreadPoolExecutor(max(helpers, 1), "boxcull") as pool:
-        try:
-            # Where no thread can start, as at a container's limit, this one does it all.
-            with contextlib.suppress(RuntimeError):
-                futures.extend(pool.submit(work) for _ in range(helpers))
-            work()
-        finally:
-            waiting.clear()
-    for future in futures:
-        future.result()
-    return results
-
-
-def _thread_limit() -> int:
-    """Read on every large call, so that a program or a forked worker can change it."""
-    setting = os.environ.get("BOXCULL_NUM_THREADS", "").strip()
-    if setting:
-        if not setting.isdecimal() or int(setting) < 1:
-            raise ValueError(f"BOXCULL_NUM_THREADS must be 1 or more, not {setting!r}")
-        return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

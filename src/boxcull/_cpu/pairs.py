@@ -12,7 +12,7 @@ from boxcull._cpu.simd.blocks import repeat_box
 from boxcull._cpu.simd.vector import WIDTH, bits, lane
 from boxcull._cpu.strategies import bvh, neighbours
 from boxcull._cpu.strategies.neighbours import Neighbours, block_at, blocks_of, lay_out, runs_near
-from boxcull._memory import check_pairs_fit
+from boxcull._memory import most_pairs, too_many_pairs
 
 Pairs = tuple[Array, Array, Array]  # A row, another row, and their overlap.
 
@@ -60,18 +60,25 @@ def close_pairs(
     search = new_search(shapes, threshold)
     is_found = np.zeros(len(asking) if first_only else 0, bool)
     room = len(asking) * (1 if first_only else 4)
-    while True:  # Twice, if that guess was too low.
+    most = max(room, 1 << 20)  # Counting stops here, so that a refusal is quick.
+    while True:  # Again, if a guess was too low.
         out = _Listing(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room), is_found)
-        found = _find(shapes, search, stops, asking, out)
+        found = _find(shapes, search, stops, asking, most, out)
         if found <= room:
             return out.askers[:found], out.others[:found], out.overlaps[:found]
-        check_pairs_fit(found)
-        room = found
+        if found <= most:
+            room = found
+        elif most < (limit := most_pairs()):
+            most = limit
+        else:
+            raise too_many_pairs(most)
 
 
 @Kernel
-def _find(shapes: Shapes, search: Search, stops: Array, asking: Array, out: _Listing) -> int:
-    """Returns the number of pairs, which goes on rising when `out` is full."""
+def _find(
+    shapes: Shapes, search: Search, stops: Array, asking: Array, most: int, out: _Listing
+) -> int:
+    """Returns the number of pairs. Counting goes on past the end of `out`, up to `most`."""
     found = start = 0
     for stop in stops:
         rows, start = search.rows[start:stop], stop
@@ -89,6 +96,8 @@ def _find(shapes: Shapes, search: Search, stops: Array, asking: Array, out: _Lis
                     out.askers[found], out.others[found] = row, neighbour
                     out.overlaps[found] = search.overlaps[i]
                 found += 1
+            if found > most:
+                return found
     return found
 
 

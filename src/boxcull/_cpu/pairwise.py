@@ -25,12 +25,16 @@ from boxcull._cpu.simd.blocks import (
 )
 from boxcull._cpu.simd.memory import store, store_first
 from boxcull._cpu.simd.vector import WIDTH, Vector, bits, counting_from, maximum, minimum, width_of
+from boxcull._cpu.threads import map_on_threads, thread_limit
 from boxcull._cpu.width import lanes_for
 from boxcull._rules import CIOU, DIOU, GIOU
 
+Fill = Callable[[Shapes, Shapes, Array], bool]
+
+_BAND = 1 << 22  # Overlaps for a thread to take at a time: about half a millisecond.
 _TILE = 1024  # Columns at a time, so that their boxes stay in the nearest cache.
 _TILE_BYTES = _TILE * (4 * 8 + 4) + 256
-_KERNELS: dict[tuple[Any, ...], Callable[[Shapes, Shapes, Array], bool]] = {}
+_KERNELS: dict[tuple[Any, ...], Fill] = {}
 
 
 def overlaps(a: Shapes, b: Shapes, metric: int, paired: bool = False) -> Array | None:
@@ -40,7 +44,7 @@ def overlaps(a: Shapes, b: Shapes, metric: int, paired: bool = False) -> Array |
     return None if not prepare(a, metric, paired)(a, b, out) else out[0] if paired else out
 
 
-def prepare(like: Shapes, metric: int, paired: bool) -> Callable[[Any, Any, Array], bool]:
+def prepare(like: Shapes, metric: int, paired: bool) -> Fill:
     """Fills a matrix, or one row if `paired`, from shapes like these. False if one is bad."""
     variant = type(like), like.bounds.dtype, metric, paired
     if (fill := _KERNELS.get(variant)) is None:
@@ -49,6 +53,13 @@ def prepare(like: Shapes, metric: int, paired: bool) -> Callable[[Any, Any, Arra
         compiled = kernel.entry_point(*fixed, like, like, empty((0, 0), like.bounds.dtype))
         fill = _KERNELS[variant] = functools.partial(compiled, *fixed)
     return fill
+
+
+def fill_on_threads(fill: Fill, a: Shapes, b: Shapes, out: Array) -> bool:
+    """A large matrix, in bands of rows."""
+    height = max(_BAND // out.shape[1], 64)
+    bands = [slice(start, start + height) for start in range(0, len(out), height)]
+    return all(map_on_threads(lambda band: fill(a.take(band), b, out[band]), bands, thread_limit()))
 
 
 @Kernel

@@ -5,7 +5,7 @@ from typing import Any
 from numpy import empty, ndarray
 
 from boxcull import _gpu
-from boxcull._cpu.pairwise import prepare
+from boxcull._cpu.pairwise import fill_on_threads, prepare
 from boxcull._errors import InputError, Option
 from boxcull._geometry import WITH_SIZES
 from boxcull._inputs.arrays import (
@@ -18,10 +18,10 @@ from boxcull._inputs.arrays import (
     to_device_of,
     viewed,
 )
-from boxcull._memory import ALWAYS_FITS, check_matrix_fits
+from boxcull._memory import check_matrix_fits
 from boxcull._shapes import FORMATS, BoxFormat, as_format
 
-_ALWAYS_FIT = ALWAYS_FITS // 8  # Overlaps, of up to 8 bytes each.
+_LARGE = 1 << 23  # From so many overlaps, memory is checked and threads share the work.
 
 # For each format and metric: their records, and a place to keep the kernel of each dtype.
 _PLANS: dict[str, dict[str, tuple[BoxFormat, int, dict[Any, Any]]]] = {
@@ -103,11 +103,16 @@ def iou(
         if dtype not in kernels:
             kernels[dtype] = prepare(shapes, metric_code, False)
         fill = kernels[dtype]
-    if rows * columns > _ALWAYS_FIT:
+    is_large = rows * columns > _LARGE
+    if is_large:
         check_matrix_fits(rows, columns, dtype.itemsize)
 
     out = empty((rows, columns), dtype)
-    if not fill(shapes, others, out):
+    if not (
+        fill_on_threads(fill, shapes, others, out)
+        if is_large and not paired
+        else fill(shapes, others, out)
+    ):
         shape_format.raise_for_bad_row("a", a, bounds)
         shape_format.raise_for_bad_row("b", b, others.bounds)
         raise AssertionError("the kernel refused boxes that pass every check")
