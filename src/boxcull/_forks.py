@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_PF_FORKNOEXEC = 0x40
 _inherited: set[str] = set()
 
 
@@ -19,8 +20,19 @@ def _note_inherited() -> None:
     _inherited.update(name for name in ("polars", "hotcoco") if name in sys.modules)
 
 
+def _is_forked() -> bool:
+    """Whether this process is a fork that has run no other program. Only Linux says."""
+    try:
+        with open("/proc/self/stat", "rb") as status:  # noqa: PTH123 (pathlib is slow to import)
+            return bool(int(status.read().rpartition(b")")[2].split()[6]) & _PF_FORKNOEXEC)
+    except OSError:
+        return False
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_inherited)
+if _is_forked():  # It happened before boxcull was imported.
+    _note_inherited()
 
 
 def safe_after_fork(

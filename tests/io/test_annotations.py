@@ -231,7 +231,8 @@ def test_real_coco_files_survive_a_round_trip(formats, tmp_path, name):
 def test_a_files_own_category_names_decide_its_class_numbers(put, tmp_path):
     truth = boxcull.read(put("in.json", DOCUMENT), names=["a", "b", "c", "café"])
     assert truth.labels.tolist() == [2]
-    boxcull.write(truth, "out", names=["café", "dog"])
+    plain = truth.replace(iscrowd=None, area=None, columns={}, about=None)
+    boxcull.write(plain, "out", names=["café", "dog"])
     assert (tmp_path / "out" / "a.txt").read_text() == "0 0.25 0.2 0.3 0.2\n"
 
 

@@ -42,7 +42,10 @@ def test_kept_rows_come_back_as_they_were_written():
     expected = (HEADER + ROWS[3] + ROWS[2] + ROWS[0]).replace("=1+1", "'=1+1")
     result = run("nms in.csv")
     assert result.stdout == expected
-    assert result.stderr == "3 of 4 boxes remain, within each 'File' and 'Class'\n"
+    assert result.stderr.splitlines() == [
+        "An apostrophe keeps spreadsheets from running 2 of the cells",
+        "3 of 4 boxes remain, within each 'File' and 'Class'",
+    ]
     run("nms in.csv -o in.csv")
     assert run("nms in.csv").stdout == expected
 

@@ -1,15 +1,23 @@
 """The commands `fuse` and `merge`."""
 
-import dataclasses
+import functools
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import boxcull
-from boxcull._cli.options import IouThreshold, MaxDetections, Metric, Output, ScoreThreshold, Source
-from boxcull._cli.suppressing import WORKING
-from boxcull._cli.terminal import messages
+from boxcull._cli.options import (
+    Decay,
+    IouType,
+    MaxDetections,
+    Metric,
+    Output,
+    ScoreThreshold,
+    Sigma,
+    Source,
+)
+from boxcull._errors import InputError
 from boxcull._io.options import ReadOptions
 
 
@@ -26,6 +34,8 @@ def fuse(
     score_rule: Annotated[
         str | None, typer.Option(help="avg, max, box_and_model_avg or absent_model_aware_avg.")
     ] = None,
+    score_threshold: ScoreThreshold = None,
+    max_detections: MaxDetections = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -36,47 +46,46 @@ def fuse(
     boxcull fuse a.csv b.csv c.csv -o fused.csv --weights 2,1,1 --iou-threshold 0.7
     """
     from boxcull._cli import files
-    from boxcull._io.joining import fused
 
-    files.check_output(output)
     try:
         shares = None if weights is None else [float(weight) for weight in weights.split(",")]
     except ValueError:
-        raise ValueError(f"weights must be numbers such as 2,1, not {weights!r}") from None
-    sheets = [
-        (path, files.load_scored(path, _fitted(reading, path), weighing=True)) for path in sources
-    ]
-    with messages.status(WORKING):
-        result = fused(
-            sheets,
-            method=method,
-            weights=shares,
-            iou_threshold=iou_threshold,
-            score_rule=score_rule,
-        )
-    files.save(result, output, reading)
-    files.summarise(sum(len(sheet) for _, sheet in sheets), len(result), result.roles)
-
-
-def _fitted(reading: ReadOptions, path: Path) -> ReadOptions:
-    """One set of options serves every input, less those that a file's format has no use for."""
-    if path.suffix.lower() == ".json":
-        reading = dataclasses.replace(reading, box_format=None)
-    if path.suffix.lower() not in ("", ".txt") and reading.score_column in ("second", "last"):
-        reading = dataclasses.replace(reading, score_column=None)
-    return reading
+        problem = f"must be numbers such as 2,1, not {weights!r}"
+        raise InputError(problem, argument="weights") from None
+    work = functools.partial(
+        boxcull.fuse,
+        method=method,
+        weights=shares,
+        iou_threshold=iou_threshold,
+        score_rule=score_rule,
+        score_threshold=score_threshold,
+        max_detections=max_detections,
+    )
+    files.run_on(sources, reading, output, work, weighing=True)
 
 
 def merge(
     source: Source,
     output: Output = None,
     method: Annotated[str, typer.Option(help="vote or union.")] = "vote",
-    iou_threshold: IouThreshold = 0.5,
+    iou_threshold: Annotated[
+        float | None,
+        typer.Option(help="Drop boxes that overlap a better one by more.", show_default="0.5"),
+    ] = None,
     vote_threshold: Annotated[
         float | None,
         typer.Option(help="Boxes vote if they overlap by more.", show_default="--iou-threshold"),
     ] = None,
+    vote_sigma: Annotated[
+        float | None, typer.Option(help="Weigh voters by exp(-(1 - IoU)^2 / this) too.")
+    ] = None,
+    boost_threshold: Annotated[
+        float | None, typer.Option(help="Raise scores that boxes overlapping by more support.")
+    ] = None,
+    decay: Decay = None,
+    sigma: Sigma = None,
     metric: Metric = "iou",
+    iou_type: IouType = None,
     score_threshold: ScoreThreshold = None,
     max_detections: MaxDetections = None,
     *,
@@ -88,24 +97,28 @@ def merge(
     boxcull merge candidates.csv -o final.csv --vote-threshold 0.8
     boxcull merge fragments.json -o whole.json --method union --metric ios
     """
-    import numpy as np
-
     from boxcull._cli import files
 
-    files.check_output(output)
-    sheet = files.load_scored(source, reading, weighing=method == "vote")
-    with messages.status(WORKING):
-        merged = boxcull.merge(
-            boxcull.Detections(
-                sheet.boxes, sheet.scores, **sheet.groups(), columns={"row": np.arange(len(sheet))}
-            ),
-            method=method,
-            iou_threshold=iou_threshold,
-            vote_threshold=vote_threshold,
-            metric=metric,
-            score_threshold=score_threshold,
-            max_detections=max_detections,
-        )
-    result = sheet.take(merged.columns["row"]).with_boxes(merged.boxes)
-    files.save(result, output, reading)
-    files.summarise(len(sheet), len(result), result.roles)
+    work = functools.partial(
+        boxcull.merge,
+        method=method,
+        iou_threshold=iou_threshold,
+        vote_threshold=vote_threshold,
+        vote_sigma=vote_sigma,
+        boost_threshold=boost_threshold,
+        decay=decay,
+        sigma=sigma,
+        metric=metric,
+        iou_type=iou_type,
+        score_threshold=score_threshold,
+        max_detections=max_detections,
+    )
+    weighing = method == "vote" or decay is not None
+    files.run_on(
+        [source],
+        reading,
+        output,
+        lambda records: work(*records),
+        iou_type=iou_type,
+        weighing=weighing,
+    )

@@ -6,9 +6,17 @@ from typing import Annotated
 import typer
 
 import boxcull
-from boxcull._cli.options import AsJson, IouThreshold, MaxDetections, Metric, ScoreThreshold, Source
-from boxcull._cli.suppressing import WORKING
-from boxcull._cli.terminal import messages, print_json, shown
+from boxcull._cli.options import (
+    AsJson,
+    IouThreshold,
+    IouType,
+    MaxDetections,
+    Metric,
+    ScoreThreshold,
+    Source,
+)
+from boxcull._cli.terminal import WORKING, messages, print_json, shown
+from boxcull._errors import InputError
 from boxcull._io.options import ReadOptions
 
 
@@ -18,6 +26,7 @@ def explain(
     metric: Metric = "iou",
     score_threshold: ScoreThreshold = None,
     max_detections: MaxDetections = None,
+    iou_type: IouType = None,
     image_id: Annotated[str | None, typer.Option(help="Report on this image only.")] = None,
     label: Annotated[str | None, typer.Option(help="Report on this label only.")] = None,
     as_json: AsJson = False,
@@ -35,22 +44,23 @@ def explain(
     from boxcull._cli import files
     from boxcull._inputs.ids import nfc
 
-    sheet = files.load_scored(source, reading)
+    table = files.load_scored(source, reading, iou_type=iou_type)
+    shapes, box_format = files.as_rows(table).shapes(iou_type)
     with messages.status(WORKING):
-        fates = boxcull.explain(
-            sheet.boxes,
-            sheet.scores,
+        report = boxcull.explain(
+            shapes,
+            table.scores,
             iou_threshold,
-            **sheet.groups(),
+            **table.groups() | {"box_format": box_format},
             metric=metric,
             score_threshold=score_threshold,
             max_detections=max_detections,
         )
 
-    ids, is_wanted = {}, np.ones(len(sheet), bool)
+    ids, is_wanted = {}, np.ones(len(table), bool)
     for name, some, wanted in (
-        ("image_id", sheet.image_ids, image_id),
-        ("label", sheet.labels, label),
+        ("image_id", table.image_ids, image_id),
+        ("label", table.labels, label),
     ):
         if some is not None:
             ids[name] = some.values().tolist()
@@ -58,7 +68,7 @@ def explain(
             text = nfc(wanted)
             is_wanted &= [nfc(str(v)) == text for v in ids[name]] if name in ids else False
             if not is_wanted.any():
-                raise ValueError(f"{source}: no box has the {name} {wanted!r}")
+                raise InputError(f"no box has the {name} {wanted!r}", source=str(source))
     rows = np.flatnonzero(is_wanted).tolist()
 
     if as_json:
@@ -66,12 +76,12 @@ def explain(
             [
                 {
                     "index": row,
-                    "place": sheet.place(row),
+                    "place": table.place(row),
                     **{name: values[row] for name, values in ids.items()},
-                    "score": float(fates.scores[row]),
-                    "reason": fates.reason[row],
-                    "suppressed_by": int(fates.suppressed_by[row]),
-                    "overlap": float(fates.overlap[row]),
+                    "score": float(report.scores[row]),
+                    "reason": report.reason[row],
+                    "suppressed_by": int(report.suppressed_by[row]),
+                    "overlap": float(report.overlap[row]),
                 }
                 for row in rows
             ]
@@ -79,4 +89,4 @@ def explain(
         return
     for row in rows:
         heading = "".join(f"{values[row]}: " for values in ids.values())
-        sys.stdout.write(shown(heading + fates.sentence(row, sheet.place)) + "\n")
+        sys.stdout.write(shown(heading + report.sentence(row, table.place)) + "\n")

@@ -1,91 +1,186 @@
 """Reading and writing for a command. This loads Polars and Numba: import it inside the command."""
 
+import contextlib
 import dataclasses
 import io
 import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from rich.text import Text
 
-from boxcull._cli.terminal import as_flags, messages, say, shown
-from boxcull._inputs.units import are_normalized
-from boxcull._io import api
+from boxcull._cli.terminal import WORKING, messages, say, shown
+from boxcull._errors import InputError, Option
+from boxcull._io import api, segmentation
 from boxcull._io.atomic import check_writable
-from boxcull._io.column_mapping import Roles
-from boxcull._io.formats import delimited
+from boxcull._io.formats import COMMON_OPTIONS, delimited
+from boxcull._io.images import is_normalized
+from boxcull._io.joining import joined
+from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
-from boxcull._io.pixels import holds_fractions
 from boxcull._io.records import as_record
-from boxcull._io.table import Table, naming
+from boxcull._io.table import Table
 from boxcull._records.detections import Detections
+from boxcull._records.headings.mapping import ColumnMap
+from boxcull._records.headings.options import listed
 from boxcull._records.truth import Truth
 
+_READ_OPTIONS = {field.name for field in dataclasses.fields(ReadOptions)} - {"iou_type"}
+_ROW = "row"  # The column by which a result's rows are traced to the table's.
 
-def load(path: Path, reading: ReadOptions, prefix: str = "") -> Table:
+
+def load(path: Path, options: ReadOptions, prefix: str = "") -> Table:
     """`prefix` starts the names of this file's options, as "truth-" does."""
-    with messages.status(Text(shown(f"Reading {path}"))):
-        try:
-            return api.load(path, reading)
-        except ValueError as error:
-            raise ValueError(as_flags(str(error), prefix)) from None
+    with messages.status(Text(shown(f"Reading {path}"))), _prefixing(prefix):
+        return api.load(path, options)
 
 
-def load_scored(path: Path, reading: ReadOptions, *, weighing: bool = False) -> Table:
-    """`weighing` says that the scores will be decayed or serve as weights."""
-    sheet = load(path, reading)
-    with naming(path):
-        return sheet.scored(weighing=weighing)
+@contextlib.contextmanager
+def _prefixing(prefix: str) -> Iterator[None]:
+    def renamed(name: Any) -> Any:
+        return prefix.replace("-", "_") + name if name in _READ_OPTIONS else name
+
+    try:
+        yield
+    except InputError as error:
+        parts = [
+            p._replace(name=renamed(p.name)) if isinstance(p, Option) else p for p in error.args
+        ]
+        raise InputError(
+            *parts, argument=renamed(error.argument), row=error.row, source=error.source
+        ) from None
 
 
-def load_record(path: Path, reading: ReadOptions, prefix: str = "") -> Detections:
+def load_scored(
+    path: Path, options: ReadOptions, *, iou_type: str | None = None, as_weights: bool = False
+) -> Table:
+    """`as_weights` says that the scores will be decayed or serve as weights."""
+    table = load(path, options.replace(iou_type=iou_type, decodes_all=False))
+    with errors_from(path):
+        return table.scored(as_weights=as_weights)
+
+
+def load_record(path: Path, options: ReadOptions, prefix: str = "") -> Detections:
     """What `boxcull.read` gives."""
-    sheet = load(path, reading, prefix)
-    with naming(path):
-        return as_record(sheet)
+    table = load(path, options, prefix)
+    with errors_from(path):
+        return as_record(table)
 
 
 def load_with_truth(
-    path: Path, reading: ReadOptions, truth_path: Path, truth_reading: ReadOptions
+    path: Path,
+    options: ReadOptions,
+    truth_path: Path,
+    truth_options: ReadOptions,
+    iou_type: str | None = None,
 ) -> tuple[Detections, Detections]:
     """Detections and their truth in the same units: one's image sizes serve the other too."""
-    images = truth_reading.images or reading.images
-    truth = load_record(truth_path, dataclasses.replace(truth_reading, images=images), "truth-")
-    images = reading.images or images
-    if images is None and isinstance(truth, Truth) and not are_normalized(truth.boxes):
-        images = truth
-    return load_record(path, dataclasses.replace(reading, images=images)), truth
+    images = truth_options.images or options.images
+    truth_options = truth_options.replace(images=images, iou_type=iou_type, decodes_all=False)
+    truth = load_record(truth_path, truth_options, "truth-")
+    images = options.images or images
+    if images is None and isinstance(truth, Truth):
+        is_listed = any(truth.images.values())
+        images = truth if is_listed and not is_normalized(truth.boxes, truth.box_format) else None
+    found = load_record(path, options.replace(images=images, iou_type=iou_type, decodes_all=False))
+    if iou_type is None and found.box_format in ("mask", "polygon", "pose"):
+        # Results without boxes are compared by the shapes that they have.
+        kind = "keypoints" if found.box_format == "pose" else "segm"
+        return load_with_truth(path, options, truth_path, truth_options, kind)
+    return found, truth
+
+
+def as_rows(table: Table, *, by_name: bool = False) -> Detections:
+    """The table as a record with integer ids. If `by_name`, its labels stay as they are."""
+    groups = table.groups()
+    if by_name and table.labels is not None:
+        groups["labels"] = table.labels.values()
+    shapes = {"masks": table.masks, "keypoints": table.keypoints}
+    return Detections(table.boxes, table.scores, **groups, **shapes)
+
+
+def run_on(
+    paths: Sequence[Path],
+    options: ReadOptions,
+    output: Path | None,
+    work: Callable[[list[Detections]], Detections],
+    *,
+    iou_type: str | None = None,
+    weighing: bool = False,
+) -> None:
+    """Writes the rows that `work` returns, with their new scores and shapes, like the first."""
+    check_output(output)
+    tables = [
+        load_scored(path, own, iou_type=iou_type, as_weights=weighing)
+        for path, own in zip(paths, _shared(options, paths), strict=True)
+    ]
+    whole = joined(list(zip(paths, tables, strict=True))) if len(tables) > 1 else tables[0]
+    every = as_rows(whole, by_name=True).replace(columns={_ROW: np.arange(len(whole))})
+    stops = np.cumsum(list(map(len, tables)))
+    with messages.status(WORKING):
+        result = work([every[stop - len(t) : stop] for stop, t in zip(stops, tables, strict=True)])
+
+    kept = whole.take(result.columns[_ROW])
+    is_joined = len(tables) > 1  # Then the cells of the boxes and scores are yet to be filled.
+    if is_joined or not np.array_equal(kept.scores, result.scores):
+        kept = kept.with_scores(result.scores)
+    if isinstance(result.boxes, np.ndarray) and (is_joined or (kept.boxes != result.boxes).any()):
+        kept = kept.with_boxes(result.boxes)
+    masks = result.boxes if result.box_format == "mask" else result.masks
+    if masks is not None:
+        kept = segmentation.with_masks(kept, masks)
+    save(kept, output, options)
+    summarise(len(whole), len(kept), kept.columns)
+
+
+def _shared(options: ReadOptions, paths: Sequence[Path]) -> list[ReadOptions]:
+    """One set of options serves every input. Each goes to the files that have a use for it."""
+    uses = []
+    for path in paths:
+        with errors_from(path):
+            file_format = api.format_of(path, options)
+        names = {*COMMON_OPTIONS, *file_format.options}
+        if file_format.name == "coco":
+            names.remove("box_format")
+        if file_format.name != "yolo" and options.score_column in ("second", "last"):
+            names.remove("score_column")
+        uses.append(names)
+    given, used = options.given(), set().union(*uses)
+    return [
+        ReadOptions(
+            **{name: value for name, value in given.items() if name in own or name not in used}
+        )
+        for own in uses
+    ]
 
 
 def check_output(output: Path | None) -> None:
     """So that a slip shows before the work is done."""
     if output is not None:
-        with naming(output):
-            api.output_suffix(output)
+        api.output_format(output)
         check_writable(output)
 
 
-def save(sheet: Table, output: Path | None, reading: ReadOptions) -> None:
+def save(table: Table, output: Path | None, options: ReadOptions) -> None:
     if output is None:
-        _print(sheet)
+        _print(table)
         return
     with messages.status(Text(shown(f"Writing {output}"))):
-        left_out = api.save(sheet, output, reading)
-    if output.suffix.lower() == ".json" and holds_fractions(sheet):
-        say("The boxes are fractions, where COCO has pixels; --images FOLDER gives their sizes")
-    if left_out:
-        say(f"{output} has no place for {', '.join(map(repr, left_out))}")
+        api.save(table, output, options)
 
 
-def summarise(given: int, kept: int, roles: Roles) -> None:
-    """Names the columns that set the groups, since one that was not recognised would not."""
-    groups = [repr(name) for name in (roles.image, roles.label) if name]
+def summarise(given: int, kept: int, columns: ColumnMap) -> None:
+    groups = [repr(name) for name in (*columns.image, columns.label) if name]
     within = f"each {' and '.join(groups)}" if groups else "one image and label"
     say(f"{kept:,} of {given:,} boxes remain, within {within}")
 
 
-def _print(sheet: Table) -> None:
+def _print(table: Table) -> None:
     text = io.BytesIO()
-    delimited.write_to(sheet, text, None)
+    if left_out := delimited.write_to(table, text, None):
+        say(f"CSV has no place for {listed(left_out)}")
     if sys.stdout.isatty():
         for line in text.getvalue().decode("utf-8-sig").splitlines():
             sys.stdout.write("\t".join(map(shown, line.split("\t"))) + "\n")

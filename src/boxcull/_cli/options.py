@@ -1,6 +1,5 @@
 """The options that several commands share."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -16,7 +15,7 @@ Source = Annotated[
     Path,
     typer.Argument(
         metavar="INPUT",
-        help="A .csv, .tsv, .parquet or COCO .json file, or a folder of YOLO text or VOC XML.",
+        help="A table, COCO .json, or a folder of text (YOLO, DOTA, KITTI, MOT...) or VOC XML.",
         show_default=False,
     ),
 ]
@@ -30,9 +29,17 @@ Output = Annotated[
     ),
 ]
 IouThreshold = Annotated[float, typer.Option(help="Drop boxes that overlap a better one by more.")]
-Metric = Annotated[str, typer.Option(help="iou, ios, giou, diou or ciou.")]
+Metric = Annotated[str, typer.Option(help="iou, ios, giou, diou, ciou or probiou.")]
 ScoreThreshold = Annotated[float | None, typer.Option(help="Keep only higher scores.")]
 MaxDetections = Annotated[int | None, typer.Option(help="The most boxes to keep for each image.")]
+IouType = Annotated[
+    str | None,
+    typer.Option(help="What to compare: bbox, segm or keypoints.", show_default="the boxes"),
+]
+Decay = Annotated[str | None, typer.Option(help="Soft-NMS: gaussian or linear.")]
+Sigma = Annotated[
+    float | None, typer.Option(help="For Gaussian decay: smaller is harder.", show_default="0.5")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 _READING: dict[str, tuple[type, str]] = {
@@ -40,13 +47,17 @@ _READING: dict[str, tuple[type, str]] = {
     "box_columns": (str, "The box's columns, with commas between them."),
     "score_column": (str, "The score's column. In YOLO text: second or last."),
     "label_column": (str, "The label's column, or '' to ignore labels."),
-    "image_column": (str, "The image's column, or '' for one image."),
+    "image_column": (str, "The image's column, several with commas, or '' for one image."),
     "header": (str, "The columns of a file with no header row, with commas between them."),
     "skip_rows": (int, "How many lines stand above the header."),
     "decimal": (str, "The decimal mark."),
     "encoding": (str, "The text's encoding, if not UTF-8."),
-    "names": (Path, "A file of class names, one a line, for integer labels."),
-    "images": (Path, "The images' folder, whose sizes relate YOLO's fractions to pixels."),
+    "names": (Path, "Class names: a file with one a line, a data.yaml or COCO annotations."),
+    "images": (Path, "The images' folder, or annotations that list them, for their sizes."),
+    "file_format": (str, "Where the content leaves it open: yolo, dota, kitti, mot, visdrone..."),
+    "first_class": (int, "The number of the first class, which becomes 0."),
+    "keypoint_shape": (str, "For YOLO poses: the points, and the numbers in each, as in 17,3."),
+    "split": (str, "Which split of a data.yaml, if not val."),
 }
 
 
@@ -63,7 +74,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         for prefix in prefixes:
             values = {name: arguments.pop(prefix + name) for name in _READING}
             chosen = {name: value for name, value in values.items() if value is not None}
-            arguments[f"{prefix}reading"] = dataclasses.replace(ReadOptions(), **chosen)
+            arguments[f"{prefix}reading"] = ReadOptions(**chosen)
         with errors_in_one_line():
             function(**arguments)
 

@@ -6,12 +6,19 @@ from typing import Annotated, Any
 import typer
 
 import boxcull
-from boxcull._cli.options import IouThreshold, MaxDetections, Metric, Output, ScoreThreshold, Source
-from boxcull._cli.terminal import messages
+from boxcull._cli.options import (
+    IouThreshold,
+    IouType,
+    MaxDetections,
+    Metric,
+    Output,
+    ScoreThreshold,
+    Sigma,
+    Source,
+)
+from boxcull._cli.terminal import WORKING, messages
 from boxcull._extras import advice
 from boxcull._io.options import ReadOptions
-
-WORKING = "Suppressing; the first run compiles, which takes a few seconds"
 
 _ON_DASK = "On Dask, for a folder or quoted glob of Parquet"
 Scheduler = Annotated[
@@ -31,6 +38,7 @@ def nms(
     metric: Metric = "iou",
     score_threshold: ScoreThreshold = None,
     max_detections: MaxDetections = None,
+    iou_type: IouType = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
@@ -50,23 +58,23 @@ def nms(
         "score_threshold": score_threshold,
         "max_detections": max_detections,
     }
-    _suppress("nms", source, output, reading, options, scheduler, workers)
+    _suppress(
+        "nms", source, output, reading.replace(iou_type=iou_type), options, scheduler, workers
+    )
 
 
 def soft_nms(
     source: Source,
     output: Output = None,
     decay: Annotated[str, typer.Option(help="gaussian or linear.")] = "gaussian",
-    sigma: Annotated[
-        float | None,
-        typer.Option(help="For Gaussian decay: smaller is harder.", show_default="0.5"),
-    ] = None,
+    sigma: Sigma = None,
     iou_threshold: Annotated[
         float | None, typer.Option(help="For linear decay: where it starts.", show_default="0.3")
     ] = None,
     metric: Metric = "iou",
     score_threshold: ScoreThreshold = 0.001,
     max_detections: MaxDetections = None,
+    iou_type: IouType = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
@@ -86,7 +94,9 @@ def soft_nms(
         "score_threshold": score_threshold,
         "max_detections": max_detections,
     }
-    _suppress("soft_nms", source, output, reading, options, scheduler, workers)
+    _suppress(
+        "soft_nms", source, output, reading.replace(iou_type=iou_type), options, scheduler, workers
+    )
 
 
 def _suppress(
@@ -108,9 +118,12 @@ def _suppress(
             raise ImportError(advice("work on a cluster", error)) from None
         cluster.suppress(call, source, output, reading, options, scheduler, workers)
         return
-    sheet = files.load_scored(source, reading, weighing=call == "soft_nms")
+    iou_type, is_soft = reading.iou_type, call == "soft_nms"
+    table = files.load_scored(source, reading, iou_type=iou_type, as_weights=is_soft)
     with messages.status(WORKING):
-        found = getattr(boxcull, call)(sheet.boxes, sheet.scores, **sheet.groups(), **options)
-        result = sheet.take(found) if call == "nms" else sheet.take(found[0]).with_scores(found[1])
-    files.save(result, output, reading)
-    files.summarise(len(sheet), len(result), result.roles)
+        shapes, box_format = files.as_rows(table).shapes(iou_type)
+        groups = table.groups() | {"box_format": box_format}
+        found = getattr(boxcull, call)(shapes, table.scores, **groups, **options)
+        kept = table.take(found[0]).with_scores(found[1]) if is_soft else table.take(found)
+    files.save(kept, output, reading)
+    files.summarise(len(table), len(kept), kept.columns)

@@ -1,30 +1,27 @@
 """Results go to stdout and messages to stderr. Neither reads markup in a user's text."""
 
-import ast
 import contextlib
-import dataclasses
 import json
+import logging
 import re
 import shlex
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import typer
 from rich.console import Console
 
-from boxcull._io.options import ReadOptions
+from boxcull._errors import InputError, Option
+from boxcull._io.messages import notes
 
 results = Console(markup=False, highlight=False, emoji=False)
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
+WORKING = "Suppressing; the first run compiles, which takes a few seconds"
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_READING = "|".join(field.name for field in dataclasses.fields(ReadOptions))
-_ADVICE = re.compile(rf"""\b({_READING})=(\d+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
-_OPTION = re.compile(
-    r"^(\w+_threshold|max_detections|sigma|decay|metric|method|weights|score_rule|objective|"
-    rf"{_READING})(?= must | is )"
-)
+_DATA = {"boxes", "scores", "labels", "image_ids", "detections", "masks", "keypoints", "truth"}
 
 
 def shown(text: object) -> str:
@@ -40,30 +37,44 @@ def print_json(value: Any) -> None:
     sys.stdout.write(json.dumps(value, allow_nan=False) + "\n")
 
 
-def as_flags(message: str, prefix: str = "") -> str:
-    """The library's advice, such as `skip_rows=2`, as it is typed in a command."""
+def as_flag(option: Option) -> str:
+    """As it is typed in a command. Arguments that hold data, such as `boxes`, have no flag."""
+    if option.name in _DATA or not option.name.isidentifier():
+        return str(option)
+    flag = f"--{option.name.replace('_', '-')}"
+    if option.value is ... or option.value is True:
+        return flag
+    return f"{flag} {shlex.quote(str(option.value))}"
 
-    def flag(name: str) -> str:
-        return f"--{prefix}{name}".replace("_", "-")
 
-    def advice(match: re.Match[str]) -> str:
-        try:
-            return f"{flag(match[1])} {shlex.quote(str(ast.literal_eval(match[2])))}"
-        except SyntaxError:  # A user's text, which only looks like advice.
-            return match[0]
+def _in_words(problem: object) -> str:
+    if isinstance(problem, Warning) and problem.args and isinstance(problem.args[0], InputError):
+        problem = problem.args[0]
+    if isinstance(problem, OSError) and problem.filename and problem.strerror:
+        return f"{problem.filename}: {problem.strerror}"
+    return problem.message(as_flag) if isinstance(problem, InputError) else str(problem)
 
-    return _OPTION.sub(lambda match: flag(match[1]), _ADVICE.sub(advice, message))
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
 
 
 @contextlib.contextmanager
 def errors_in_one_line() -> Iterator[None]:
+    """And each warning and note in a line of its own."""
+    handler, level = _Saying(), notes.level
+    notes.addHandler(handler)
+    notes.setLevel(logging.INFO)
     try:
-        yield
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            warnings.showwarning = lambda message, *_, **__: say(_in_words(message))
+            yield
     except BrokenPipeError:  # Typer ends quietly, as `| head` expects.
         raise
     except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
-        message = as_flags(str(error) or "there is not enough memory")
-        if isinstance(error, OSError) and error.filename and error.strerror:
-            message = f"{error.filename}: {error.strerror}"
-        say(f"boxcull: {message}")
+        say(f"boxcull: {_in_words(error) or 'there is not enough memory'}")
         raise typer.Exit(1) from None
+    finally:
+        notes.removeHandler(handler)
+        notes.setLevel(level)

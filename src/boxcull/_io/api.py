@@ -4,36 +4,24 @@ import os
 from pathlib import Path
 from typing import Any
 
+from boxcull._errors import InputError, Option
 from boxcull._forks import safe_after_fork
-from boxcull._inputs.options import as_limit
-from boxcull._io import atomic
-from boxcull._io.formats import coco, delimited, parquet, voc, yolo
-from boxcull._io.formats.folders import files_in
-from boxcull._io.names import with_names
+from boxcull._inputs.options import as_limit, choose
+from boxcull._io import atomic, segmentation
+from boxcull._io.classes import counted_from_zero, with_names
+from boxcull._io.formats import COMMON_OPTIONS, FILE_FORMATS, FileFormat, yolo
+from boxcull._io.formats.folders import walk
+from boxcull._io.images import as_listing, in_pixels, is_normalized, sizes_of, with_listed_ids
+from boxcull._io.messages import errors_from, warn
 from boxcull._io.options import ReadOptions
-from boxcull._io.pixels import in_pixels
-from boxcull._io.records import as_record, as_sheet
-from boxcull._io.table import Table, naming
+from boxcull._io.records import as_record, as_table
+from boxcull._io.table import Table
 from boxcull._records.detections import Detections
+from boxcull._records.headings.options import either, listed
 
 PathLike = str | os.PathLike[str]
 
-_READERS = {
-    ".csv": delimited.read,
-    ".tsv": delimited.read,
-    ".parquet": parquet.read,
-    ".json": coco.read,
-    ".txt": yolo.read,
-    ".xml": voc.read,
-}
-_WRITERS = {
-    ".csv": delimited.write,
-    ".tsv": delimited.write,
-    ".parquet": parquet.write,
-    ".json": coco.write,
-    ".txt": yolo.write,
-    "": yolo.write,
-}
+_DATASET_FILE = "data.yaml"
 
 
 @safe_after_fork("polars")
@@ -44,41 +32,60 @@ def read(
     box_columns: Any = None,
     score_column: str | None = None,
     label_column: str | None = None,
-    image_column: str | None = None,
+    image_column: Any = None,
     header: Any = None,
     skip_rows: int = 0,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
     names: Any = None,
     images: Any = None,
+    file_format: str | None = None,
+    iou_type: str | None = None,
+    first_class: int | None = None,
+    keypoint_shape: Any = None,
+    split: str | None = None,
 ) -> Detections:
     """Read boxes from a file. Where it is ambiguous, the error names the option that settles it.
 
     Parameters
     ----------
-    path : a .csv, .tsv, .parquet or COCO .json file; or YOLO .txt or VOC .xml, or a folder of them
+    path : a file or a folder
+        A .csv, .tsv or .parquet table; COCO .json; a YOLO data.yaml; or one file or a folder of VOC
+        .xml, or of YOLO, DOTA, KITTI, MOT or VisDrone .txt.
     box_format : str, optional
         What the box's numbers mean, where the headings do not say.
     box_columns : list of names, optional
     score_column, label_column, image_column : str, optional
         For headings that are not recognised; "" says that there is no such column.
-        In YOLO text, `score_column` is "second" or "last".
+        In YOLO text, `score_column` is "second" or "last". `image_column` may be a list.
     header : list of names, optional
         The columns of a file that has no header row.
     skip_rows : int
         How many lines stand above the header.
     decimal : {".", ","}, optional
     encoding : str
-    names : list of str, or the path of a file with one a line, optional
-        Integer labels are replaced by these, unless the file names its own categories.
-    images : Truth, mapping like `Truth.images`, or the path of the images' folder, optional
-        Their sizes turn fractions, such as YOLO's, into pixels.
+    names : list of str, or a path, optional
+        Class numbers are replaced by these, unless the file names its own categories. The path is
+        of a file with one a line, a data.yaml, or COCO annotations.
+    images : Truth, mapping like `Truth.images`, or a path, optional
+        Their sizes turn normalized boxes, such as YOLO's, into pixels, and their ids replace the
+        stems of text files. The path is of the images' folder, or of annotations that list them.
+    file_format : str, optional
+        Where the content leaves it open: "yolo", "dota", "kitti", "mot", "visdrone", "voc"...
+    iou_type : {"bbox", "segm", "keypoints"}, optional
+        Decode only the boxes, or require masks or keypoints too. By default, all that it has.
+    first_class : int, optional
+        The number of the file's first class, which becomes 0. Ultralytics' JSON counts from 1.
+    keypoint_shape : (count, 2 or 3), optional
+        For YOLO poses.
+    split : str, optional
+        Of a data.yaml; by default "val".
 
     Returns
     -------
     Detections
         In the file's order and box format, with its other columns in `columns`.
-        It is a `Truth` if the file lists COCO annotations or has no scores.
+        It is a `Truth` if the file has no scores, marks objects, or lists more than its rows show.
 
     Examples
     --------
@@ -88,14 +95,23 @@ def read(
     ([[1.0, 2.0, 3.5, 4.0]], [0.9], ['cat'])
     """
     options = {name: value for name, value in locals().items() if name != "path"}
-    sheet = load(path, ReadOptions(**options))
-    with naming(path):
-        return as_record(sheet)
+    table = load(path, ReadOptions(**options))
+    with errors_from(path):
+        return as_record(table)
 
 
 @safe_after_fork("polars")
-def write(detections: Detections, path: PathLike, *, names: Any = None, images: Any = None) -> None:
+def write(
+    detections: Detections,
+    path: PathLike,
+    *,
+    names: Any = None,
+    images: Any = None,
+    iou_type: str | None = None,
+) -> None:
     """Write boxes to a file, whole or not at all, with the rows in the order given.
+
+    A warning names whatever the format has no place for.
 
     Parameters
     ----------
@@ -103,7 +119,9 @@ def write(detections: Detections, path: PathLike, *, names: Any = None, images: 
     path : a .csv, .tsv, .parquet or .json file, or without an extension a folder of YOLO text
         JSON is COCO's results, or for a `Truth` its annotations.
     names, images
-        As in `read`. YOLO text needs them to turn names into numbers, and pixels into fractions.
+        As in `read`. YOLO text needs them to turn names into numbers, and to normalize pixels.
+    iou_type : {"bbox", "segm", "keypoints"}, optional
+        Which shape YOLO text gets. By default the fullest, but for COCO annotations their boxes.
 
     Examples
     --------
@@ -112,58 +130,110 @@ def write(detections: Detections, path: PathLike, *, names: Any = None, images: 
     x1,y1,x2,y2,score,label
     1.0,2.0,3.0,4.0,0.9,'=1+1
     """
-    save(as_sheet(detections), path, ReadOptions(names=names, images=images))
+    save(as_table(detections), path, ReadOptions(names=names, images=images, iou_type=iou_type))
 
 
-def load(path: PathLike, reading: ReadOptions) -> Table:
+def load(path: PathLike, options: ReadOptions) -> Table:
     source = Path(path)
     source.stat()
-    _check(reading)
-    with naming(path):
-        suffix = _suffix_within(source) if source.is_dir() else source.suffix.lower()
-        if suffix not in _READERS:
-            raise ValueError(f"its name must end in one of {', '.join(_READERS)}, for its format")
-        sheet = _READERS[suffix](source, reading)
-        sheet = sheet if reading.images is None else in_pixels(sheet, reading.images)
-        return sheet if reading.names is None else with_names(sheet, reading.names)
+    options = settled(options)
+    if (
+        options.file_format is None
+        and options.header is None
+        and (source / _DATASET_FILE).is_file()
+    ):
+        source /= _DATASET_FILE
+    with errors_from(path):
+        file_format = format_of(source, options)
+        for name in options.given().keys() - {*COMMON_OPTIONS, *file_format.options}:
+            raise InputError(Option(name), f" does not apply to the format {file_format.name!r}")
+        table = file_format.read(source, options)
+        listing = table.listings.images or {}
+        if options.images is not None:
+            listing = options.images
+            is_by_stem = file_format.suffixes[0] in (".txt", ".xml", ".yaml")
+            table = in_pixels(with_listed_ids(table, listing) if is_by_stem else table, listing)
+        table = counted_from_zero(table, options.first_class or 0)
+        table = table if options.names is None else with_names(table, options.names)
+        is_wanted = options.iou_type or (options.decodes_all and segmentation.are_in(table))
+        if options.iou_type == "bbox" or not is_wanted:
+            return table
+        in_fractions = is_normalized(table.boxes, table.columns.box_format)
+        sizes = None if in_fractions else sizes_of(table, listing)
+        return segmentation.with_shapes(table, sizes, options.iou_type)
 
 
-def save(sheet: Table, path: PathLike, reading: ReadOptions) -> list[str]:
-    """Returns the columns and sections that the format has no place for."""
-    with naming(path):
-        writer = _WRITERS[output_suffix(path)]
-        with atomic.replacing(path) as draft:
-            writer(sheet, draft, reading)
-    columns = yolo.left_out(sheet) if writer is yolo.write else []
-    return columns + ([] if writer is coco.write else coco.other_sections(sheet))
+def save(table: Table, path: PathLike, options: ReadOptions) -> None:
+    options, file_format = settled(options), output_format(path, table)
+    assert file_format.write is not None
+    with errors_from(path), atomic.replacing(path) as draft:
+        left_out = file_format.write(_from_pixel_zero(table), draft, options)
+    if file_format.write is yolo.write:
+        left_out += [name for name in table.listings.about or () if name != "first_pixel"]
+    if left_out:
+        warn(f"{path} has no place for {listed(left_out)}")
 
 
-def output_suffix(path: PathLike) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS:
-        raise ValueError(
-            "its name must end in .csv, .tsv, .parquet or .json, or for a folder of YOLO text have "
-            "no extension"
-        )
-    return suffix
-
-
-def _suffix_within(folder: Path) -> str:
-    kinds = [suffix for suffix in (".txt", ".xml") if files_in(folder, suffix)]
-    if len(kinds) == 1:
-        return kinds[0]
-    if kinds:
-        raise ValueError("it holds both YOLO .txt and VOC .xml files; move one kind elsewhere")
-    raise ValueError(
-        "it holds no YOLO .txt or VOC .xml files; a folder of Parquet is suppressed on Dask"
+def format_of(path: Path, options: ReadOptions) -> FileFormat:
+    by_name = {file_format.name: file_format for file_format in FILE_FORMATS}
+    if options.file_format is not None:
+        return choose("file_format", options.file_format, by_name)
+    suffix = _suffix_within(path) if path.is_dir() else path.suffix.lower()
+    if suffix == ".txt" and options.header is not None:
+        return by_name["text"]
+    for file_format in FILE_FORMATS:
+        if suffix and suffix in file_format.suffixes and file_format.recognizes(path):
+            return file_format
+    suffixes = dict.fromkeys(suffix for it in FILE_FORMATS for suffix in it.suffixes if suffix)
+    raise InputError(
+        f"its name must end in one of {', '.join(suffixes)}; or pass ", Option("file_format")
     )
 
 
-def _check(reading: ReadOptions) -> None:
-    as_limit("skip_rows", reading.skip_rows)
-    if reading.decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {reading.decimal!r}")
+def output_format(path: PathLike, table: Table | None = None) -> FileFormat:
+    suitable = [it for it in FILE_FORMATS if it.write and (table is None or it.suits(table))]
+    writers = {suffix: it for it in reversed(suitable) for suffix in it.suffixes}
+    if (suffix := Path(path).suffix.lower()) not in writers:
+        raise InputError(
+            f"its name must end in one of {', '.join(sorted(filter(None, writers)))}, or for a "
+            "folder of YOLO text have no extension",
+            source=str(path),
+        )
+    return writers[suffix]
+
+
+def settled(options: ReadOptions) -> ReadOptions:
+    """Checked, and with `images` as a listing."""
+    as_limit("skip_rows", options.skip_rows)
+    if not isinstance(options.first_class or 0, int):
+        raise TypeError(f"first_class must be an integer, not {options.first_class!r}")
+    for name, choices in ("decimal", (".", ",")), ("iou_type", ("bbox", "segm", "keypoints")):
+        if getattr(options, name) is not None:
+            choose(name, getattr(options, name), dict.fromkeys(choices))
     try:
-        "".encode(reading.encoding)
+        "".encode(options.encoding)
     except LookupError:
-        raise ValueError(f"encoding must name a text encoding, not {reading.encoding!r}") from None
+        problem = f"must name a text encoding, not {options.encoding!r}"
+        raise InputError(problem, argument="encoding") from None
+    images = options.images
+    if isinstance(images, str | os.PathLike) and Path(images).is_file():
+        images = load(images, ReadOptions(iou_type="bbox")).listings.images or {}
+    return options if images is None else options.replace(images=as_listing(images))
+
+
+def _suffix_within(folder: Path) -> str:
+    kinds = [suffix for suffix in (".txt", ".xml") if next(walk(folder, suffix), None)]
+    if len(kinds) == 1:
+        return kinds[0]
+    if kinds:
+        choices = either(Option("file_format", "yolo"), Option("file_format", "voc"))
+        raise InputError("it holds both .txt and .xml files; pass ", *choices)
+    raise InputError("it holds no .txt or .xml files; a folder of Parquet is suppressed on Dask")
+
+
+def _from_pixel_zero(table: Table) -> Table:
+    """The VOC kit counts pixels from 1, and every format that is written counts them from 0."""
+    about = dict(table.listings.about or {})
+    if first := about.pop("first_pixel", 0):
+        return table.with_boxes(table.boxes - first).with_listings(about=about)
+    return table

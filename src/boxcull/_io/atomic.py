@@ -3,8 +3,10 @@
 import contextlib
 import errno
 import os
+import secrets
 import shutil
-import tempfile
+import signal
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,25 +17,35 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
     A folder replaces another only if it has a new version of everything in that one.
     """
-    target = Path(path).resolve()  # So that a link is written through.
     check_writable(path)
-    with tempfile.TemporaryDirectory(prefix=".boxcull-", dir=target.parent) as folder:
-        draft, former = Path(folder, f"new{Path(path).suffix}"), Path(folder, "old")
-        yield draft
-        if target.exists():
-            _check_nothing_is_lost(draft, target, str(path))
-            shutil.copymode(target, draft)
+    target = Path(os.path.realpath(path))  # So that a link is written through.
+    # Not from `tempfile`: on Windows, a file keeps such a folder's private permissions.
+    folder = target.parent / f".boxcull-{secrets.token_hex(6)}"
+    draft, former = folder / f"new{Path(path).suffix}", folder / "old"
+    with _unwinding_on_sigterm():
         try:
+            folder.mkdir()
+            yield draft
+            if target.exists():
+                _check_nothing_is_lost(draft, target, str(path))
+                shutil.copymode(target, draft)
             if target.is_dir():
                 target.rename(former)
             draft.replace(target)
+        except OSError as error:
+            if str(error.filename).startswith(str(draft)):
+                error.filename = str(path) + str(error.filename).removeprefix(str(draft))
+            raise
         finally:
             if former.exists() and not target.exists():
                 former.rename(target)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    target = Path(path).resolve()
+    with contextlib.suppress(FileNotFoundError):
+        Path(path).stat()  # Raises for a loop of links, or a name that is too long.
+    target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
     if not os.access(target.parent, os.W_OK) or (
@@ -42,11 +54,30 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise PermissionError(errno.EACCES, "it may not be written", str(path))
 
 
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends the process at once, which would leave the draft behind."""
+
+    def stop(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def _check_nothing_is_lost(draft: Path, target: Path, shown: str) -> None:
     if not (target.is_dir() if draft.is_dir() else target.is_file()):
         kind = "folder" if draft.is_dir() else "file"
         raise FileExistsError(errno.EEXIST, f"it exists, and is not a {kind}", shown)
-    for entry in target.iterdir() if target.is_dir() else ():
-        if not (entry.is_file() and (draft / entry.name).is_file()):
-            complaint = f"it holds {entry.name!r}, which would be lost; choose a new folder"
+    for entry in target.rglob("*") if target.is_dir() else ():
+        name = entry.relative_to(target)
+        if not ((draft / name).is_dir() if entry.is_dir() else (draft / name).is_file()):
+            complaint = f"it holds {str(name)!r}, which would be lost; choose a new folder"
             raise FileExistsError(errno.EEXIST, complaint, shown)

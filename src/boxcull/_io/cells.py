@@ -1,12 +1,15 @@
 """Between a column of cells and an array. An Object column holds values as JSON has them."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
+from boxcull._records.headings.keys import HEAD, Sample
 
 Place = Callable[[int], str]  # What a file calls the row at an index.
 
@@ -52,6 +55,12 @@ class Ids(NamedTuple):
 
 
 def as_numbers(column: pl.Series, place: Place, decimal: str | None = None) -> pl.Series:
+    numbers = numbers_or_nulls(column, decimal)
+    refuse_first(numbers.is_null(), column, place, "a number")
+    return numbers
+
+
+def numbers_or_nulls(column: pl.Series, decimal: str | None) -> pl.Series:
     """float32 or float64. With a `decimal` mark, the other mark may group thousands."""
     if column.dtype in (pl.Float16, pl.Float32):
         numbers = column.cast(pl.Float32)
@@ -63,7 +72,6 @@ def as_numbers(column: pl.Series, place: Place, decimal: str | None = None) -> p
         numbers = text.clear(len(text)) if decimal == "," else text.cast(pl.Float64, strict=False)
         if numbers.has_nulls() or decimal == ",":
             numbers = _plain_numbers(text, decimal).cast(pl.Float64, strict=False)
-    refuse_first(numbers.is_null(), column, place, "a number")
     return numbers
 
 
@@ -78,18 +86,25 @@ def _plain_numbers(text: pl.Series, decimal: str | None) -> pl.Series:
     return text.str.replace(decimal, ".", literal=True)
 
 
-def as_ids(column: pl.Series, place: Place, *, from_text: bool, decimal: str | None = None) -> Ids:
+def as_ids(
+    column: pl.Series,
+    place: Place,
+    *,
+    from_text: bool = False,
+    decimal: str | None = None,
+    may_mix: bool = False,
+) -> Ids:
     """Text becomes integers only if all of it is written as integers are: "007" is not."""
     wanted = "an integer or a name"
     if column.dtype == pl.Object or column.dtype.is_nested() or column.dtype == pl.Binary:
-        values = column.to_list()
-        kind = type(values[0]) if values and type(values[0]) in (str, bytes) else int
-        is_odd = [type(v) is not kind and not (kind is int and _is_whole(v)) for v in values]
-        refuse_first(
-            pl.Series(is_odd, dtype=pl.Boolean), column, place, f"{wanted} like the others"
-        )
-        distinct, codes = np.unique(np.array(list(map(kind, values)), object), return_inverse=True)
-        return Ids(codes, distinct)
+        values = [int(v) if _is_whole(v) else v for v in column.to_list()]
+        first = type(values[0]) if values and type(values[0]) in (str, bytes) else int
+        kinds = {int, str} if may_mix and first is not bytes else {first}
+        is_odd = pl.Series([type(value) not in kinds for value in values], dtype=pl.Boolean)
+        refuse_first(is_odd, column, place, f"{wanted} like the others")
+        distinct = sorted(set(values), key=lambda value: (type(value) is str, value))
+        rank_of = {value: rank for rank, value in enumerate(distinct)}
+        return Ids(np.array([rank_of[v] for v in values], np.int64), np.array(distinct, object))
     refuse_first(column.is_null(), column, place, wanted)
     if column.dtype.is_float():
         refuse_first(~(column.abs() < 2**53) | (column != column.floor()), column, place, wanted)
@@ -106,10 +121,10 @@ def as_ids(column: pl.Series, place: Place, *, from_text: bool, decimal: str | N
         refuse_first((meant == "")[places] if (meant == "").any() else None, column, place, wanted)
         if (integers := _integers(meant, decimal)) is not None:
             return Ids(integers.to_numpy()[places])
-    # An accent may be a character of its own. Such twins are one id, in a spelling that was given.
-    twins = pl.DataFrame({"plain": meant.str.normalize("NFC"), "given": meant})
-    ranks = twins["plain"].rank("dense").to_numpy().astype(np.int64) - 1
-    spellings = twins.group_by("plain").agg(pl.max("given")).sort("plain")["given"]
+    # An accent may be a character of its own. Both spellings are one id.
+    forms = pl.DataFrame({"plain": meant.str.normalize("NFC"), "given": meant})
+    ranks = forms["plain"].rank("dense").to_numpy().astype(np.int64) - 1
+    spellings = forms.group_by("plain").agg(pl.max("given")).sort("plain")["given"]
     return Ids(ranks[places], spellings.to_numpy())
 
 
@@ -129,13 +144,13 @@ def _integers(text: pl.Series, decimal: str | None) -> pl.Series | None:
     return None
 
 
-def refuse_first(is_bad: pl.Series | None, column: pl.Series, place: Place, wanted: str) -> None:
+def refuse_first(is_bad: pl.Series | None, column: pl.Series, place: Place, *wanted: Any) -> None:
     if is_bad is not None and is_bad.any():
         row = is_bad.arg_true()[0]
         cell = column[row]
         if cell is None or cell is ABSENT or (isinstance(cell, str) and not cell.strip()):
-            raise ValueError(f"{place(row)} has no {column.name.strip()}")
-        raise ValueError(f"{place(row)} has {cell!r:.60} for {column.name.strip()}, not {wanted}")
+            raise InputError(f"{place(row)} has no {column.name.strip()}")
+        raise InputError(f"{place(row)} has {cell!r:.60} for {column.name.strip()}, not ", *wanted)
 
 
 def typed(text: pl.Series, decimal: str | None) -> pl.Series:
@@ -172,6 +187,30 @@ def as_series(name: str, values: Any) -> pl.Series:
 def as_frame(columns: Iterable[pl.Series]) -> pl.DataFrame:
     """From a list, Polars would rename a column whose name is empty."""
     return pl.DataFrame({column.name: column for column in columns})
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """For a format that cannot hold the column's values as they are. Lists become JSON."""
+    texts = (
+        None if v is None or v is ABSENT else to_json(v) if isinstance(v, list | dict) else str(v)
+        for v in column.to_list()
+    )
+    return pl.Series(column.name, texts, pl.String)
+
+
+def to_json(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        return other.tolist() if hasattr(other, "tolist") else str(other)
+
+    return json.dumps(value, separators=(",", ":"), default=plain)
+
+
+def sample_of(cells: pl.DataFrame) -> Sample:
+    def count_distinct(names: Sequence[str]) -> int:
+        columns = (as_text(c) if c.dtype == pl.Object else c for c in map(cells.get_column, names))
+        return pl.DataFrame(c.alias(str(i)) for i, c in enumerate(columns)).n_unique()
+
+    return Sample(lambda name: cells[name].head(HEAD).to_list(), count_distinct)
 
 
 def as_array(column: pl.Series) -> Array:

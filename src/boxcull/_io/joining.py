@@ -1,6 +1,5 @@
-"""Fuses the sheets of several files, which need not name or type their columns alike."""
+"""One table from those of several files, which need not name or type their columns alike."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -8,59 +7,67 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from boxcull._errors import InputError, Option
 from boxcull._inputs.ids import nfc
 from boxcull._inputs.units import units_differ
 from boxcull._io.cells import ABSENT, Ids, as_frame, as_ids, as_series
-from boxcull._io.formats.folders import stem_of
-from boxcull._io.table import Catalogue, Table, as_json_text, naming
+from boxcull._io.messages import errors_from
+from boxcull._io.table import Listings, Table
 from boxcull._ops.conversion import convert
-from boxcull._records.detections import Detections
-from boxcull._records.fusion.box_fusion import fuse
-from boxcull._records.truth import Listing
+from boxcull._records.lookup import Listing, find_images, stem_of
+from boxcull._shapes import FORMATS
 
 
-def fused(files: Sequence[tuple[Path, Table]], **options: Any) -> Table:
-    """As `fuse` gives it, in the columns of the first file that has rows."""
+def joined(files: Sequence[tuple[Path, Table]]) -> Table:
+    """In the columns of the first file that has rows. The cells of boxes and scores are blank."""
+    files = [(path, table.with_image_ids()) for path, table in files]
     filled = [file for file in files if len(file[1])] or files[:1]
-    for path, sheet in filled:
-        with naming(path):
-            _check_alike(sheet, *filled[0])
-    whole = _joined([sheet for _, sheet in filled], [sheet.catalogue for _, sheet in files])
-    every = Detections(
-        whole.boxes, whole.scores, **whole.groups(), columns={"row": np.arange(len(whole))}
-    )
-    stops = np.cumsum([len(sheet) for _, sheet in files])
-    sources = [
-        every[stop - len(sheet) : stop] for stop, (_, sheet) in zip(stops, files, strict=True)
-    ]
-    result = fuse(sources, **options)
-    return whole.take(result.columns["row"]).with_boxes(result.boxes).with_scores(result.scores)
+    for path, table in filled:
+        with errors_from(path):
+            _check_alike(table, *filled[0])
+    return _joined([table for _, table in filled], [table.listings for _, table in files])
 
 
-def _check_alike(sheet: Table, first_path: Path, first: Table) -> None:
+def _check_alike(table: Table, first_path: Path, first: Table) -> None:
     """Boxes that could never meet would come out unfused, and with lower scores."""
-    sheet.axis_aligned_boxes("xyxy", "fusion")
-    if units_differ(sheet.boxes, first.boxes) or units_differ(first.boxes, sheet.boxes):
-        raise ValueError(f"only one of it and {first_path} is in pixels; pass images='FOLDER'")
+    own_format, box_format = table.columns.box_format, first.columns.box_format
+    kinds = [type(FORMATS[name]) for name in (own_format, box_format)]
+    if kinds[0] is not kinds[1] or not FORMATS[box_format].columns:
+        raise InputError(f"its {own_format!r} cannot be fused with {box_format!r} in {first_path}")
+    if units_differ(table.boxes, first.boxes) or units_differ(first.boxes, table.boxes):
+        raise InputError(
+            f"only one of it and {first_path} is in pixels; pass ", Option("images", "FOLDER")
+        )
     for what, own, other in (
-        ("labels", _kind(sheet.labels), _kind(first.labels)),
-        ("image ids", _kind(sheet.image_ids, "given"), _kind(first.image_ids, "given")),
+        ("labels", _kind(table.labels), _kind(first.labels)),
+        ("image ids", _kind(table.image_ids, "given"), _kind(first.image_ids, "given")),
     ):
         if own != other:
-            raise ValueError(f"its {what} are {own}, but those of {first_path} are {other}")
+            raise InputError(f"its {what} are {own}, but those of {first_path} are {other}")
 
-    ours, theirs = _image_names(sheet), _image_names(first)
+    ours, theirs = _image_names(table), _image_names(first)
+    for names, other, where in (ours, first, first_path), (theirs, table, "it"):
+        ids = list(other.listings.images or {})
+        positions = find_images(sorted(names), other.listings.images or {}, are_names=True)
+        if any(_is_text(some) != _is_text(other) for some in (table, first)):
+            for name, position in zip(sorted(names), positions, strict=True):
+                if position >= 0 and nfc(str(ids[position])) != name:
+                    raise InputError(
+                        f"the image {name!r} has the id {ids[position]!r} in {where}; pass ",
+                        Option("images", "FILE"),
+                        " with that file",
+                    )
     # Where some names agree, two folders may well each have an image of one name.
     folders_count = not ours.isdisjoint(theirs)
     alike = {_gist(name, folders_count): name for name in theirs - ours}
     for name in sorted(ours - theirs):
         if (twin := alike.get(_gist(name, folders_count))) is not None:
-            raise ValueError(f"its image {name!r} is {twin!r} in {first_path}; name them alike")
+            raise InputError(f"its image {name!r} is {twin!r} in {first_path}; name them alike")
     for listing, field in ("images", "file_name"), ("categories", "name"):
-        entries, others = (getattr(s.catalogue, listing) or {} for s in (sheet, first))
+        entries, others = (getattr(s.listings, listing) or {} for s in (table, first))
         for key in entries.keys() & others.keys():
             if len({nfc(some[key].get(field)) for some in (entries, others)} - {None}) > 1:
-                raise ValueError(
+                raise InputError(
                     f"its {listing} and those of {first_path} differ on the id {key!r}"
                 )
 
@@ -71,8 +78,13 @@ def _kind(ids: Ids | None, any_kind: str = "") -> str:
     )
 
 
-def _image_names(sheet: Table) -> set[str]:
-    ids = () if sheet.image_ids is None else set(sheet.image_ids.values().tolist())
+def _is_text(table: Table) -> bool:
+    ids = table.image_ids
+    return ids is not None and ids.distinct is not None and isinstance(ids.distinct[-1], str)
+
+
+def _image_names(table: Table) -> set[str]:
+    ids = () if table.image_ids is None else set(table.image_ids.values().tolist())
     return {nfc(str(image)) for image in ids}
 
 
@@ -81,57 +93,58 @@ def _gist(name: str, with_folder: bool) -> tuple[str, ...]:
     return *folder, stem_of(name).lstrip("0")
 
 
-def _joined(sheets: list[Table], catalogues: list[Catalogue]) -> Table:
-    first, roles = sheets[0], sheets[0].roles
-    is_uniform = all(s.from_text and s.decimal == first.decimal for s in sheets)
-    frames = [_renamed(s, s.cells if is_uniform else s.typed_cells(), first) for s in sheets]
+def _joined(tables: list[Table], every: list[Listings]) -> Table:
+    first = tables[0]
+    is_uniform = all(s.from_text and s.decimal == first.decimal for s in tables)
+    frames = [_renamed(s, s.cells if is_uniform else s.typed_cells(), first) for s in tables]
     names = dict.fromkeys([*first.cells.columns, *(n for frame in frames for n in frame.columns)])
     cells = as_frame(_stacked(name, frames) for name in names)
 
     def ids(field: str) -> Ids | None:
         if getattr(first, field) is None:
             return None
-        values = np.concatenate([getattr(sheet, field).values() for sheet in sheets])
-        column = as_series(field, values)  # Where only some are text, all become so.
-        column = as_json_text(column) if column.dtype == pl.Object and field != "labels" else column
-        return as_ids(column, first.place, from_text=False)
+        column = as_series(field, np.concatenate([getattr(t, field).values() for t in tables]))
+        if column.dtype == pl.Object:  # 139 and "139" are one image, spelt as it first came.
+            spellings: dict[str, Any] = {}
+            column = as_series(field, [spellings.setdefault(str(v), v) for v in column.to_list()])
+        return as_ids(column, first.place, may_mix=True)
 
     def listed(listing: str) -> Listing | None:
-        if getattr(first.catalogue, listing) is None:
+        if getattr(first.listings, listing) is None:
             return None
         entries: dict[Any, Any] = {}
-        for catalogue in catalogues:
-            for key, fields in (getattr(catalogue, listing) or {}).items():
-                entries.setdefault(nfc(key), (key, fields))
+        for listings in every:
+            for key, fields in (getattr(listings, listing) or {}).items():
+                entries.setdefault(nfc(str(key)), (key, fields))
         return dict(entries.values())
 
-    if first.catalogue.about is not None and "id" in cells:  # Each document numbered its own.
+    if first.listings.about is not None and "id" in cells:  # Each document numbered its own.
         cells = cells.with_columns(pl.Series("id", np.arange(1, len(cells) + 1)))
-    return dataclasses.replace(
-        first,
+    image_ids = ids("image_ids")
+    joined = first.replace(
         cells=cells,
         boxes=np.concatenate(
-            [convert(s.boxes, s.roles.box_format, roles.box_format) for s in sheets]
+            [convert(s.boxes, s.columns.box_format, first.columns.box_format) for s in tables]
         ),
-        scores=np.concatenate([sheet.scores for sheet in sheets]),
+        scores=np.concatenate([table.scores for table in tables]),
         labels=ids("labels"),
-        image_ids=ids("image_ids"),
+        image_ids=image_ids,
         from_text=is_uniform,
-        catalogue=first.catalogue._replace(
-            images=listed("images"), categories=listed("categories")
-        ),
+        listings=first.listings._replace(images=listed("images"), categories=listed("categories")),
     )
+    is_mixed = image_ids is not None and cells[first.columns.image[0]].dtype == pl.Object
+    return joined.with_image_ids(image_ids) if is_mixed else joined
 
 
-def _renamed(sheet: Table, cells: pl.DataFrame, like: Table) -> pl.DataFrame:
+def _renamed(table: Table, cells: pl.DataFrame, like: Table) -> pl.DataFrame:
     """Under the first file's headings. The box and score are left blank, for fusion to fill."""
-    own, new = sheet.roles, like.roles
-    taken = {*new.box, new.score, new.label, new.image}
-    ids = ((own.label, new.label), (own.image, new.image))
-    others = (cells[column.name] for column in sheet.other_columns())
+    own, new = table.columns, like.columns
+    taken = {*new.box, new.score, new.label, *new.image}
+    ids = (own.label, new.label), *zip(own.image, new.image, strict=False)
+    others = (cells[column.name] for column in table.other_columns())
     return as_frame(
         [
-            pl.Series(new.box[0], np.zeros(len(sheet))),
+            pl.Series(new.box[0], np.zeros(len(table))),
             *(cells[old].alias(name) for old, name in ids if old and name),
             *(column.alias(column.name + "_" * (column.name in taken)) for column in others),
         ]

@@ -1,18 +1,15 @@
 """What is refused before it is parsed."""
 
 import errno
-import re
 from pathlib import Path
 
-import numpy as np
-
+from boxcull._errors import InputError
 from boxcull._memory import memory_limit
 
 MOST_COLUMNS = 2000
 LONGEST_LINE = 1 << 20
 DEEPEST = 100
 _SHARE_OF_MEMORY = 10  # Parsed, a file takes several times its size.
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def check_files(*paths: Path) -> None:
@@ -25,7 +22,7 @@ def check_files(*paths: Path) -> None:
 
 def check_size(size: int, share: int = _SHARE_OF_MEMORY) -> None:
     if size > (most := memory_limit() / share):
-        raise ValueError(
+        raise InputError(
             f"it holds {size / 1e9:,.1f} GB, and the limit is {most / 1e9:,.1f} GB, 1/{share} of "
             "this machine's memory; split it by image, or suppress it as Parquet on Dask"
         )
@@ -33,17 +30,9 @@ def check_size(size: int, share: int = _SHARE_OF_MEMORY) -> None:
 
 def check_width(columns: int) -> None:
     if columns > MOST_COLUMNS:
-        raise ValueError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
+        raise InputError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
 
 
 def check_depth(depth: int) -> None:
     if depth > DEEPEST:
-        raise ValueError(f"it is nested more than {DEEPEST} deep, which is the limit")
-
-
-def json_depth(text: str) -> int:
-    structure = re.sub(rb"\\.", b"", text.encode()).translate(None, _NOT_STRUCTURE)
-    marks = np.frombuffer(structure, np.uint8)
-    marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
-    steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
-    return int(steps.cumsum(dtype=np.int32).max(initial=0))
+        raise InputError(f"it is nested more than {DEEPEST} deep, which is the limit")

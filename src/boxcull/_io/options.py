@@ -3,24 +3,32 @@
 import dataclasses
 from typing import Any
 
+from boxcull._records.headings.options import ColumnOptions, as_names
+
+__all__ = ["ReadOptions", "as_names"]
+
 
 @dataclasses.dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(ColumnOptions):
     """The keyword arguments of `read`, which describes them."""
 
-    box_format: str | None = None
-    box_columns: Any = None
-    score_column: str | None = None
-    label_column: str | None = None
-    image_column: str | None = None
     header: Any = None
     skip_rows: int = 0
     decimal: str | None = None
     encoding: str = "utf-8-sig"
     names: Any = None
     images: Any = None
+    file_format: str | None = None
+    iou_type: str | None = None
+    first_class: int | None = None
+    keypoint_shape: Any = None
+    split: str | None = None
+    decodes_all: bool = True  # Without an `iou_type`, masks and keypoints too. Commands need none.
 
-
-def as_names(value: Any) -> list[str]:
-    """Column names, given as a list or as one string with commas."""
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else list(value)
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not (isinstance(value, str | int | None) and value == getattr(ReadOptions, name))
+        }

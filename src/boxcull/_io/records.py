@@ -4,81 +4,141 @@ import re
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, as_floats, as_numpy
+from boxcull._inputs.foreign import wrong_type
+from boxcull._io import box_cells, segmentation
 from boxcull._io.cells import ABSENT, as_array, as_frame, as_numbers, as_series, typed
-from boxcull._io.column_mapping import HEADINGS, Roles, headings_beside, key_of
-from boxcull._io.table import Catalogue, Table
+from boxcull._io.table import Listings, Table
 from boxcull._ops.conversion import convert
 from boxcull._records.detections import Detections
+from boxcull._records.headings.keys import key_of
+from boxcull._records.headings.mapping import ColumnMap, headings_for
 from boxcull._records.truth import Truth
+from boxcull._shapes import FORMATS
+
+# Each of `Truth`'s markers, and the keys of the headings that data sets give it.
+_MARKERS = {
+    "iscrowd": ("iscrowd", "crowd", "isgroupof", "groupof"),
+    "ignore": ("ignore", "ignored", "difficult", "isdifficult"),
+    "dont_care": ("dontcare",),
+}
+_DONT_CARE_LABEL = re.compile(r"(?i)do ?n.?t.?care|ignored?.?regions?|###")
+_FLAG_WORDS = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
-def as_record(sheet: Table) -> Detections:
-    """`Truth` if the file lists annotations, or has no scores."""
-    roles = sheet.roles
-    fields = (
-        sheet.boxes,
-        None if sheet.scores is None else sheet.scores.copy(),
-        sheet.labels and sheet.labels.values().copy(),
-        sheet.image_ids and sheet.image_ids.values().copy(),
-    )
-    columns = {
-        # Unnamed, since Polars would take a name like ^a$ for a pattern.
-        c.name: as_array(typed(c, sheet.decimal) if sheet.from_text else c.alias(""))
-        for c in sheet.other_columns()
+def as_record(table: Table) -> Detections:
+    """`Truth` if the table has no scores, marks objects, or lists more than its rows show."""
+    fields = {
+        "boxes": table.boxes,
+        "scores": None if table.scores is None else table.scores.copy(),
+        "labels": table.labels and table.labels.values().copy(),
+        "image_ids": table.image_ids and table.image_ids.values().copy(),
+        "box_format": table.columns.box_format,
+        "masks": table.masks,
+        "keypoints": table.keypoints,
+        "columns": {
+            # Unnamed, since Polars would take a name like ^a$ for a pattern.
+            c.name: as_array(typed(c, table.decimal) if table.from_text else c.alias(""))
+            for c in table.other_columns()
+        },
     }
-    if sheet.scores is not None and sheet.catalogue.about is None:
-        return Detections(*fields, box_format=roles.box_format, columns=columns)
-    return Truth(
-        *fields,
-        box_format=roles.box_format,
-        columns=columns,
-        iscrowd=_optional_numbers(sheet, "iscrowd", 0),
-        area=_optional_numbers(sheet, "area", np.nan),
-        **sheet.catalogue._asdict(),
-    )
+    markers = markers_of(table)
+    is_annotated = table.scores is None or table.listings.about is not None
+    if not (is_annotated or any(map(np.any, markers.values())) or table.empty_images()):
+        return Detections(**fields)
+    areas = _numbers(table, ("area",), np.nan)
+    return Truth(**fields, **markers, area=areas[0] if areas else None, **table.listings._asdict())
 
 
-def _optional_numbers(sheet: Table, key: str, default: float) -> Array | None:
-    """None if no column has that heading, or if it holds something other than numbers."""
-    column = next((c for c in sheet.other_columns() if key_of(c.name) == key), None)
-    if column is None:
-        return None
-    words = {"none": default, "": default, "false": 0, "true": 1}
-    given = (None if value is ABSENT else value for value in column.to_list())
-    values = [words.get(str(value).strip().lower(), value) for value in given]
-    if key == "area" and not any(re.search(r"^\s*\d", str(value)) for value in values):
-        return None
-    numbers = as_numbers(as_series(column.name, values), sheet.place, sheet.decimal)
-    return numbers.to_numpy(writable=True)
+def markers_of(table: Table) -> dict[str, Array]:
+    """Which rows are not to be counted as ordinary objects. Open Images' -1 is "unknown"."""
+    markers = {name: np.zeros(len(table), bool) for name in _MARKERS}
+    for name, keys in _MARKERS.items():
+        for numbers in _numbers(table, keys, 0):
+            markers[name] |= numbers > 0
+    if table.labels is not None:
+        categories = table.listings.categories or {}
+        names = {key: fields.get("name") for key, fields in categories.items()}
+        names |= {
+            key: key for key in (() if table.labels.distinct is None else table.labels.distinct)
+        }
+        for key, name in names.items():
+            if isinstance(name, str) and _DONT_CARE_LABEL.fullmatch(name):
+                markers["dont_care"] |= table.labels.values() == key
+    return markers
 
 
-def as_sheet(record: Detections) -> Table:
+def _numbers(table: Table, keys: tuple[str, ...], default: float) -> list[Array]:
+    """The columns with those keys, as numbers."""
+    found = []
+    words = {"none": default, "": default, **_FLAG_WORDS}
+    for column in table.other_columns():
+        if key_of(column.name) not in keys:
+            continue
+        if not column.dtype.is_numeric():
+            given = (None if value is ABSENT else value for value in column.to_list())
+            values = [words.get(str(value).strip().lower(), value) for value in given]
+            if keys == ("area",) and not any(re.match(r"\s*\d", str(value)) for value in values):
+                continue  # It names a place.
+            column = as_numbers(as_series(column.name, values), table.place, table.decimal)
+        found.append(column.cast(pl.Float64).fill_null(default).to_numpy(writable=True))
+    return found
+
+
+def as_table(record: Detections) -> Table:
     if not isinstance(record, Detections):
-        raise TypeError(f"detections must be a Detections, not {type(record).__name__}")
-    if record.box_format == "mask":
-        raise ValueError("a file cannot hold masks; convert them to boxes")
-    boxes, box_format = as_floats("boxes", record.boxes), record.box_format
-    if box_format not in HEADINGS:  # No heading could tell these from "xyxy".
+        raise wrong_type("detections", "a Detections", record)
+    box_format, boxes = record.box_format, FORMATS[record.box_format].read("boxes", record.boxes)
+    if headings_for(box_format) is None:  # No heading could tell these from "xyxy".
         boxes, box_format = convert(boxes, box_format, "xyxy"), "xyxy"
+    others = {str(name): values for name, values in record.columns.items()}
+    box = headings_for(box_format, list(others)) or headings_for(box_format)
+    assert box is not None
 
-    box = headings_beside(list(map(str, record.columns)), box_format)
-    label = "category_id" if "label" in record.columns else "label"
-    optional = {"score": record.scores, label: record.labels, "image_id": record.image_ids}
-    roles = Roles(box, box_format, *(None if v is None else k for k, v in optional.items()))
-    columns: dict[str, Any] = {"image_id": None, **dict(zip(box, boxes.T, strict=True)), **optional}
-    columns = {name: values for name, values in columns.items() if values is not None}
-    if taken := columns.keys() & record.columns.keys():
-        raise ValueError(f"columns[{taken.pop()!r}] has the name of a field; rename it")
-    columns |= record.columns
-
-    catalogue = Catalogue()
+    label = "category_id" if "label" in others else "label"
+    columns = ColumnMap(
+        box,
+        box_format,
+        None if record.scores is None else "score",
+        None if record.labels is None else label,
+        () if record.image_ids is None else ("image_id",),
+    )
+    sides = {side.name: side for side in box_cells.write(boxes, columns)}
+    own = {"image_id": record.image_ids, **sides, "score": record.scores, label: record.labels}
+    own = {name: values for name, values in own.items() if values is not None}
+    if taken := own.keys() & others.keys():
+        raise InputError(f"columns[{taken.pop()!r}] has the name of a field; rename it")
+    cells = as_frame(
+        values if name in sides else as_series(name, as_numpy(name, values))
+        for name, values in (own | others).items()
+    )
+    ready = boxes if box_format == "mask" else None
+    table = Table.parse(cells, columns, "row {} of the detections".format, boxes=ready)
     if isinstance(record, Truth):
-        catalogue = Catalogue(record.images, record.categories, record.about)
-        if record.iscrowd.any() or "iscrowd" in columns:
-            columns["iscrowd"] = record.iscrowd.astype(np.int64)
-        if not np.isnan(record.area).all():
-            columns["area"] = np.where(np.isnan(record.area), None, record.area)  # type: ignore[call-overload]
-    cells = as_frame(as_series(str(k), as_numpy(str(k), v)) for k, v in columns.items())
-    return Table.parse(cells, roles, "row {} of the detections".format, catalogue=catalogue)
+        table = _with_annotations(table, record)
+    if record.masks is not None:
+        table = segmentation.with_masks(table, record.masks)
+    if record.keypoints is not None:
+        keypoints = as_floats("keypoints", getattr(record.keypoints, "keypoints", record.keypoints))
+        table = segmentation.with_keypoints(table, keypoints)
+    return table
+
+
+def _with_annotations(table: Table, truth: Truth) -> Table:
+    # Scored rows are a whole document only if they came from one, which numbers or names things.
+    is_named = any("name" in fields for fields in truth.categories.values())
+    is_document = truth.scores is None or truth.about or is_named or "id" in truth.columns
+    about = truth.about if is_document else None
+    table = table.replace(listings=Listings(truth.images, truth.categories, about))
+    for name, written in markers_of(table).items():
+        if (written != getattr(truth, name)).any() or name in table.cells:
+            rivals = [c for c in table.cells.columns if c != name and key_of(c) in _MARKERS[name]]
+            flags = getattr(truth, name).astype(np.int64)
+            table = table.with_columns(*(pl.Series(c, flags) for c in rivals or [name]))
+    if not np.isnan(truth.area).all():
+        areas: Any = np.where(np.isnan(truth.area), None, truth.area)  # type: ignore[call-overload]
+        table = table.with_columns(as_series("area", areas))
+    return table

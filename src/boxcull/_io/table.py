@@ -1,143 +1,209 @@
 """A file's rows: every cell as it was, beside the numbers that the cells mean."""
 
-import contextlib
 import dataclasses
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.bad_rows import raise_for_scores
-from boxcull._io.cells import ABSENT, Ids, Place, as_frame, as_ids, as_numbers, as_series, typed
-from boxcull._io.column_mapping import Roles
+from boxcull._inputs.ids import nfc
+from boxcull._io import box_cells
+from boxcull._io.cells import (
+    Ids,
+    Place,
+    as_frame,
+    as_ids,
+    as_numbers,
+    as_series,
+    numbers_or_nulls,
+    sample_of,
+    typed,
+)
+from boxcull._io.messages import errors_from as naming  # noqa: F401
+from boxcull._io.options import ReadOptions
 from boxcull._ops.conversion import convert
-from boxcull._records.truth import Listing
+from boxcull._records.headings.mapping import ColumnMap, find_columns
+from boxcull._records.lookup import Listing
 from boxcull._shapes import FORMATS
 
-_CHECKED_AT_ONCE = 1 << 16  # So that checking takes no fresh memory.
-_KEY = r"""["']?\w+["']?\s*:"""  # Ultralytics writes a box as {"x1": ..., "y1": ...}.
+_NO_NUMBER = "|nan|na|n/a|none|null|-"  # How programs write a blank.
 
 
-class Catalogue(NamedTuple):
+class Listings(NamedTuple):
     """What a file lists apart from its rows, as `Truth` holds it."""
 
     images: Listing | None = None
     categories: Listing | None = None
     about: Mapping[str, Any] | None = None  # Not None only for a whole COCO document.
 
+    def sections(self) -> list[str]:
+        """What a COCO document holds that the ids in its rows do not."""
+        lists = {"images": self.images or {}, "categories": self.categories or {}}
+        filled = [name for name, listing in lists.items() if any(listing.values())]
+        return [] if self.about is None else [*filter(self.about.get, self.about), *filled]
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     cells: pl.DataFrame
-    roles: Roles
+    columns: ColumnMap
     place: Place
-    boxes: Array
+    boxes: Any  # An array, or for polygons what their format reads.
     scores: Array | None
     labels: Ids | None
     image_ids: Ids | None
+    masks: Any = None
+    keypoints: Array | None = None
     from_text: bool = False  # The file gave its cells no types.
     decimal: str | None = None  # That text's decimal mark, if it was not simply a point.
-    was_fractions: bool = False  # The file had fractions, and we have made them pixels.
+    was_normalized: bool = False  # The file's boxes were normalized, and are now in pixels.
     style: object = None  # What the writer of the same format needs, to make the file look alike.
-    catalogue: Catalogue = dataclasses.field(default_factory=Catalogue)
+    listings: Listings = dataclasses.field(default_factory=Listings)
+    metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Parquet's.
+    empty_rows: pl.DataFrame | None = None  # Rows that only say that an image has no objects.
 
     @classmethod
     def parse(
         cls,
         cells: pl.DataFrame,
-        roles: Roles,
+        columns: ColumnMap,
         place: Place,
         *,
+        boxes: Any = None,
         decimal: str | None = None,
         from_text: bool = False,
         **others: Any,
     ) -> "Table":
-        """Raises for the first cell or box that is bad."""
-        sides = _sides(cells, roles, place)
-        numbers = pl.DataFrame([as_numbers(side, place, decimal) for side in sides])
-        boxes = numbers.to_numpy(order="c", writable=True)
-        _check_boxes(boxes, roles.box_format, place)
+        """Raises for the first cell or box that is bad. `boxes` are shapes that are ready."""
+        if boxes is None:
+            boxes = box_cells.read(cells, columns, place, decimal)
         scores = None
-        if roles.score is not None:
-            scores = as_numbers(cells[roles.score], place, decimal).to_numpy()
+        if columns.score is not None and _is_all_blank(cells[columns.score]):
+            columns = columns._replace(score=None)
+        elif columns.score is not None:
+            scores = as_numbers(cells[columns.score], place, decimal).to_numpy()
             if not np.isfinite(scores).all():
                 raise_for_scores(scores, name=_of_score(place), negative_is_bad=False)
-        labels, image_ids = (
-            None
-            if name is None
-            else as_ids(cells[name], place, from_text=from_text, decimal=decimal)
-            for name in (roles.label, roles.image)
-        )
-        parsed = boxes, scores, labels, image_ids
-        return cls(cells, roles, place, *parsed, from_text, decimal, **others)
+        text: dict[str, Any] = {"from_text": from_text, "decimal": decimal}
+        labels = None if columns.label is None else as_ids(cells[columns.label], place, **text)
+        image_ids = _image_ids(cells, columns, place, **text)
+        return cls(cells, columns, place, boxes, scores, labels, image_ids, **text, **others)
+
+    @classmethod
+    def parse_rows(
+        cls, cells: pl.DataFrame, columns: ColumnMap, place: Place, **others: Any
+    ) -> "Table":
+        """As `parse`, where a blank or all-zero box says that its image has no objects."""
+        is_empty = _marks_empty_image(cells, columns, others.get("decimal"))
+        if is_empty is None:
+            return cls.parse(cells, columns, place, **others)
+        rows = (~is_empty).arg_true()
+        table = cls.parse(cells[rows], columns, lambda row: place(rows[row]), **others)
+        table = table.replace(empty_rows=cells.filter(is_empty))
+        every = _image_ids(cells, columns, place, from_text=table.from_text, decimal=table.decimal)
+        if every is None:
+            return table
+        images = {key: {} for key in every.values().tolist()} | dict(table.listings.images or {})
+        return table.replace(image_ids=every.take(rows.to_numpy())).with_listings(images=images)
 
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def scored(self, *, weighing: bool) -> "Table":
-        """Refuses rows without scores; if `weighing`, negative ones too."""
+    def replace(self, **fields: Any) -> "Table":
+        return dataclasses.replace(self, **fields)
+
+    def with_listings(self, **listings: Any) -> "Table":
+        return self.replace(listings=self.listings._replace(**listings))
+
+    def scored(self, *, as_weights: bool) -> "Table":
+        """Refuses rows without scores; and if they will serve as weights, negative ones too."""
         if self.scores is None:
             if len(self):
-                raise ValueError("no column holds a score; pass score_column='NAME' to name one")
+                raise InputError(
+                    "no column holds a score; pass ", Option("score_column", "NAME"), " to name one"
+                )
             return self.with_scores(np.empty(0))
-        if weighing and self.scores.min(initial=0) < 0:
+        if as_weights and self.scores.min(initial=0) < 0:
             raise_for_scores(self.scores, name=_of_score(self.place), negative_is_bad=True)
         return self
 
     def other_columns(self) -> list[pl.Series]:
-        known = {*self.roles.box, self.roles.score, self.roles.label, self.roles.image}
+        box, _, score, label, image, *_ = self.columns
+        known = {*box, score, label, *(image if len(image) == 1 else ())}
         return [column for column in self.cells.iter_columns() if column.name not in known]
+
+    def empty_images(self) -> list[Any]:
+        """Those that are listed, and have no rows."""
+        if not self.listings.images or self.image_ids is None:
+            return []
+        used = self.image_ids._replace(codes=np.unique(self.image_ids.codes)).values().tolist()
+        filled = set(map(nfc, used))
+        return [key for key in self.listings.images if nfc(key) not in filled]
 
     def groups(self) -> dict[str, Any]:
         """The arguments that tell a call on arrays what the rows are."""
         return {
             "labels": self.labels and self.labels.codes,
             "image_ids": self.image_ids and self.image_ids.codes,
-            "box_format": self.roles.box_format,
+            "box_format": self.columns.box_format,
         }
 
     def take(self, rows: Array) -> "Table":
-        place = self.place
-        return dataclasses.replace(
-            self,
+        place, is_array = self.place, isinstance(self.boxes, np.ndarray)
+        return self.replace(
             cells=self.cells[rows],
             place=lambda row: place(int(rows[row])),
-            boxes=self.boxes.take(rows, axis=0),
-            scores=None if self.scores is None else self.scores[rows],
+            boxes=self.boxes.take(rows, axis=0) if is_array else self.boxes[rows],
             labels=self.labels and self.labels.take(rows),
             image_ids=self.image_ids and self.image_ids.take(rows),
+            **{
+                name: values[rows]
+                for name in ("scores", "masks", "keypoints")
+                if (values := getattr(self, name)) is not None
+            },
         )
 
-    def with_scores(self, scores: Any) -> "Table":
-        cells = self.cells
-        if self.roles.score is not None:
-            cells = cells.with_columns(pl.Series(self.roles.score, scores))
-        return dataclasses.replace(self, cells=cells, scores=scores)
+    def with_columns(self, *columns: pl.Series) -> "Table":
+        return self.replace(cells=self.cells.with_columns(columns))
 
-    def with_boxes(self, boxes: Array) -> "Table":
-        names = self.roles.box
-        if len(names) == 1:
-            columns = [pl.Series(names[0], boxes).arr.to_list()]
-        else:
-            columns = [pl.Series(name, side) for name, side in zip(names, boxes.T, strict=True)]
-        return dataclasses.replace(self, cells=self.cells.with_columns(columns), boxes=boxes)
+    def with_scores(self, scores: Any) -> "Table":
+        table, name = self.replace(scores=scores), self.columns.score
+        return table if name is None else table.with_columns(pl.Series(name, scores))
+
+    def with_boxes(self, boxes: Any) -> "Table":
+        return self.replace(boxes=boxes).with_columns(*box_cells.write(boxes, self.columns))
+
+    def with_image_ids(self, ids: Ids | None = None) -> "Table":
+        """With one column that holds the whole of each image's id, or the new `ids`."""
+        if self.image_ids is None or (ids is None and len(self.columns.image) == 1):
+            return self
+        table, ids, name = self, ids or self.image_ids, "image_id"
+        if len(self.columns.image) == 1:
+            (name,) = self.columns.image
+        elif name in self.cells:  # It is one part of the id.
+            table = self.with_columns(self.cells[name].alias("part_of_id"))
+        table = table.with_columns(as_series(name, ids.values()))
+        return table.replace(image_ids=ids, columns=self.columns._replace(image=(name,)))
 
     def axis_aligned_boxes(self, box_format: str, holder: str) -> Array:
-        if not FORMATS[self.roles.box_format].is_axis_aligned:
-            raise ValueError(f"{holder} is for axis-aligned boxes, not {self.roles.box_format!r}")
-        boxes: Array = convert(self.boxes.astype(np.float64), self.roles.box_format, box_format)
+        own = self.columns.box_format
+        if not FORMATS[own].is_axis_aligned:
+            raise InputError(f"{holder} cannot hold {own!r}; write a table, such as CSV")
+        boxes: Array = convert(self.boxes.astype(np.float64), own, box_format)
         return boxes
 
     def typed_cells(self) -> pl.DataFrame:
         """The cells, for a format that tells numbers from text."""
         if not self.from_text:
             return self.cells
-        known = self.with_boxes(self.boxes)
+        known = self.with_boxes(self.boxes) if FORMATS[self.columns.box_format].columns else self
         known = known if self.scores is None else known.with_scores(self.scores)
-        ids = {self.roles.label: self.labels, self.roles.image: self.image_ids}
+        ids = {self.columns.label: self.labels}
+        ids |= dict.fromkeys(self.columns.image * (len(self.columns.image) == 1), self.image_ids)
         return as_frame(
             as_series(column.name, some.values())
             if (some := ids.get(column.name))
@@ -146,56 +212,56 @@ class Table:
         )
 
 
-@contextlib.contextmanager
-def naming(path: object) -> Iterator[None]:
-    """Puts the file's name before what is wrong with it."""
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path}: it is not {error.encoding} text; save it as UTF-8, or pass "
-            "encoding='cp1252', encoding='utf-16' or whichever it is in"
-        ) from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+def columns_of(cells: pl.DataFrame, options: ReadOptions) -> ColumnMap:
+    return find_columns(cells.columns, options, sample_of(cells))
 
 
-def as_json_text(column: pl.Series) -> pl.Series:
-    """For a format that cannot hold the column's values as they are."""
-    texts = (
-        None if v is None or v is ABSENT else to_json(v) if isinstance(v, list | dict) else str(v)
-        for v in column.to_list()
+def _image_ids(cells: pl.DataFrame, columns: ColumnMap, place: Place, **text: Any) -> Ids | None:
+    """Several columns give one id, such as "video|frame"."""
+    parts = [as_ids(cells[name], place, may_mix=True, **text) for name in columns.image]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    ranks = (
+        pl.DataFrame({str(at): ids.codes for at, ids in enumerate(parts)}).to_struct().rank("dense")
     )
-    return pl.Series(column.name, texts, pl.String)
+    _, firsts, codes = np.unique(ranks.to_numpy(), return_index=True, return_inverse=True)
+    names = zip(*(map(str, ids.take(firsts).values()) for ids in parts), strict=True)
+    escaped = ("|".join(part.replace("|", "||") for part in name) for name in names)
+    return Ids(codes, np.array(list(escaped), object))
 
 
-def to_json(value: Any) -> str:
-    def plain(other: Any) -> Any:
-        return other.tolist() if hasattr(other, "tolist") else str(other)
-
-    return json.dumps(value, separators=(",", ":"), default=plain)
-
-
-def _sides(cells: pl.DataFrame, roles: Roles, place: Place) -> list[pl.Series]:
-    if len(roles.box) > 1:
-        return [cells[name] for name in roles.box]
-    lists, count = cells[roles.box[0]], FORMATS[roles.box_format].columns
-    if isinstance(lists.dtype, pl.Array):
-        lists = lists.arr.to_list()
-    elif not isinstance(lists.dtype, pl.List):
-        lists = as_json_text(lists).str.replace_all(_KEY, "").str.extract_all(r"[^\s,\[\](){}]+")
-    if (is_odd := lists.list.len().fill_null(0) != count).any():
-        raise ValueError(f"{place(is_odd.arg_true()[0])} has no {lists.name} of {count} numbers")
-    return [lists.list.get(side).alias(f"{lists.name}[{side}]") for side in range(count)]
+def _is_all_blank(column: pl.Series) -> bool:
+    if column.dtype != pl.String or not len(column):
+        return 0 < len(column) == column.null_count()
+    return all(
+        some.str.contains(rf"(?i)^\s*(?:{_NO_NUMBER})\s*$").all() for some in (column[:1], column)
+    )
 
 
-def _check_boxes(boxes: Array, box_format: str, place: Place) -> None:
-    try:
-        for start in range(0, len(boxes), _CHECKED_AT_ONCE):
-            convert(boxes[start : start + _CHECKED_AT_ONCE], box_format, box_format)
-    except ValueError:
-        FORMATS[box_format].checked_bounds(place, boxes)
-        raise
+def _marks_empty_image(
+    cells: pl.DataFrame, columns: ColumnMap, decimal: str | None
+) -> pl.Series | None:
+    """None if no row does. An all-zero box with a score of its own is a detection."""
+    is_empty = pl.repeat(True, len(cells), eager=True)
+    for name in columns.box[::-1]:  # The last side is seldom zero, so one usually settles it.
+        is_empty &= _is_blank_or_zero(cells[name]).fill_null(True)
+        if not is_empty.any():
+            return None
+    if columns.score is not None:
+        scores = numbers_or_nulls(cells[columns.score], decimal).fill_nan(None)
+        if scores.min() != 1:  # Ground truth may give every object a score of 1.
+            is_empty &= scores.is_null()
+    return is_empty if is_empty.any() else None
+
+
+def _is_blank_or_zero(side: pl.Series) -> pl.Series:
+    if side.dtype.is_numeric():
+        return (side.fill_nan(0) if side.dtype.is_float() else side) == 0
+    if side.dtype == pl.String:
+        return side.str.contains(rf"(?i)^[\s\[(]*(?:{_NO_NUMBER}|[0., ]+)[\s\])]*$")
+    if isinstance(side.dtype, pl.List) and side.dtype.inner.is_numeric():
+        return side.list.eval(pl.element() == 0).list.all()
+    return side.is_null()
 
 
 def _of_score(place: Place) -> Place:

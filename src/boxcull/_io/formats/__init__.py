@@ -1,1 +1,55 @@
-"""Each has `read(path, reading)`, and all but VOC have `write(sheet, path, reading)`."""
+"""The table of file formats. Each turns its files into a `Table`, and most turn one back."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from boxcull._io.formats import coco, datasets, delimited, parquet, text, voc, yolo, yolo_dataset
+from boxcull._io.options import ReadOptions
+from boxcull._io.table import Table
+
+
+class FileFormat(NamedTuple):
+    name: str  # As the option `file_format` gives it.
+    suffixes: tuple[str, ...]  # Of its file, or of the files in its folder.
+    read: Callable[[Path, ReadOptions], Table]
+    # Returns the names of the columns and sections that the format has no place for.
+    write: Callable[[Table, Path, ReadOptions], list[str]] | None = None
+    options: tuple[str, ...] = ()  # Those that it honours, beside `COMMON_OPTIONS`.
+    # Where formats share a suffix, whether the content is this one's.
+    recognizes: Callable[[Path], bool] = lambda path: True
+    suits: Callable[[Table], bool] = lambda table: True  # And whether a table is for it to write.
+
+
+COMMON_OPTIONS = (
+    *("file_format", "box_format", "score_column", "label_column"),
+    *("names", "first_class", "images", "iou_type", "decodes_all"),
+)
+_COLUMNS = "box_columns", "image_column"
+_TEXT = "encoding", "decimal", "skip_rows"
+
+# The first whose suffix fits and that recognizes a path reads it. Writers are chosen alike.
+FILE_FORMATS = (
+    FileFormat(
+        "csv", (".csv", ".tsv"), delimited.read, delimited.write, (*_COLUMNS, *_TEXT, "header")
+    ),
+    FileFormat("parquet", (".parquet",), parquet.read, parquet.write, _COLUMNS),
+    FileFormat("coco", (".json",), coco.read, coco.write, ("encoding", "image_column")),
+    FileFormat("voc", (".xml",), voc.read, None, ("decimal",)),
+    FileFormat(
+        "yolo-dataset",
+        (".yaml", ".yml"),
+        yolo_dataset.read,
+        None,
+        (*_TEXT, "split", "keypoint_shape"),
+    ),
+    FileFormat("dota", (".txt",), datasets.read_dota, None, _TEXT, datasets.is_dota),
+    FileFormat("kitti", (".txt",), datasets.read_kitti, None, _TEXT, datasets.is_kitti),
+    FileFormat("mot", (".txt",), datasets.read_mot, None, _TEXT, datasets.is_mot),
+    FileFormat("visdrone", (".txt",), datasets.read_visdrone, None, _TEXT, datasets.is_visdrone),
+    # Any other text, whose columns the option `header` names.
+    FileFormat(
+        "text", (".txt",), text.read, None, (*_COLUMNS, *_TEXT, "header"), lambda path: False
+    ),
+    FileFormat("yolo", (".txt", ""), yolo.read, yolo.write, (*_TEXT, "keypoint_shape")),
+)

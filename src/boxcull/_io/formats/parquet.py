@@ -1,58 +1,89 @@
-"""Parquet."""
+"""Parquet. What its columns cannot hold goes into the file's metadata, so that nothing is lost."""
 
 import contextlib
 import io
+import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import polars as pl
 
+from boxcull._errors import InputError
 from boxcull._io import limits
-from boxcull._io.cells import ABSENT, as_frame
-from boxcull._io.column_mapping import find_roles
+from boxcull._io.cells import ABSENT, as_frame, as_series, to_json
 from boxcull._io.options import ReadOptions
-from boxcull._io.table import Table, as_json_text
+from boxcull._io.table import Listings, Table, columns_of
+
+_OURS = "boxcull"
+# These describe the columns and rows as they were.
+_STALE = "ARROW:schema", "pandas", _OURS
 
 
-class _Metadata(NamedTuple):
-    pairs: dict[str, str]
+def read(path: Path, options: ReadOptions) -> Table:
+    cells, metadata = read_cells(path)
+    ours = _section(metadata, _OURS)
+    for name in ours.get("json_columns", ()):
+        if name in cells and cells[name].dtype == pl.String:
+            values = [ABSENT if text is None else json.loads(text) for text in cells[name]]
+            cells = cells.with_columns(as_series(name, values))
+    images, categories, about = ours.get("listings", Listings())
+    listings = Listings(*(pairs and dict(pairs) for pairs in (images, categories)), about)
+    return Table.parse_rows(
+        cells,
+        columns_of(cells, options),
+        lambda row: f"row {row + 1}",
+        listings=listings,
+        metadata={key: value for key, value in metadata.items() if key not in _STALE},
+    )
 
 
-def read(path: Path, reading: ReadOptions) -> Table:
+def read_cells(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
+    """With a named index that pandas stored as a range, and the file's metadata."""
     limits.check_files(path)
     try:
         scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         width = len(scan.collect_schema())
         limits.check_width(width)
         limits.check_size(scan.select(pl.len()).collect().item() * width * 8, share=3)
-        cells, style = scan.collect(), _metadata(path)
+        cells = scan.collect()
+        with path.open("rb") as file:
+            metadata = pl.read_parquet_metadata(file)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise ValueError(f"it is not a whole Parquet file: {str(error).splitlines()[0]}") from None
-    roles = find_roles(cells, reading)
-    return Table.parse(cells, roles, lambda row: f"row {row + 1}", style=style)
+        raise InputError(f"it is not a whole Parquet file: {str(error).splitlines()[0]}") from None
+    for index in _section(metadata, "pandas").get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") not in (None, *cells.columns):
+            values = pl.int_range(len(cells), eager=True) * index["step"] + index["start"]
+            cells = cells.insert_column(0, values.alias(str(index["name"])))
+    return cells, metadata
 
 
-def _metadata(path: Path) -> _Metadata:
-    with path.open("rb") as file:
-        pairs = pl.read_parquet_metadata(file)
-    # These two describe the columns and rows as they were.
-    return _Metadata({k: v for k, v in pairs.items() if k not in ("ARROW:schema", "pandas")})
+def _section(metadata: dict[str, str], key: str) -> dict[str, Any]:
+    return dict(json.loads(metadata.get(key, "{}")))
 
 
-def write(sheet: Table, path: Path, reading: ReadOptions) -> None:
-    columns = (
-        _native(c) if c.dtype == pl.Object else c for c in sheet.typed_cells().iter_columns()
-    )
-    metadata = sheet.style.pairs if isinstance(sheet.style, _Metadata) else None
-    as_frame(columns).write_parquet(path, metadata=metadata)
+def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
+    columns, ours = table.typed_cells().get_columns(), dict[str, Any]()
+    for place, column in enumerate(columns):
+        if column.dtype == pl.Object:
+            columns[place], is_json = _stored(column)
+            if is_json:
+                ours.setdefault("json_columns", []).append(column.name)
+    images, categories, about = table.listings
+    if about is not None or table.empty_images():
+        ours["listings"] = [*(some and list(some.items()) for some in (images, categories)), about]
+    metadata = {**table.metadata, **({_OURS: to_json(ours)} if ours else {})}
+    as_frame(columns).write_parquet(path, metadata=metadata or None)
+    return []
 
 
-def _native(column: pl.Series) -> pl.Series:
-    """In one of Parquet's types, if one gives the values back; otherwise as JSON."""
-    values = [None if value is ABSENT else value for value in column.to_list()]
+def _stored(column: pl.Series) -> tuple[pl.Series, bool]:
+    """In one of Parquet's types, if one gives the values back; otherwise as JSON, and says so."""
+    given = column.to_list()
+    values = [None if value is ABSENT else value for value in given]
     with contextlib.suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
         native = pl.Series(column.name, values, strict=False)
         if native.dtype not in (pl.Object, pl.Int128) and native.to_list() == values:
             native.clear().to_frame().write_parquet(io.BytesIO())  # It refuses `{}`, at any depth.
-            return native
-    return as_json_text(column)
+            return native, False
+    texts = [None if value is ABSENT else to_json(value) for value in given]
+    return pl.Series(column.name, texts, pl.String), True

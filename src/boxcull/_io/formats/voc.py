@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import polars as pl
 
+from boxcull._errors import InputError
 from boxcull._io import limits
-from boxcull._io.column_mapping import find_roles
-from boxcull._io.formats.folders import files_in, own_roles, with_images
+from boxcull._io.formats.folders import files_in, with_images
 from boxcull._io.options import ReadOptions
-from boxcull._io.table import Table
+from boxcull._io.table import Table, columns_of
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 
@@ -21,7 +22,7 @@ class _Builder(ElementTree.TreeBuilder):
     depth = 0
 
     def doctype(self, name: str, public: str | None, system: str | None) -> None:
-        raise ValueError("it has a DOCTYPE, which VOC does not use; remove that")
+        raise InputError("it has a DOCTYPE, which VOC does not use; remove that")
 
     def start(self, tag: Any, attributes: Any) -> Any:
         self.depth += 1
@@ -33,35 +34,41 @@ class _Builder(ElementTree.TreeBuilder):
         return super().end(tag)
 
 
-def read(path: Path, reading: ReadOptions) -> Table:
-    box_format = reading.box_format or "xyxy"
-    if box_format not in ("xyxy", "xyxy_inclusive"):
-        raise ValueError(f"VOC's boxes are 'xyxy' or 'xyxy_inclusive', not {box_format!r}")
+def read(path: Path, options: ReadOptions) -> Table:
     files = files_in(path, ".xml")
     images, rows, owners, places = [], [], [], []
-    for owner, file in enumerate(files):
-        within = f"{file.name}, " * (file != path)
+    for owner, (stem, file) in enumerate(files.items()):
+        within = f"{stem}{file.suffix}, " * (file != path)
         try:
             root = ElementTree.parse(file, ElementTree.XMLParser(target=_Builder())).getroot()
         except (ElementTree.ParseError, ValueError, LookupError) as error:
-            raise ValueError(f"{within}it is not VOC XML: {error}") from None
+            raise InputError(f"{within}it is not VOC XML: {error}") from None
         if root.tag != "annotation":
-            raise ValueError(f"{within}it is not VOC XML: its root is not <annotation>")
+            raise InputError(f"{within}it is not VOC XML: its root is not <annotation>")
         images.append(_image(root))
         for number, found in enumerate(root.iterfind("object"), 1):
             corners = {corner: _text(found.find(f"bndbox/{corner}")) for corner in _CORNERS}
-            rows.append(_other_fields(found) | corners)
+            # CVAT writes a rotation among an object's attributes.
+            angle = _text(found.find("attributes/attribute[name='rotation']/value"))
+            rows.append(_other_fields(found) | corners | ({"rotation": angle} if angle else {}))
             owners.append(owner)
             places.append(f"{within}object {number}")
 
     names = dict.fromkeys([*_CORNERS, "name", *(name for row in rows for name in row)])
     limits.check_width(len(names))
     cells = pl.DataFrame(rows, dict.fromkeys(names, pl.String))
-    label = "name" if reading.label_column is None else reading.label_column
-    chosen = own_roles(reading, box_format=box_format, box_columns=_CORNERS, label_column=label)
-    roles = find_roles(cells, chosen)
-    sheet = Table.parse(cells, roles, places.__getitem__, decimal=reading.decimal, from_text=True)
-    return with_images(sheet, [file.stem for file in files], owners, images)
+    if "rotation" in cells:
+        cells = cells.with_columns(pl.col("rotation").fill_null("0"))
+    label = "name" if options.label_column is None else options.label_column
+    box = _CORNERS if options.box_format in ("xyxy", "xyxy_inclusive") else None
+    columns = columns_of(
+        cells, options.replace(box_columns=box, label_column=label, image_column="")
+    )
+    table = Table.parse(cells, columns, places.__getitem__, decimal=options.decimal, from_text=True)
+    table = with_images(table, dict(zip(files, images, strict=True)), np.array(owners, np.int64))
+    # The VOC kit, whose sides include both ends, also counts pixels from 1.
+    is_inclusive = columns.box_format == "xyxy_inclusive"
+    return table.with_listings(about={"first_pixel": 1}) if is_inclusive else table
 
 
 def _other_fields(found: ElementTree.Element) -> dict[str, str | None]:

@@ -1,135 +1,352 @@
-"""YOLO text: a file for each image, with a line of class, box and perhaps score for each object."""
+"""YOLO text: a file for each image, and in it a line of class, shape and perhaps score.
 
+The shape is a box, a box and its keypoints, an oriented box's corners, or a polygon.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from boxcull._inputs.ids import nfc
+from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import Array
 from boxcull._inputs.options import choose
 from boxcull._inputs.units import are_normalized
-from boxcull._io.cells import Place
-from boxcull._io.column_mapping import HEADINGS, find_roles
-from boxcull._io.formats.folders import (
-    as_listing,
-    file_names,
-    files_in,
-    look_up,
-    own_roles,
-    with_images,
-)
-from boxcull._io.names import class_numbers
+from boxcull._io import box_cells, segmentation
+from boxcull._io.cells import as_numbers, as_series, refuse_first
+from boxcull._io.classes import class_numbers, names_by_number
+from boxcull._io.formats.text import Lines, Style, read_lines, write_lines
+from boxcull._io.images import SCALABLE, as_listing, is_normalized, required_sizes, scale
+from boxcull._io.messages import notes, warn
 from boxcull._io.options import ReadOptions, as_names
-from boxcull._io.pixels import scales
+from boxcull._io.records import markers_of
+from boxcull._io.segmentation import KEYPOINTS, POLYGON, SEGMENTATION
 from boxcull._io.table import Table
-from boxcull._records.truth import Listing
+from boxcull._ops.conversion import convert
+from boxcull._records.headings.mapping import ColumnMap
+from boxcull._records.headings.options import either
+from boxcull._records.lookup import Listing
+from boxcull._shapes import FORMATS
 
-_FORMATS = {name: HEADINGS[name].split() for name in ("cxcywh", "xywh", "xyxy", "quad")}
-_WORDS = object()  # The style of a sheet whose cells are the lines' words, and then the image.
+_BOX = FORMATS["cxcywh"].headings
+_NAMES_FILE = "classes.txt"
+_DIGITS = 12  # Enough for any image, and few enough to hide the rounding of a trip through pixels.
 
 
-def read(path: Path, reading: ReadOptions) -> Table:
-    files = files_in(path, ".txt")
-    lines, owners, numbers = [], [], []
-    for owner, file in enumerate(files):
-        for number, line in enumerate(file.read_text(reading.encoding).splitlines(), 1):
-            if line.strip() and not line.lstrip().startswith("#"):
-                lines.append(line)
-                owners.append(owner)
-                numbers.append(number)
+def read(path: Path, options: ReadOptions) -> Table:
+    table = parse(read_lines(path, options), options)
+    if (
+        options.names is None
+        and (path / _NAMES_FILE).is_file()
+        and "classes" not in (table.listings.images or {})
+    ):
+        names = names_by_number(path / _NAMES_FILE)
+        if table.labels and set(table.labels.values().tolist()) <= names.keys():
+            return table.with_listings(categories={n: {"name": name} for n, name in names.items()})
+    return table
 
-    def place(row: int) -> str:
-        return f"{files[owners[row]].name}, " * path.is_dir() + f"line {numbers[row]}"
 
-    words = pl.Series(lines, dtype=pl.String).str.extract_all(r"\S+")
-    headings = _headings(words.list.len(), reading, place)
-    cells = pl.DataFrame(words.list.get(i).alias(name) for i, name in enumerate(headings))
-    roles = find_roles(cells, own_roles(reading, score_column=None))
-    sheet = Table.parse(cells, roles, place, decimal=reading.decimal, from_text=True, style=_WORDS)
-    if not are_normalized(sheet.boxes) and reading.box_format is None and reading.header is None:
-        raise ValueError(
-            f"{place(int(abs(sheet.boxes).max(axis=1).argmax()))} is in pixels, where YOLO has "
-            "fractions, so its box may be corners or sizes; pass box_format='xyxy', "
-            "box_format='xywh' or box_format='cxcywh'"
+def parse(lines: Lines, options: ReadOptions, *, is_truth: bool = False) -> Table:
+    """A data set's labels, for which `is_truth`, have no scores and declare their keypoints."""
+    if lines.separator == "," and lines.lengths[0] not in (5, 6):
+        raise InputError(
+            f"{lines.place(0)} has commas, and is not YOLO's; name its columns, as in ",
+            Option("header", "frame,id,x1,y1,w,h,score"),
         )
+    score_at = {"": None, "second": 1, "last": -1}
+    score = choose("score_column", options.score_column or "", score_at)
+    if options.label_column not in (None, "", "label"):
+        raise InputError("YOLO's label is its first column; leave out ", Option("label_column"))
+    counts = lines.lengths - 1 - (score is not None)  # How many numbers each shape has.
+    kind = _kind(lines, counts, options, is_truth)
 
-    stems = [file.stem for file in files]
-    listing = {} if reading.images is None else as_listing(reading.images)
-    fields = [{k: v for k, v in image.items() if k != "id"} for image in look_up(stems, listing)]
-    return with_images(sheet, stems, owners, fields)
-
-
-def _headings(lengths: pl.Series, reading: ReadOptions, place: Place) -> list[str]:
-    if reading.header is not None:
-        headings = as_names(reading.header)
-        if len({*headings, "image_id"}) <= len(headings):
-            raise ValueError("header must name each column once, and not the image")
+    columns = ColumnMap(
+        FORMATS[kind].headings if kind in FORMATS and kind != "polygon" else _BOX,
+        kind if kind in FORMATS and kind != "polygon" else "cxcywh",
+        None if score is None else "score",
+        None if options.label_column == "" else "label",
+    )
+    if kind in ("polygon", "pose"):
+        table = _parse_ragged(lines, counts, kind, columns, options, score)
     else:
-        box = choose("box_format", reading.box_format or "cxcywh", _FORMATS)
-        orders = {"second": ["label", "score", *box], "last": ["label", *box, "score"]}
-        if reading.score_column:
-            headings = choose("score_column", reading.score_column, orders)
-        elif len(lengths) and lengths[0] == len(box) + 2:
-            raise ValueError(
-                f"{place(0)} has {lengths[0]} columns, and the score may be second or last; pass "
-                "score_column='second', or for Ultralytics' files score_column='last'"
-            )
-        else:
-            headings = ["label", *box]
-    if len(odd := (lengths != len(headings)).arg_true()):
-        raise ValueError(
-            f"{place(odd[0])} has {lengths[odd[0]]} columns, not the {len(headings)} of "
-            f"{' '.join(headings)}; mend it, pass box_format='quad' for oriented boxes, or name "
-            "them, as in header='label,cx,cy,w,h,score,id'"
+        headings = ["label", *columns.box]
+        headings[score or 0 : score or 0] = ["score"] * (score == 1)
+        headings += ["score"] * (score == -1)
+        table = lines.parse(
+            lines.cells(headings), columns, options, Style(headings, lines.separator)
         )
-    return headings
+
+    if options.box_format is None and not are_normalized(_numbers_of(table)):
+        raise InputError(
+            f"{lines.place(int(abs(_numbers_of(table)).max(axis=1).argmax()))} is in pixels, where "
+            "YOLO's boxes are normalized, so it may be corners or sizes; pass ",
+            *either(*(Option("box_format", name) for name in ("xyxy", "xywh", "cxcywh"))),
+            ", or name its columns with ",
+            Option("header"),
+        )
+    if (
+        table.scores is not None
+        and table.scores.max(initial=0) > 1
+        and not (table.scores % 1).any()
+    ):
+        raise InputError(
+            f"{lines.place(int(table.scores.argmax()))} has {table.scores.max():g} for a score, "
+            "which looks like a track's id; to read it as one, or as a score, name the columns, "
+            "as in ",
+            Option("header", "label,cx,cy,w,h,track_id"),
+        )
+    return table
 
 
-def write(sheet: Table, path: Path, reading: ReadOptions) -> None:
-    listing = dict(sheet.catalogue.images or {})
-    known = listing if reading.images is None else as_listing(reading.images)
-    if sheet.image_ids is None and not path.suffix and len(sheet):
-        raise ValueError("YOLO files are named after images, and there are no image ids")
-    owners = [None] * len(sheet) if sheet.image_ids is None else sheet.image_ids.values().tolist()
-    images = {nfc(image): image for image in (*dict.fromkeys(owners), *listing)}
-    texts: dict[Any, list[str]] = {image: [] for image in images}
-    lines = _words(sheet, known, reading.names).select(pl.concat_str(pl.all(), separator=" "))
-    for image, line in zip(owners, lines.to_series(), strict=True):
-        texts[nfc(image)].append(f"{line}\n")
-
-    if path.suffix:
-        if len(texts) > 1:
-            raise ValueError("one YOLO file holds one image; name a folder, with no extension")
-        path.write_text("".join(line for some in texts.values() for line in some), "utf-8")
-        return
-    path.mkdir()
-    names = file_names(list(images.values()), known, are_stems=_is_words(sheet))
-    for name, some in zip(names, texts.values(), strict=True):
-        (path / f"{name}.txt").write_text("".join(some), "utf-8")
+def _numbers_of(table: Table) -> Array:
+    boxes: Array = table.boxes
+    return convert(boxes, "polygon", "xyxy") if table.columns.box_format == "polygon" else boxes
 
 
-def left_out(sheet: Table) -> list[str]:
-    """The columns that YOLO text has no place for."""
-    return [] if _is_words(sheet) else [column.name for column in sheet.other_columns()]
+def _kind(lines: Lines, counts: Array, options: ReadOptions, is_truth: bool) -> str:
+    """A box format, "polygon" or "pose": what the options say, or else what the lines prove."""
+    if options.keypoint_shape is not None or options.iou_type == "keypoints":
+        return "pose"
+    if options.box_format is not None:
+        choose("box_format", options.box_format, dict.fromkeys(SCALABLE))
+        if (
+            options.box_format == "polygon"
+            or not len(counts)
+            or counts[0] != FORMATS[options.box_format].columns + 1
+        ):
+            return options.box_format
+    widths = set(counts.tolist())
+    if widths <= {4}:
+        return "cxcywh"
+    if len(widths) == 1 and _has_visibility(lines, int(counts[0]), options):
+        return "pose"
+    if all(width % 2 for width in widths) and not options.score_column and not is_truth:
+        raise InputError(
+            f"{lines.place(0)} has {lines.lengths[0]} columns, and the score may be second or "
+            "last; pass ",
+            Option("score_column", "second"),
+            ", or for Ultralytics' files ",
+            Option("score_column", "last"),
+            *["; or if these are poses, ", Option("keypoint_shape", "17,3")] * (min(widths) > 9),
+        )
+    if widths == {8} and is_truth and options.iou_type is None:
+        return "quad"
+    if widths == {5} or widths == {4, 5}:
+        return "cxcywh"  # Its reader says which line is wrong.
+    if len(widths) > 1 or is_truth or options.iou_type == "segm":
+        return "polygon"
+    example = "label,cx,cy,w,h,score,track_id"
+    raise InputError(
+        f"{lines.place(0)} has {lines.lengths[0]} columns; for polygons pass ",
+        Option("iou_type", "segm"),
+        *[", for oriented boxes ", Option("box_format", "quad")] * (widths == {8}),
+        *[", for poses ", Option("keypoint_shape", "17,3"), " or theirs"] * (widths != {6}),
+        ", or name the columns, as in ",
+        Option("header", example),
+    )
 
 
-def _is_words(sheet: Table) -> bool:
-    return sheet.style is _WORDS and sheet.cells.columns[-1] == "image_id"
+def _has_visibility(lines: Lines, count: int, options: ReadOptions) -> bool:
+    """Whether every third number after the box is 0, 1 or 2, and some are 2."""
+    if count < 7 or (count - 4) % 3 or options.score_column:
+        return False
+    flags = lines.words.list.gather_every(3, 7).explode().cast(pl.Float64, strict=False)
+    return bool(flags.is_in([0.0, 1.0, 2.0]).all() and (flags == 2).any())
 
 
-def _words(sheet: Table, images: Listing, names: Any) -> pl.DataFrame:
-    if _is_words(sheet):
-        if sheet.was_fractions:
-            sheet = sheet.with_boxes(sheet.boxes / scales(sheet, images))
-        words = sheet.cells.drop("image_id")
-        if names is None or sheet.roles.label is None:
-            return words
-        return words.with_columns(pl.Series(sheet.roles.label, class_numbers(sheet, names)))
+def _parse_ragged(
+    lines: Lines,
+    counts: Array,
+    kind: str,
+    columns: ColumnMap,
+    options: ReadOptions,
+    score: int | None,
+) -> Table:
+    """A polygon's box is the one that encloses it."""
+    owners, starts = np.arange(len(counts)).repeat(counts.clip(0)), counts.cumsum() - counts
+    words = lines.words.list.slice(1 + (score == 1), pl.Series(counts.clip(0)))
+    flat = words.explode().drop_nulls().alias("a coordinate")
+    numbers = as_numbers(flat, lambda at: lines.place(owners[at]), options.decimal).to_numpy()
+    cells = pl.DataFrame({"label": lines.words.list.get(0)})
+    keypoints = None
+    if kind == "pose":
+        count, axes = _keypoint_shape(counts, options)
+        _refuse(lines, counts != 4 + count * axes, f"a box and {count} keypoints of {axes} numbers")
+        rows = numbers.reshape(len(counts), 4 + count * axes)
+        boxes, keypoints = rows[:, :4], rows[:, 4:].reshape(-1, count, axes)
+    else:
+        _refuse(lines, (counts < 4) | (counts % 2 == 1), "a box or a polygon")
+        points, boxes = numbers.reshape(-1, 2), np.empty((len(counts), 4))
+        if len(counts):
+            low, high = (end.reduceat(points, starts // 2) for end in (np.minimum, np.maximum))
+            boxes[:] = np.hstack([(low + high) / 2, high - low])
+        boxes[counts == 4] = numbers[starts[counts == 4, None] + np.arange(4)]
+        rings = [ring.tolist() if len(ring) > 4 else None for ring in np.split(numbers, starts)[1:]]
+        cells = cells.with_columns(as_series(POLYGON, rings))
+    cells = cells.with_columns(box_cells.write(boxes, columns))
+    if score is not None:
+        cells = cells.with_columns(lines.words.list.get(score).alias("score"))
+    table = lines.parse(cells, columns, options, Style((), " "))
+    if keypoints is not None:
+        return segmentation.with_keypoints(table, keypoints)
+    if options.box_format == "polygon" or (options.iou_type == "segm" and options.images is None):
+        polygons = FORMATS["polygon"].read("polygons", segmentation.outlines(table))
+        columns = table.columns._replace(box=(POLYGON,), box_format="polygon")
+        return table.replace(cells=table.cells.drop(_BOX), columns=columns).with_boxes(polygons)
+    return table
 
-    is_quad = sheet.roles.box_format == "quad"
-    boxes = sheet.boxes if is_quad else sheet.axis_aligned_boxes("cxcywh", "YOLO text")
-    if not are_normalized(boxes):
-        boxes = boxes / scales(sheet, images)
-    scores = [] if sheet.scores is None else [sheet.scores]
-    columns = [class_numbers(sheet, names), *boxes.T, *scores]
-    return pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+
+def _refuse(lines: Lines, is_bad: Array, wanted: str) -> None:
+    lengths = pl.Series("its number of columns", lines.lengths)
+    refuse_first(pl.Series(is_bad), lengths, lines.place, f"that of {wanted}")
+
+
+def _keypoint_shape(counts: Array, options: ReadOptions) -> tuple[int, int]:
+    if options.keypoint_shape is not None:
+        shape = [str(size) for size in as_names(options.keypoint_shape)]
+        if len(shape) != 2 or not shape[0].isdecimal() or shape[1] not in ("2", "3"):
+            raise InputError("must be a count, and 2 or 3, as in 17,3", argument="keypoint_shape")
+        return int(shape[0]), int(shape[1])
+    rest = int(counts[0]) - 4 if len(counts) else 17 * 3
+    shapes = [(rest // axes, axes) for axes in (3, 2) if rest > 0 and rest % axes == 0]
+    if not shapes:
+        raise InputError("its lines hold no keypoints")
+    if len(shapes) > 1 and options.iou_type == "keypoints":
+        choices = (Option("keypoint_shape", f"{count},{axes}") for count, axes in shapes)
+        raise InputError("its keypoints may have two numbers or three; pass ", *either(*choices))
+    return shapes[0]
+
+
+def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
+    """Rows that came from text go back in that text's layout."""
+    listing = table.listings.images or {}
+    known = listing if options.images is None else as_listing(options.images)
+    style = table.style
+    if isinstance(style, Style) and style.headings and not _has_gaps(table, style.headings):
+        return _write_as_read(table, style, path, options, known)
+
+    is_marked = np.logical_or.reduce(list(markers_of(table).values()))
+    if is_marked.any():
+        warn(
+            f"YOLO text cannot mark crowds or ignored objects, so {is_marked.sum():,} are left out"
+        )
+    table = table.with_image_ids()
+    owners = [None] * len(table) if table.image_ids is None else table.image_ids.values().tolist()
+    listing = {key: {} for key in owners} | dict(listing)
+    table = table.take(np.flatnonzero(~is_marked))
+    owners = [owner for owner, is_out in zip(owners, is_marked, strict=True) if not is_out]
+
+    classes, names = class_numbers(table, options.names)
+    shapes, written = _shapes(table, known, options.iou_type)
+    scores = [[]] * len(table) if table.scores is None else [[str(s)] for s in table.scores]
+    lines = [
+        " ".join([str(label), *map(repr, shape.round(_DIGITS).tolist()), *score])
+        for label, shape, score in zip(classes, shapes, scores, strict=True)
+    ]
+    write_lines(lines, owners, path, listing, known, isinstance(style, Style))
+    if names and path.is_dir():
+        (path / _NAMES_FILE).write_text("".join(f"{name}\n" for name in names), "utf-8")
+        notes.info("The classes are numbered from 0, in the order of %s", _NAMES_FILE)
+    return [column.name for column in table.other_columns() if column.name not in written]
+
+
+def _has_gaps(table: Table, headings: Sequence[str]) -> bool:
+    """As there are after fusion with another format."""
+    return any(table.cells[h].has_nulls() or table.cells[h].dtype == pl.Object for h in headings)
+
+
+def _write_as_read(
+    table: Table, style: Style, path: Path, options: ReadOptions, known: Listing
+) -> list[str]:
+    if table.was_normalized:
+        factors = 1 / required_sizes(table, known)
+        table = table.with_boxes(
+            scale(table.boxes, table.columns.box_format, factors).round(_DIGITS)
+        )
+    if options.names is not None and table.columns.label in style.headings:
+        table = table.with_columns(
+            pl.Series(table.columns.label, class_numbers(table, options.names)[0])
+        )
+    words = (table.cells[name] for name in style.headings)
+    lines = pl.select(pl.concat_str(words, separator=style.separator)).to_series().to_list()
+    owners = table.cells[style.file_column].to_list() if style.file_column else [None] * len(table)
+    is_by_image = (style.file_column,) == table.columns.image
+    listing = table.listings.images or {} if is_by_image else {}
+    owners = [f"{style.prefix}{owner}" for owner in owners] if style.prefix else owners
+    write_lines(lines, owners, path, listing, known if is_by_image else {}, True)
+    return [
+        c.name
+        for c in table.other_columns()
+        if c.name not in (*style.headings, style.file_column, "ignore")
+    ]
+
+
+def _shapes(
+    table: Table, listing: Listing, iou_type: str | None
+) -> tuple[Sequence[Array], list[str]]:
+    """Each row's normalized numbers, and the columns that they stand for.
+
+    COCO's own segmentation and keypoints are written only if `iou_type` asks for them.
+    """
+    box_format = table.columns.box_format
+    if box_format in ("interval", "xyzxyz", "rotated_3d"):
+        raise InputError(f"YOLO text cannot hold {box_format!r}; write a table, such as CSV")
+    is_coco = table.listings.about is not None and "id" in table.cells
+    if iou_type is None and not is_coco:
+        has_outlines = (
+            POLYGON in table.cells
+            or table.masks is not None
+            or box_format in ("mask", "polygon", "circle")
+        )
+        iou_type = "keypoints" if table.keypoints is not None else "segm" if has_outlines else None
+    boxes = convert(table.boxes, box_format, "cxcywh").astype(np.float64)
+    sizes = np.ones((len(table), 2))
+    if len(table) and not is_normalized(boxes, "cxcywh"):
+        sizes = required_sizes(table, listing)
+    if iou_type == "segm":
+        rings = _rings(table)
+        shapes = [
+            box / np.tile(size, 2) if ring is None else (ring / size).ravel()
+            for ring, box, size in zip(rings, boxes, sizes, strict=True)
+        ]
+        return shapes, [POLYGON, SEGMENTATION]
+    if iou_type == "keypoints":
+        keypoints: Any = segmentation.with_shapes(table, None, iou_type).keypoints
+        keypoints = keypoints.astype(np.float64)
+        keypoints[..., :2] /= sizes[:, None]
+        flat = keypoints.reshape(len(table), keypoints.shape[1] * keypoints.shape[2])
+        return list(np.hstack([boxes / np.tile(sizes, 2), flat])), [KEYPOINTS]
+    if FORMATS[box_format].columns in (5, 8):
+        boxes = convert(table.boxes.astype(np.float64), box_format, "quad")
+    return list(boxes / np.tile(sizes, boxes.shape[1] // 2)), []
+
+
+def _rings(table: Table) -> list[Array | None]:
+    """One ring for each row, or None for a row that has only its box."""
+    box_format = table.columns.box_format
+    if box_format != "mask" and not FORMATS[box_format].is_axis_aligned:
+        polygons = FORMATS[box_format].outlines(table.boxes)
+        return [_joined(polygons.rings(row)) for row in range(len(table))]
+    name = SEGMENTATION if SEGMENTATION in table.cells else POLYGON
+    if name not in table.cells:
+        raise InputError("there is no segmentation for ", Option("iou_type", "segm"))
+    rings = []
+    for cell in map(box_cells.from_json, table.cells[name].to_list()):
+        if isinstance(cell, dict):
+            cell = segmentation.traced(FORMATS["mask"].read("masks", [cell]), 0)
+        parts = [cell] if name == POLYGON and cell else cell or []
+        rings.append(_joined([np.reshape(part, (-1, 2)) for part in parts]))
+    return rings
+
+
+def _joined(rings: list[Array]) -> Array | None:
+    """Parts and holes as one ring, each reached by a bridge without width."""
+    whole = rings[0] if rings else None
+    for ring in rings[1:]:
+        assert whole is not None
+        at = int(((whole - ring.mean(axis=0)) ** 2).sum(axis=1).argmin())
+        start = int(((ring - whole[at]) ** 2).sum(axis=1).argmin())
+        whole = np.vstack([whole[: at + 1], ring[start:], ring[: start + 1], whole[at:]])
+    return whole

@@ -1,0 +1,154 @@
+"""The text files of DOTA, KITTI, MOT and VisDrone, each known by its first line."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from boxcull._errors import InputError
+from boxcull._io.formats.folders import walk
+from boxcull._io.formats.text import Lines, Style, first_line, read_lines
+from boxcull._io.options import ReadOptions
+from boxcull._io.table import Table, columns_of
+from boxcull._records.headings.mapping import ColumnMap
+from boxcull._shapes import FORMATS
+
+_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+_QUAD, _CORNERS, _SIZED = (FORMATS[name].headings for name in ("quad", "xyxy", "xywh"))
+
+_DOTA_TITLE = "^(imagesource|gsd|acquisition dates?):"
+_DOTA_RESULTS = re.compile("(?i)^Task[12]_")
+_KITTI = (
+    *("label", "truncated", "occluded", "alpha", *_CORNERS),
+    *("size_h", "size_w", "size_l", "location_x", "location_y", "location_z", "ry", "score"),
+)
+_VISDRONE_CLASSES = (
+    *("ignored regions", "pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle"),
+    *("awning-tricycle", "bus", "motor", "others"),
+)
+
+
+def is_dota(path: Path) -> bool:
+    line = first_line(path)
+    is_label = re.fullmatch(rf"(?:{_NUMBER}\s+){{8}}[A-Za-z]\S*(?:\s+\d)?", line)
+    return bool(is_label or re.match(_DOTA_TITLE, line) or _dota_prefix(path))
+
+
+def read_dota(path: Path, options: ReadOptions) -> Table:
+    """Labels have a file for each image; results have one for each class."""
+    lines = read_lines(path, options, title=_DOTA_TITLE)
+    prefix, width = _dota_prefix(path), _width(lines)
+    if not prefix and not (width == 10 and re.fullmatch(_NUMBER, lines.words[0][8])):
+        headings = (*_QUAD, "label", "difficult")[: max(width, 9)]
+        columns = ColumnMap(_QUAD, "quad", label="label")
+        return _parse(lines, lines.cells(headings), columns, options, Style(headings, " "))
+    box, box_format = (_CORNERS, "xyxy") if width == 6 else (_QUAD, "quad")
+    headings = "image_id", "score", *box
+    cells = lines.cells(headings).with_columns(lines.stems("label").str.strip_prefix(prefix))
+    columns = ColumnMap(box, box_format, "score", "label", ("image_id",))
+    return _parse(lines, cells, columns, options, Style(headings, " ", "label", prefix))
+
+
+def _dota_prefix(path: Path) -> str:
+    match = _DOTA_RESULTS.match(next(walk(path, ".txt"), path).name)
+    return match[0] if match else ""
+
+
+def is_kitti(path: Path) -> bool:
+    return bool(
+        re.fullmatch(rf"(?:\d+\s+-?\d+\s+)?[A-Za-z]\S*(?:\s+{_NUMBER}){{14,15}}", first_line(path))
+    )
+
+
+def read_kitti(path: Path, options: ReadOptions) -> Table:
+    """The boxes in the image. Tracking files start with a frame and a track."""
+    lines = read_lines(path, options)
+    is_video = _width(lines) > len(_KITTI)
+    headings = (*("frame", "track_id") * is_video, *_KITTI)[: max(_width(lines), 15)]
+    columns = ColumnMap(_CORNERS, "xyxy", "score" if "score" in headings else None, "label")
+    return _parse(lines, lines.cells(headings), columns, options, Style(headings, " "))
+
+
+def is_mot(path: Path) -> bool:
+    """Ten columns that end in VisDrone's class, truncation and occlusion are not MOT's."""
+    line = first_line(path).replace(" ", "")
+    is_frame = re.fullmatch(
+        rf"\d+(?:\.0*)?,-?\d+(?:\.0*)?(?:,{_NUMBER}){{5}}(?:(?:,{_NUMBER}){{2,3}})?,?", line
+    )
+    return bool(is_frame) and not is_visdrone(path)
+
+
+def read_mot(path: Path, options: ReadOptions) -> Table:
+    """In the ground truth, the seventh column is 0 for an object that does not count."""
+    lines = read_lines(path, options)
+    width = max(_width(lines), 7)
+    is_truth = width == 9 or all(file.stem == "gt" for file in lines.files.values())
+    rest = ("object_class", "visibility") if width == 9 else ("world_x", "world_y", "world_z")
+    headings = ("frame", "track_id", *_SIZED, "considered" if is_truth else "score", *rest)[:width]
+    cells = lines.cells(headings)
+    if (
+        width == 9
+        and not cells["considered"].cast(pl.Float64, strict=False).is_in([0.0, 1.0]).all()
+    ):
+        is_truth, cells = False, cells.rename({"considered": "score"})
+    style = Style(cells.columns, ",")
+    if is_truth:
+        cells = cells.with_columns(ignore=_is_zero("considered"))
+    columns = ColumnMap(_SIZED, "xywh", None if is_truth else "score")
+    return _parse(lines, cells, columns, options, style)
+
+
+def is_visdrone(path: Path) -> bool:
+    ending = r"(?:[01]|[01]?\.\d+(?:e-\d+)?),(?:\d|1[01]),(?:-1|[012]),(?:-1|[012]),?"
+    line = first_line(path).replace(" ", "")
+    return bool(re.fullmatch(rf"(?:\d+,-?\d+,)?(?:{_NUMBER},){{4}}{ending}", line))
+
+
+def read_visdrone(path: Path, options: ReadOptions) -> Table:
+    """Results have -1 for truncation. The ground truth has no score, but 0 for what is ignored."""
+    lines = read_lines(path, options)
+    start = ("frame", "track_id") * (_width(lines) == 10)
+    cells = lines.cells((*start, *_SIZED, "score", "label", "truncated", "occluded"))
+    is_truth = (
+        cells.select(pl.col("score").is_in(["0", "1"]) & (pl.col("truncated") != "-1"))
+        .to_series()
+        .all()
+    )
+    cells = cells.rename({"score": "considered"}) if is_truth else cells
+    style = Style(cells.columns, ",")
+    cells = cells.with_columns(ignore=_is_zero("considered")) if is_truth else cells
+    columns = ColumnMap(_SIZED, "xywh", None if is_truth else "score", "label")
+    table = _parse(lines, cells, columns, options, style)
+    names = {number: {"name": name} for number, name in enumerate(_VISDRONE_CLASSES)}
+    return table.with_listings(categories=names) if is_truth else table
+
+
+def _width(lines: Lines) -> int:
+    return int(lines.lengths[0]) if len(lines.words) else 0
+
+
+def _is_zero(name: str) -> pl.Expr:
+    return (pl.col(name).cast(pl.Float64, strict=False) == 0).cast(pl.Int64)
+
+
+def _parse(
+    lines: Lines, cells: pl.DataFrame, columns: ColumnMap, options: ReadOptions, style: Style
+) -> Table:
+    """A file of frames is a sequence, which in a folder is part of each image's id."""
+    allowed: Sequence[str] = [columns.box_format, *["xyxy_inclusive"] * (columns.box == _CORNERS)]
+    if options.box_format not in (None, *allowed):
+        raise InputError(f"its boxes are {columns.box_format!r}, not {options.box_format!r}")
+    if "frame" in cells:
+        style = style._replace(file_column="sequence" if lines.is_folder else None)
+        if lines.is_folder:
+            cells = cells.with_columns(lines.stems("sequence").str.replace("/(gt/gt|det/det)$", ""))
+        columns = columns._replace(image=("sequence", "frame")[not lines.is_folder :])
+    chosen = ReadOptions(
+        options.box_format or columns.box_format,
+        columns.box,
+        columns.score or "" if options.score_column is None else options.score_column,
+        columns.label or "" if options.label_column is None else options.label_column,
+        columns.image or "",
+    )
+    return lines.parse(cells, columns_of(cells, chosen), options, style)

@@ -1,0 +1,162 @@
+"""Text without a header row, in one file or a folder of them: a line of words for each object."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import Array
+from boxcull._inputs.ids import nfc
+from boxcull._io import limits
+from boxcull._io.cells import as_frame
+from boxcull._io.formats.folders import files_in, walk, with_images, write_files
+from boxcull._io.options import ReadOptions, as_names
+from boxcull._io.table import Table, columns_of
+from boxcull._records.headings.mapping import ColumnMap
+from boxcull._records.lookup import Listing
+
+_COMMENT = "#"
+_COMMA_FIRST = re.compile(r"[^\s,]+\s*,")
+
+
+class Style(NamedTuple):
+    """How to write a table's rows as the lines that they came from."""
+
+    headings: Sequence[str]
+    separator: str
+    file_column: str | None = "image_id"  # It says which file a row goes to.
+    prefix: str = ""  # Of each file's name.
+
+
+class Lines(NamedTuple):
+    words: pl.Series  # A list for each line.
+    owners: Array  # Each line's place among the files.
+    numbers: Array
+    files: Mapping[str, Path]  # By stem.
+    separator: str
+    is_folder: bool
+
+    @property
+    def lengths(self) -> Array:
+        return self.words.list.len().to_numpy().astype(np.int64)
+
+    def place(self, row: int) -> str:
+        file = f"{list(self.files)[self.owners[row]]}.txt, " * self.is_folder
+        return f"{file}line {self.numbers[row]}"
+
+    def stems(self, name: str) -> pl.Series:
+        """For each line, its file's."""
+        return pl.Series(name, list(self.files), pl.String)[self.owners]
+
+    def cells(self, headings: Sequence[str]) -> pl.DataFrame:
+        if len(odd := np.flatnonzero(self.lengths != len(headings))):
+            raise InputError(
+                f"{self.place(odd[0])} has {self.lengths[odd[0]]} columns, not the "
+                f"{len(headings)} of {' '.join(headings)}; mend it, or name them all with ",
+                Option("header"),
+            )
+        return as_frame(self.words.list.get(i).alias(name) for i, name in enumerate(headings))
+
+    def parse(
+        self, cells: pl.DataFrame, columns: ColumnMap, options: ReadOptions, style: Style | None
+    ) -> Table:
+        """Where `columns` has no image, each file is one."""
+        table = Table.parse(
+            cells, columns, self.place, decimal=options.decimal, from_text=True, style=style
+        )
+        if columns.image:
+            return table
+        return with_images(table, {stem: {} for stem in self.files}, self.owners)
+
+
+def read_lines(
+    path: Path, options: ReadOptions, files: Mapping[str, Path] | None = None, title: str = "^$"
+) -> Lines:
+    """Less blank ones, comments, and those that match `title`."""
+    files = files_in(path, ".txt") if files is None else files
+    texts = pl.Series(
+        [file.read_text(options.encoding) for file in files.values()], dtype=pl.String
+    )
+    by_file = texts.str.split("\n")
+    counts = by_file.list.len().to_numpy().astype(np.int64)
+    owners = np.arange(len(files)).repeat(counts)
+    numbers = np.arange(1, len(owners) + 1) - (counts.cumsum() - counts).repeat(counts)
+    lines = by_file.explode().drop_nulls().str.strip_chars(" \t\xa0\ufeff")
+    is_other = (lines == "") | lines.str.starts_with(_COMMENT) | lines.str.contains(title)
+    rows = np.flatnonzero(~is_other.to_numpy() & (numbers > options.skip_rows))
+    lines = lines[rows]
+
+    has_commas = len(lines) and options.decimal != "," and _COMMA_FIRST.match(lines[0])
+    separator, spacing = (",", r"\s+,\s*|,\s+") if has_commas else (" ", r"\s{2,}|[^\S ]")
+    words = lines.str.replace_all(spacing, separator).str.strip_suffix(",").str.split(separator)
+    is_folder = path.suffix.lower() != ".txt" or path.is_dir()
+    return Lines(words, owners[rows], numbers[rows], files, separator, is_folder)
+
+
+def first_line(path: Path) -> str:
+    """Of the first file that has one, by which a format is recognized."""
+    for file in walk(path, ".txt"):
+        limits.check_files(file)
+        with file.open(encoding="utf-8-sig", errors="ignore") as opened:
+            for line in iter(lambda: opened.readline(limits.LONGEST_LINE), ""):
+                line = line.replace("\0", "").strip()  # UTF-16 has a zero beside each letter.
+                if line and not line.startswith(_COMMENT):
+                    return line
+    return ""
+
+
+def read(path: Path, options: ReadOptions) -> Table:
+    if options.header is None:
+        raise InputError("name its columns, as in ", Option("header", "label,x1,y1,x2,y2,score"))
+    headings = as_names(options.header)
+    if len(set(headings)) < len(headings):
+        raise InputError("must name each column once", argument="header")
+    lines = read_lines(path, options)
+    cells = lines.cells(headings)
+    if options.image_column not in (None, "") or (
+        not lines.is_folder and options.image_column == ""
+    ):
+        has_image = True
+    else:
+        has_image = bool(columns_of(cells, options).image)
+    if not has_image:
+        columns = columns_of(cells, options.replace(image_column=""))
+        return lines.parse(cells, columns, options, Style(headings, lines.separator))
+
+    # The rows name their images, so a file's name is one more column, of unknown meaning.
+    file_column = "file" if lines.is_folder and "file" not in headings else None
+    cells = cells.with_columns(lines.stems(file_column)) if file_column else cells
+    style = Style(headings, lines.separator, file_column)
+    text = {"decimal": options.decimal, "from_text": True, "style": style}
+    return Table.parse_rows(cells, columns_of(cells, options), lines.place, **text)
+
+
+def write_lines(
+    lines: Sequence[str],
+    owners: Sequence[object],
+    path: Path,
+    listing: Listing,
+    known: Listing,
+    are_stems: bool,
+) -> None:
+    """Each to its owner's file. An image of the `listing` that has none gets an empty file.
+
+    The `known` images give the file names of ids.
+    """
+    images = {nfc(image): image for image in (*listing, *dict.fromkeys(owners))}
+    grouped: dict[object, list[str]] = {image: [] for image in images}
+    for owner, line in zip(owners, lines, strict=True):
+        grouped[nfc(owner)].append(f"{line}\n")
+    texts = {images[key]: "".join(some) for key, some in grouped.items()}
+    if not path.suffix:
+        if None in texts:
+            raise InputError("a folder's files are named after images, and there are no image ids")
+        write_files(path, texts, known, are_stems)
+    elif len(texts) > 1:
+        raise InputError("one such text file holds one image; name a folder, with no extension")
+    else:
+        path.write_text("".join(texts.values()), "utf-8")

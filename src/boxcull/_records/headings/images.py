@@ -1,0 +1,115 @@
+"""Which columns say what image, video, camera or page a row belongs to.
+
+A row must never be suppressed by a row of another image. So a heading that surely names an image
+is used, and a column that only may is refused until the user has said what it is.
+"""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from boxcull._errors import InputError, Option
+from boxcull._records.headings.keys import Sample, key_of, words_of
+from boxcull._records.headings.options import either
+
+_FILE = "file|fname|path|url|uri"
+_IMAGE = f"image|img|photo|picture|pic|{_FILE}"
+_ID = f"(?:{_FILE}|ids?|names?|no|nr|num|number|idx|index|key|u?uid|token|stem)*"
+# From coarse to fine, which is their order in an id of several parts.
+_LEVELS = {
+    "video": "video|vid|movie|clip|sequence|scene|recording|audio|document|doc|pdf|slide",
+    "camera": "camera|cam",
+    "image": _IMAGE,
+    "frame": "frame|page",
+}
+_PREFERRED = ["imageid", "image", "imgid", "img", "imageids"]
+
+# Words that may name an image even beside another column that does.
+_SUSPECT = re.compile(
+    f"{'|'.join(_LEVELS.values())}|filename|filepath|folder|dir|directory|seq|slice|sensor"
+    "|stream|split|subset|dataset|study|series|scan|well|fov"
+)
+# Words that may where no column names the image outright.
+_POSSIBLE = re.compile(
+    "source|src|sample|time|timestamp|timepoint|datetime|date|ts|t|pts|view|shot|batch|channel"
+    "|site|plate|field|patient|subject|case|plot|sheet|capture|device|session|episode|asset|media"
+)
+# Words for one object, for how it was found, or for a measure of its image.
+_ORDINARY = re.compile(
+    "tile|patch|window|crop|chip|mask|thumbnail|model|detector|weights|note|notes|comment|remark"
+    "|description|text|track|tracker|object|obj|det|detection|annotation|ann|instance|box|bbox"
+    "|anchor|stride|level|scale|flip|row|unnamed|area|width|height|w|h|size|shape|count|fps|rate"
+    "|colou?r|class|label|category|type|kind|status|flag|score|conf|version|annotator|user"
+    "|iscrowd|difficult|truncated|occluded|pose|ignore|segmentation|keypoints|attributes"
+)
+_MEDIA_FILE = re.compile(
+    r"(?i)\.(jpe?g|png|bmp|gif|tiff?|webp|jp2|dcm|svs|ndpi|nii|pdf|mp4|avi|mov|mkv|wav)(\?.*)?$"
+)
+
+
+def find_image_columns(free: Sequence[str], label: str | None, sample: Sample) -> tuple[str, ...]:
+    """Among the columns that have no other role. Several together may name one image."""
+    by_level = {
+        level: [name for name in free if re.fullmatch(f"(?:{words}){_ID}", key_of(name))]
+        for level, words in _LEVELS.items()
+    }
+    own = _finest(by_level["image"], sample)
+    image: list[str] = []
+    for level, name in ((key, name) for key, names in by_level.items() for name in names):
+        # A column that adds nothing to the image's own name stays out of its id.
+        known = [*own, *(other for other in image if other in by_level[level])]
+        if name in own or (level != "image" and (not known or sample.splits(name, known))):
+            image.append(name)
+
+    groups = [*image, label] if label else image
+    for name in free:
+        is_taken = any(name in names for names in by_level.values())
+        if is_taken or not _may_be_image(name, sample, bool(own), bool(image)):
+            continue
+        if sample.splits(name, groups):
+            raise InputError(
+                f"the column {name!r} may tell images apart; if it does, pass ",
+                Option("image_column", ",".join([name, *image])),
+                ", and if not, ",
+                Option("image_column", ",".join(image)),
+            )
+    return tuple(image)
+
+
+def _finest(names: list[str], sample: Sample) -> list[str]:
+    """One of the columns that each name the image, as a path does better than a file name."""
+    names = sorted(names, key=lambda name: [*_PREFERRED, key_of(name)].index(key_of(name)))
+    for other in names[1:]:
+        if not sample.splits(other, names[:1]):
+            continue
+        if key_of(names[0]) in _PREFERRED or sample.splits(names[0], [other]):
+            choices = names[0], other, f"{names[0]},{other}"
+            raise InputError(
+                f"both {names[0]!r} and {other!r} could be the image, and they differ; pass ",
+                *either(*(Option("image_column", choice) for choice in choices)),
+            )
+        names[0] = other
+    return names[:1]
+
+
+def _may_be_image(name: str, sample: Sample, is_named: bool, is_grouped: bool) -> bool:
+    words = words_of(name) | {key_of(name)}
+    if any(map(_ORDINARY.fullmatch, words)):
+        return False
+    if any(map(_SUSPECT.fullmatch, words)):
+        return True
+    if not is_named and any(map(_POSSIBLE.fullmatch, words)):
+        return True
+    values = sample.head(name)
+    if values and all(isinstance(v, str) and _MEDIA_FILE.search(v) for v in values):
+        return True
+    return not is_grouped and _comes_in_runs(values)
+
+
+def _comes_in_runs(values: Sequence[Any]) -> bool:
+    """As ids do in a file that was written image by image."""
+    if not all(type(value) in (int, str) for value in values):
+        return False
+    runs = [value for value, _ in itertools.groupby(values)]
+    return len(set(runs)) == len(runs) <= len(values) / 2
