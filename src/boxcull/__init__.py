@@ -9,6 +9,8 @@ __all__ = [
     "Detections",
     "InputError",
     "Masks",
+    "Poses",
+    "Settings",
     "Truth",
     "accelerate",
     "convert",
@@ -18,6 +20,7 @@ __all__ = [
     "from_yolo",
     "fuse",
     "iou",
+    "load_settings",
     "matrix_nms",
     "merge",
     "merge_tiles",
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from boxcull._drawing.picture import draw
     from boxcull._errors import InputError
     from boxcull._evaluation.evaluation import evaluate
+    from boxcull._evaluation.settings import Settings, load_settings
     from boxcull._evaluation.tuning import tune
     from boxcull._integrations.api import accelerate, use_soft_nms
     from boxcull._io.api import read, write
@@ -52,10 +56,14 @@ if TYPE_CHECKING:
     from boxcull._records.tiles.tile_merging import merge_tiles
     from boxcull._records.truth import Truth
     from boxcull._shapes.masks import Masks
+    from boxcull._shapes.poses import Poses
     from boxcull._warm_up import warm_up
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
+        "Poses": "_shapes.poses",
+        "Settings": "_evaluation.settings",
+        "load_settings": "_evaluation.settings",
         "use_soft_nms": "_integrations.api",
         "accelerate": "_integrations.api",
         "tile_grid": "_records.tiles.slicing",
