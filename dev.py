@@ -4,7 +4,8 @@ python dev.py demo     suppress the sample and save a picture
 python dev.py test     run the tests; further arguments go to pytest
 python dev.py lint     run Ruff, mypy and the check of the layers
 python dev.py bench    time boxcull beside its peers; further arguments name the suites
-python dev.py gpu-check    test and time the GPU kernels, in the environment that runs it
+python dev.py gpu-check    test and time the GPU kernels, in the environment that runs it;
+                           with --emulate, test them without a GPU
 """
 
 import hashlib
@@ -50,8 +51,12 @@ def install(extra):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["gpu-check"]:
-        sys.exit(subprocess.call([sys.executable, ROOT / "benchmarks" / "gpu_check.py"], cwd=ROOT))
+    if sys.argv[1:2] == ["gpu-check"]:
+        sys.exit(
+            subprocess.call(
+                [sys.executable, ROOT / "benchmarks" / "gpu_check.py", *sys.argv[2:]], cwd=ROOT
+            )
+        )
     if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
         sys.exit(__doc__)
     extra, commands = TASKS[sys.argv[1]]

@@ -22,6 +22,7 @@ MODULES = {
     "tuning": "tune",
     "commands": "commands",
     "start": "start",
+    "gpu_host": "gpu_host",
     "cluster": "cluster",
 }
 SUITES = {suite: module for module, suites in MODULES.items() for suite in suites.split()}

@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -33,16 +34,23 @@ def files(tmp_path, monkeypatch):
     boxes, scores = [[10, 10, 50, 50], [12, 10, 50, 50]], [0.9, 0.8]
     image = {"file_name": "000000000139.jpg", "width": 64, "height": 64}
     lists = {"images": {139: image}, "categories": {62: {"name": "cup"}}}
+    masks = np.ones((2, 64, 64), bool)
     for name in "instances", "truth":
-        boxcull.write(boxcull.Truth(boxes[:1], None, [62], [139], **lists), f"{name}.json")
+        boxcull.write(
+            boxcull.Truth(boxes[:1], None, [62], [139], masks=masks[:1], **lists), f"{name}.json"
+        )
     results = boxcull.Detections(boxes, scores, [62, 62], [139, 139])
+    boxcull.Settings("hard", {"iou_threshold": 0.6}).save("settings.json")
     for name in "results", "small", "large", "fragments", "a", "b", "found", "candidates":
-        boxcull.write(results, f"{name}.json")
+        boxcull.write(
+            results.replace(masks=masks) if name == "results" else results, f"{name}.json"
+        )
     boxcull.write(results, "candidates.parquet")
     boxcull.write(results, "labels", images={139: image})
-    for name in "candidates", "final", "in", "a", "b", "c", "found":
+    for name in "candidates", "final", "in", "a", "b", "c", "found", "new":
         boxcull.write(boxcull.Detections(boxes, scores, ["cup", "cup"]), f"{name}.csv")
-    for name in "street", "photo", "000000000139":
+    Path("val2017").mkdir()
+    for name in "street", "photo", "000000000139", "val2017/000000000139":
         Image.new("RGB", (64, 64)).save(f"{name}.jpg")
     Path("annotations").mkdir()
     Path("annotations/street.xml").write_text(

@@ -6,7 +6,7 @@ from typing import Any
 # Each package that a base install lacks, and the extra that brings it.
 _EXTRAS = dict.fromkeys(("hotcoco", "matplotlib", "PIL", "polars", "rich", "typer"), "cli")
 _EXTRAS |= dict.fromkeys(("dask", "distributed", "pandas", "pyarrow"), "dask")
-_EXTRAS |= {"pyproj": "geo", "shapely": "geo", "yaml": "cli"}
+_EXTRAS |= {"pyproj": "geo", "shapely": "geo", "contourpy": "cli", "yaml": "cli"}
 
 
 def advice(user: str, error: ModuleNotFoundError) -> str:

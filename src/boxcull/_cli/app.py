@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxcull
-from boxcull._cli import combining, draw, evaluate, explaining, suppressing
+from boxcull._cli import combining, draw, evaluate, explaining, info, suppressing
 from boxcull._cli.options import command
 from boxcull._cli.terminal import errors_in_one_line, messages, results, say
 from boxcull._io.atomic import replacing
@@ -21,7 +21,9 @@ for function in (
     explaining.explain,
     evaluate.evaluate,
     evaluate.tune,
+    evaluate.apply,
     draw.draw,
+    info.info,
 ):
     app.command()(command(function))
 

@@ -61,7 +61,8 @@ def to_device_of(tensor: Any, result: Array) -> ArrayLike:
     if tensor is None:
         return result
     wrapped = sys.modules["torch"].from_numpy(result)
-    return wrapped if tensor.is_cpu else wrapped.to(tensor.device)
+    # CUDA has read pageable memory by the time the copy returns, so there is no need to wait.
+    return wrapped if tensor.is_cpu else wrapped.to(tensor.device, non_blocking=tensor.is_cuda)
 
 
 def take(values: ArrayLike, rows: Array) -> ArrayLike:

@@ -53,7 +53,7 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
         from boxcull._ops import torch_arithmetic
 
         return torch_arithmetic.convert(boxes, source, target)
-    if tensor is not None and _gpu.serves(tensor, source) and _gpu.serves(tensor, target):
+    if tensor is not None and tensor.is_cuda:
         on_device = _gpu.convert(boxes, source, target)
         if on_device is not None:
             return on_device

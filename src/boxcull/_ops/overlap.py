@@ -78,10 +78,11 @@ def iou(
             from boxcull._ops import torch_arithmetic
 
             return torch_arithmetic.iou(a, b, shape_format, metric, bool(paired))
-        if _gpu.serves(tensor, shape_format):
+        if tensor.is_cuda:
             on_device = _gpu.overlaps(a, b, shape_format, metric_code, paired=paired)
             if on_device is not None:
                 return on_device
+            a, b = _gpu.to_host(a, b)
         a, b = viewed(a), viewed(b)
 
     a, b = shape_format.read_pair(a, b)

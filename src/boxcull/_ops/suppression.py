@@ -1,5 +1,6 @@
 """`nms`, `soft_nms` and `matrix_nms`."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -180,10 +181,11 @@ def _suppress(
     checked = _CHECKED.get(options) if is_key else None
     settings, box_format, metric, rule, limit, plans = checked or _check(parse, options, is_key)
     if tensor is not None:
-        if _gpu.serves(tensor, box_format):
+        if tensor.is_cuda:
             on_device = _gpu.suppress(boxes, scores, labels, image_ids, *settings)
             if on_device is not None:
                 return on_device
+            boxes, scores, labels, image_ids = _gpu.to_host(boxes, scores, labels, image_ids)
         boxes, scores, labels = viewed(boxes), viewed(scores), viewed(labels)
 
     rows = box_format.read("boxes", boxes)
@@ -209,10 +211,13 @@ def _suppress(
         raise AssertionError("the kernel refused input that passes every check")
 
     keep, final = result
-    if tensor is not None:
-        keep = to_device_of(tensor, keep)
-        final = None if final is None else to_device_of(tensor, final)
-    return (keep, None) if final is None else in_precision(keep, final, precision, lowest)
+    if final is None:
+        return keep if tensor is None else to_device_of(tensor, keep), None
+    if tensor is None:
+        return in_precision(keep, final, precision, lowest)
+    from_numpy = sys.modules["torch"].from_numpy
+    keep, final = in_precision(from_numpy(keep), from_numpy(final), precision, lowest)
+    return (keep, final) if tensor.is_cpu else _gpu.to_device(tensor, keep, final)
 
 
 def _check(parse: Callable[..., Settings], options: tuple[Any, ...], remember: bool) -> Any:
