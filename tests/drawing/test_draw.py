@@ -2,13 +2,14 @@ import json
 
 import numpy as np
 import pytest
+import shapely
 import torch
 from PIL import ExifTags, Image, ImageColor, ImageDraw
 from typer.testing import CliRunner
 
 import boxcull
 from benchmarks import scenes
-from boxcull import Detections, Truth, draw
+from boxcull import Detections, Masks, Truth, draw
 from boxcull._cli.app import app
 from boxcull._drawing import layers
 
@@ -72,6 +73,57 @@ def test_a_mask_is_tinted(scale):
     ink = changed(draw(IMAGE, Detections(masks, box_format="mask"), scale=scale))[::scale, ::scale]
     assert ink[masks[0]].all()
     assert not ink[55:99, 101:195].any()
+
+
+def test_a_records_mask_lies_over_its_box_and_is_never_a_full_frame(monkeypatch):
+    monkeypatch.setattr(Masks, "to_dense", pytest.fail)
+    masks = Masks.from_dense([np.ones((6, 30), bool)], origins=[[100, 100]], image_hw=(240, 320))
+    found = Detections(masks.boxes, masks=masks)
+    picture, alone = draw(IMAGE, found), draw(IMAGE, found, iou_type="segm")
+    assert same(picture, alone)
+    assert has_colour(picture, (100, 102), layers._PALETTE[0])
+    assert picture.getpixel((115, 103)) not in (picture.getpixel((100, 102)), (BACKGROUND,) * 3)
+    assert not changed(draw(IMAGE, found.replace(boxes=BOXES[2:]), iou_type="bbox"))[:, :190].any()
+    assert changed(draw(IMAGE, found, scale=0.1))[10, 10:13].all()
+
+
+def test_a_polygon_is_tinted_but_for_its_holes():
+    shape = shapely.box(20, 20, 200, 200).difference(shapely.box(60, 60, 160, 160))
+    shape = shape.union(shapely.box(90, 90, 130, 130)).union(shapely.box(250, -50, 400, 100))
+    ink = changed(draw(IMAGE, Detections([shape], box_format="polygon")))
+    xs, ys = np.meshgrid(np.arange(320), np.arange(240))
+    assert ink[shapely.contains_xy(shape, xs, ys)].all()
+    assert not ink[~shapely.contains_xy(shape.buffer(4), xs, ys)].any()
+
+
+def test_a_circle():
+    ys, xs = changed(draw(IMAGE, Detections([[160, 120, 80]], box_format="circle"))).nonzero()
+    np.testing.assert_allclose(np.hypot(xs - 160, ys - 120), 80, atol=4)
+    np.testing.assert_allclose([xs.min(), ys.min(), xs.max(), ys.max()], [80, 40, 240, 200], atol=3)
+
+
+# Only the shoulders and the left elbow are sure.
+KEYPOINTS = np.tile([300, 20, 0.1], (1, 17, 1))
+KEYPOINTS[0, 5:8] = [[100, 100, 0.9], [200, 100, 0.9], [100, 180, 0.9]]
+POSED = Detections(KEYPOINTS, box_format="pose")
+
+
+def test_a_skeleton_joins_the_keypoints_that_the_model_saw():
+    for found in POSED, Detections([[10, 50, 250, 230]], keypoints=KEYPOINTS):
+        ink = changed(draw(IMAGE, found))
+        assert ink[100, 100:200].all() & ink[100:180, 100].all()
+        assert not ink[140, 150] | ink[:45].any()
+    ink = changed(draw(IMAGE, POSED, skeleton=[[6, 7]]))
+    assert (ink[140, 150], ink[100, 150], ink[100, 100]) == (True, False, True)
+
+
+def test_a_caption_starts_at_its_own_box(written):
+    """Wrapped, or stacked inside the box, but never below it or to its left."""
+    boxes = [[100, 100, 130, 200]] * 3
+    draw(IMAGE, Detections(boxes, [0.9, 0.8, 0.7]), truth=Detections(boxes[:1]))
+    captions = written[:6]
+    assert words(captions) == ["0.90", "IoU 1.00", "0.80", "IoU 1.00", "0.70", "IoU 1.00"]
+    assert all(100 <= x1 <= 105 and 70 < y1 < y2 < 200 for _, (x1, y1, _, y2) in captions)
 
 
 def test_every_kind_of_image_gives_the_same_picture(tmp_path):
@@ -188,17 +240,41 @@ def test_against_the_truth(written):
     truth = Detections([[40, 60, 140, 186], [200, 200, 260, 230]], labels=["cat", "owl"])
     picture = draw(IMAGE, FOUND, truth=truth)
     captions = ["cat 0.90, IoU 0.90", "cat 0.80, IoU 0.74", "dog 0.30", "owl"]
-    assert words(written) == [*captions, "true: 1", "false: 2", "missed: 1", "objects found: 1"]
+    assert words(written) == [
+        *captions,
+        "true positives: 1",
+        "false positives: 2",
+        "missed: 1",
+        "objects found: 1",
+    ]
     places = (40, 150), (149, 150), (259, 225), (90, 185)
     for place, colour in zip(places, ("_GREEN", "_RED", "_YELLOW", "_WHITE"), strict=True):
         assert has_colour(picture, place, getattr(layers, colour))
 
     draw(IMAGE, FOUND, truth=truth, keep=[0], iou_threshold=0.95)
-    assert words(written)[-4:-1] == ["true: 0", "false: 1", "missed: 2"]
+    assert words(written)[-4:-1] == ["true positives: 0", "false positives: 1", "missed: 2"]
     draw(IMAGE, NOTHING, truth=truth)
     assert "missed: 2" in words(written)[-4:]
     draw(IMAGE, FOUND, truth=NOTHING)
-    assert "false: 3" in words(written)[-4:]
+    assert "false positives: 3" in words(written)[-4:]
+
+
+def test_only_errors():
+    truth = Detections([BOXES[0], [10, 10, 30, 30]], labels=["cat", "owl"])
+    ink = changed(draw(IMAGE, FOUND[::2], truth=truth, only="errors", captions=False))[:240]
+    assert ink[10, 20] & ink[80, 250]
+    assert not ink[50:, :190].any()
+
+
+def test_masks_against_the_truth(written):
+    """Their boxes agree, but the masks do not."""
+    lower = np.tril(np.ones((1, 240, 320), bool))[:, :, :240]
+    found, truth = (
+        Detections([[0, 0, 240, 240]], [0.9], masks=mask) for mask in (lower, lower.swapaxes(1, 2))
+    )
+    for iou_type, count in (None, 1), ("segm", 0):
+        draw(IMAGE.crop((0, 0, 240, 240)), found, truth=truth, iou_type=iou_type)
+        assert words(written)[-4] == f"true positives: {count}"
 
 
 def test_the_legend_counts_what_evaluate_does(recorded, written):
@@ -210,9 +286,9 @@ def test_the_legend_counts_what_evaluate_does(recorded, written):
     result, here = boxcull.evaluate(found, truth), found.image_ids == 184324
     draw(IMAGE, found, truth=truth, image_id="000000184324.jpg")
     assert {
-        f"true: {result.is_true[here].sum()}",
-        f"false: {result.is_false[here].sum()}",
-        f"in a crowd: {result.is_ignored[here].sum()}",
+        f"true positives: {result.is_true[here].sum()}",
+        f"false positives: {result.is_false[here].sum()}",
+        f"ignored: {result.is_ignored[here].sum()}",
         f"missed: {result.is_missed[truth.image_ids == 184324].sum()}",
     } <= set(words(written))
 
@@ -225,10 +301,10 @@ def test_one_image_of_many(written):
     truth = Truth(BOXES, labels=FOUND.labels, image_ids=[5, 9, 7], images=images)
     by_name = Detections(BOXES, FOUND.scores, FOUND.labels, ["a", "b", "b"])
     for found, image_id, counts in [
-        (many, "b.jpg", ["true: 1", "false: 1", "missed: 0"]),
-        (by_name, 7, ["true: 1", "false: 1", "missed: 0"]),
-        (many, 9, ["true: 0", "false: 0", "missed: 1"]),
-        (many[:1], None, ["true: 1", "false: 0", "missed: 0"]),
+        (many, "b.jpg", ["true positives: 1", "false positives: 1", "missed: 0"]),
+        (by_name, 7, ["true positives: 1", "false positives: 1", "missed: 0"]),
+        (many, 9, ["true positives: 0", "false positives: 0", "missed: 1"]),
+        (many[:1], None, ["true positives: 1", "false positives: 0", "missed: 0"]),
     ]:
         draw(IMAGE, found, truth=truth, image_id=image_id)
         assert words(written)[-4:-1] == counts
@@ -245,7 +321,12 @@ MANY = Detections(BOXES, image_ids=[5, 7, 7])
         ({"detections": MANY, "image_id": 6}, "no image 6, only 5, 7"),
         ({"detections": BOXES}, "detections must be a Detections"),
         ({"detections": Detections([[0, 0, np.nan, 1]])}, "row 0 is not finite"),
-        ({"detections": Detections([[0, 1]], box_format="interval")}, "only plane shapes"),
+        ({"detections": Detections([[0, 1]], box_format="interval")}, "have one axis"),
+        ({"detections": Detections([[1] * 7], box_format="rotated_3d")}, "from above"),
+        ({"detections": POSED, "skeleton": [[0, 17]]}, "from 0 to 16"),
+        ({"only": "errors"}, "needs truth"),
+        ({"only": "error", "truth": NOTHING}, "did you mean 'errors'"),
+        ({"iou_type": "segm"}, "needs masks"),
         ({"detections": Detections(np.ones((1, 4, 4), bool), box_format="mask")}, "resize one"),
         ({"keep": [3]}, "index 3, but there are 3"),
         ({"keep": ([0, 1], [0.9, 0.4])}, "pass the first"),
@@ -286,13 +367,27 @@ def test_the_command_finds_the_images_rows(run):
     assert run("0007.png found.csv -o out.JPG").exit_code == 0
 
 
+def test_the_command_hides_low_scores_and_true_positives(run):
+    low = saved(run("0007.png found.csv --nms 0.5 --score-threshold 0.85"))
+    assert same(low, draw(IMAGE, FOUND[0], keep=[0]))
+    boxcull.write(Truth(BOXES[:1], labels=["cat"], image_ids=[7]), "truth.csv")
+    errors = saved(run("0007.png found.csv --truth truth.csv --only errors"))
+    truth = Detections(BOXES[:1], labels=["cat"])
+    assert same(errors, draw(IMAGE, FOUND[:2], truth=truth, only="errors"))
+
+
 def test_the_command_against_coco_and_yolo_truth(run, tmp_path, written):
     annotation = {"id": 1, "image_id": 7, "category_id": 3, "bbox": [40, 60, 100, 140]}
     listed = {"images": [{"id": 7, "file_name": "other.png"}], "annotations": [annotation]}
     listed["categories"] = [{"id": 3, "name": "cat"}]
     (tmp_path / "truth.json").write_text(json.dumps(listed))
     expected = saved(run("other.png found.csv --truth truth.json --nms 0.5"))
-    assert words(written)[:4] == ["cat 0.90, IoU 1.00", "true: 1", "false: 0", "missed: 0"]
+    assert words(written)[:4] == [
+        "cat 0.90, IoU 1.00",
+        "true positives: 1",
+        "false positives: 0",
+        "missed: 0",
+    ]
 
     (tmp_path / "0007.txt").write_text(f"0 {90 / 320} {130 / 240} {100 / 320} {140 / 240}")
     (tmp_path / "names").write_text("cat")
@@ -311,6 +406,7 @@ def test_the_command_against_coco_and_yolo_truth(run, tmp_path, written):
         ("0007.png found.csv -o found.csv", "must end in"),
         ("0007.png found.csv -o other.png --nms 45", "--nms must lie between"),
         ("0007.png found.csv -o other.png --font-size 1e9", "larger than the picture"),
+        ("0007.png found.csv --only errors", "--only errors needs --truth"),
         ("0007.png found.csv --nms 0.5 --score-column=", "--score-column"),
     ],
 )

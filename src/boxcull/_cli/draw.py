@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import boxcull
-from boxcull._cli.options import Metric, ScoreThreshold, Source
+from boxcull._cli.options import Metric, Source
 from boxcull._cli.terminal import messages, say
+from boxcull._errors import InputError, Option
 from boxcull._io.atomic import replacing
 from boxcull._io.options import ReadOptions
 
@@ -30,18 +31,22 @@ def draw(
         str | None,
         typer.Option(help="Which of the file's images this is.", show_default="by IMAGE's name"),
     ] = None,
-    score_threshold: ScoreThreshold = None,
+    score_threshold: Annotated[float | None, typer.Option(help="Show only higher scores.")] = None,
     nms: Annotated[
         float | None,
         typer.Option(help="Suppress at this overlap, and show the kept boxes against the rest."),
     ] = None,
     metric: Metric = "iou",
     truth: Annotated[
-        Path | None, typer.Option(help="Annotations: show what is true, false and missed.")
+        Path | None, typer.Option(help="Annotations: show true and false positives, and misses.")
     ] = None,
     iou_threshold: Annotated[
         float, typer.Option(help="With --truth: the least overlap for a match.")
     ] = 0.5,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="errors", help="With --truth: show only false positives and misses."),
+    ] = None,
     captions: Annotated[bool, typer.Option(help="Write labels and scores.")] = True,
     scale: Annotated[float | None, typer.Option(help="How much to enlarge the image.")] = None,
     font: Annotated[Path | None, typer.Option(help="A TrueType or OpenType file.")] = None,
@@ -50,12 +55,12 @@ def draw(
     reading: ReadOptions,
     truth_reading: ReadOptions,
 ) -> None:
-    """Draw boxes on an image: by label, kept against suppressed, or against the truth.
+    """Draw detections on an image: by label, kept against suppressed, or against ground truth.
 
     \b
     boxcull draw street.jpg final.csv -o street.png
     boxcull draw street.jpg candidates.csv --nms 0.5 --score-threshold 0.25
-    boxcull draw 000000000139.jpg results.json --truth instances.json --score-threshold 0.25
+    boxcull draw 000000000139.jpg results.json --truth instances.json --only errors
     """
     from boxcull._cli import files
     from boxcull._drawing.images import as_rgb
@@ -63,44 +68,46 @@ def draw(
     from boxcull._inputs.options import as_fraction
 
     if output.suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"{output}: its name must end in one of {', '.join(_SUFFIXES)}")
+        raise InputError(f"its name must end in one of {', '.join(_SUFFIXES)}", source=str(output))
     if output.exists() and output.samefile(path):
-        raise ValueError(f"{output}: it is the image itself; choose another --output")
-    image = as_rgb(path)
+        problem = "it is the image itself; choose another "
+        raise InputError(problem, Option("output"), source=str(output))
+    image, iou_type = as_rgb(path), getattr(reading, "iou_type", None)
     found, objects = _in_pixels(files.load_record(source, reading), image.size), None
     if truth is not None:
         objects = _in_pixels(files.load_record(truth, truth_reading, "truth-"), image.size)
+
     chosen = id_of_file(path, found, objects) if image_id is None else image_id
     if chosen is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
         chosen = path.name  # The rows name their images, so none may be taken for this one.
     try:
-        found = found[rows_of_image(found, objects, chosen)[0]]
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}".replace("image_id must", "--image-id must")) from None
+        found = found[rows_of_image(found, objects, chosen)[0]].replace(image_ids=None)
+    except InputError as error:
+        raise error.replace(source=str(path)) from None
 
-    keep = None
+    if found.scores is None and len(found) and (nms is not None or score_threshold is not None):
+        problem = "no column holds a score; pass "
+        raise InputError(problem, Option("score_column", "NAME"), source=str(source))
+    found, keep = found.filter(score_threshold=score_threshold), None
     with messages.status("Drawing; the first run compiles, which takes a few seconds"):
-        if len(found) and (nms is not None or score_threshold is not None):
-            if found.scores is None:
-                raise ValueError(f"{source}: no column holds a score; pass score_column='NAME'")
-            if nms is None:
-                found = found[found.scores > score_threshold]
-            else:
-                keep = boxcull.explain(
-                    found.boxes,
-                    found.scores,
-                    as_fraction("--nms", nms),
-                    labels=found.labels,
-                    box_format=found.box_format,
-                    metric=metric,
-                    score_threshold=score_threshold,
-                )
+        if len(found) and nms is not None:
+            shapes, box_format = found.shapes(iou_type)
+            keep = boxcull.explain(
+                shapes,
+                found.scores,
+                as_fraction("nms", nms),
+                labels=found.labels,
+                box_format=box_format,
+                metric=metric,
+            )
         picture = boxcull.draw(
             image,
             found,
             keep=keep,
             truth=objects,
             iou_threshold=iou_threshold,
+            iou_type=iou_type,
+            only=only,
             image_id=chosen,
             captions=captions,
             scale=scale,
@@ -109,7 +116,7 @@ def draw(
         )
         with replacing(output) as draft:
             picture.save(draft, quality=92)
-    say(f"Saved {output}, with {len(found):,} boxes")
+    say(f"Saved {output}, of {len(found):,} detection{'s' * (len(found) != 1)}")
 
 
 def _in_pixels(record: "Detections", size: tuple[int, int]) -> "Detections":

@@ -1,8 +1,7 @@
-"""Captions that keep inside the picture and off each other, and the legend."""
+"""Captions that stay on their shapes, inside the picture and off each other; and the legend."""
 
 import math
 import os
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,9 +9,10 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from boxcull._drawing.painting import Mark, Point, bounds_of
+from boxcull._drawing.painting import Anchor, Mark, Point, bounds_of
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
+from boxcull._inputs.ids import nfc
 
 Font = ImageFont.FreeTypeFont
 
@@ -20,6 +20,7 @@ _MOST_COVERED = 0.2  # The share of the picture that captions may hide.
 _MOST_TRIED = 1000
 _ALWAYS_WRITTEN = 8  # So many captions may hide a small box, if they have nowhere else to go.
 _LONGEST_NAME = 60
+_MOST_STEPS_DOWN = 4
 
 
 def load_font(size: int, path: str | os.PathLike[str] | None = None) -> Font:
@@ -45,33 +46,33 @@ class _Occupancy:
 
 
 def add_captions(
-    picture: Image.Image, marks: list[Mark], outlines: list[list[Point]], font: Font
+    picture: Image.Image, marks: list[Mark], anchors: list[Anchor], font: Font
 ) -> None:
     """In the order given. One that would hide another, or in a busy picture a box, is left out."""
-    pen, margin, height = ImageDraw.Draw(picture), font.size / 4, math.ceil(font.size * 1.25)
-    written, small_boxes = (_Occupancy(picture, max(height // 12, 1)) for _ in range(2))
-    wanted = [(m, o) for m, o in zip(marks, outlines, strict=True) if o and (m.name or m.figures)]
-    del wanted[_MOST_TRIED:]
-    for _, corners in wanted:
-        left, top, right, bottom = bounds_of(corners)
-        if min(right - left, bottom - top) < 3 * height:
+    pen, margin, leading = ImageDraw.Draw(picture), font.size / 4, math.ceil(font.size * 1.25)
+    written, small_boxes = (_Occupancy(picture, max(leading // 12, 1)) for _ in range(2))
+    wanted = [(m, a) for m, a in zip(marks, anchors, strict=True) if a.points]
+    wanted = [(mark, anchor) for mark, anchor in wanted if mark.name or mark.figures][:_MOST_TRIED]
+    for _, anchor in wanted:
+        left, top, right, bottom = bounds_of(anchor.points)
+        if min(right - left, bottom - top) < 3 * leading:
             small_boxes.under(left, top, right, bottom)[:] = True
 
     room = _MOST_COVERED * picture.width * picture.height
-    for rank, (mark, corners) in enumerate(wanted):
-        text = _fitted(mark, font, picture.width - 2 * margin)
-        if not text:
-            continue
-        width = math.ceil(font.getlength(text) + 2 * margin)
-        places = (_within(picture, *at, width, height) for at in _places(corners, width, height))
-        free = [box for box in places if not written.under(*box).any()]
-        clear = [box for box in free if small_boxes.under(*box).mean() < 0.1]
+    for rank, (mark, anchor) in enumerate(wanted):
+        free = []
+        for lines in _wordings(mark, anchor, font, picture.width - 2 * margin):
+            size = math.ceil(max(map(font.getlength, lines)) + 2 * margin), leading * len(lines)
+            places = (_within(picture, *at, *size) for at in _places(anchor, *size, leading))
+            free += [(lines, box) for box in places if not written.under(*box).any()]
+        clear = [(lines, box) for lines, box in free if small_boxes.under(*box).mean() < 0.1]
         if choices := clear or (free if rank < _ALWAYS_WRITTEN else []):
-            left, top, right, bottom = choices[0]
-            written.under(*choices[0])[:] = True
+            lines, (left, top, right, bottom) = choices[0]
+            written.under(left, top, right, bottom)[:] = True
             pen.rectangle((left, top, right - 1, bottom - 1), mark.colour)
-            pen.text((left + margin, top + height / 2), text, "black", font, "lm")
-            if (room := room - width * height) < 0:
+            for i, line in enumerate(lines):
+                pen.text((left + margin, top + (i + 0.5) * leading), line, "black", font, "lm")
+            if (room := room - (right - left) * (bottom - top)) < 0:
                 return
 
 
@@ -95,15 +96,24 @@ def with_legend(picture: Image.Image, entries: dict[str, str], font: Font) -> Im
     return framed
 
 
-def _fitted(mark: Mark, font: Font, width: float) -> str:
+def _wordings(mark: Mark, anchor: Anchor, font: Font, widest: float) -> list[list[str]]:
+    """The lines that a caption may have, the fullest first. It wraps if wider than its shape."""
+    whole = _fitted(mark.name, ", ".join(mark.figures), font, widest)
+    left, _, right, _ = bounds_of(anchor.points)
+    if len(mark.figures) < 2 or font.getlength(whole) <= right - left:
+        return [[whole]] if whole else []
+    first = _fitted(mark.name, mark.figures[0], font, widest)
+    return [[first, *mark.figures[1:]], [first]]
+
+
+def _fitted(name: str, figures: str, font: Font, width: float) -> str:
     """One line, with the name cut short until it fits."""
-    name = unicodedata.normalize("NFC", mark.name[: 2 * _LONGEST_NAME])
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    name = "".join(c if c.isprintable() else " " for c in nfc(name[: 2 * _LONGEST_NAME]))
     for length in range(min(len(name), _LONGEST_NAME), 0, -1):
-        text = f"{name[:length]}{'…' * (length < len(name))} {mark.figures}".strip()
+        text = f"{name[:length]}{'…' * (length < len(name))} {figures}".strip()
         if font.getlength(text) <= width:
             return text
-    return mark.figures
+    return figures
 
 
 def _within(picture: Image.Image, x: float, y: float, width: int, height: int) -> tuple[int, ...]:
@@ -112,13 +122,16 @@ def _within(picture: Image.Image, x: float, y: float, width: int, height: int) -
     return left, top, left + width, top + height
 
 
-def _places(corners: list[Point], width: int, height: int) -> Iterator[Point]:
-    """Top left corners for a caption that touches the outline, the usual one first."""
-    left, top, right, bottom = bounds_of(corners)
-    if len(corners) > 2:
-        for x, y in sorted(corners, key=lambda corner: corner[::-1]):
-            y -= height * (y < (top + bottom) / 2)
-            yield from [(x, y), (x - width, y)]
-        return
-    for y in top - height, top, bottom, bottom - height:
-        yield from [(left, y), (right - width, y)]
+def _places(anchor: Anchor, width: int, height: int, leading: int) -> Iterator[Point]:
+    """Top left corners for a caption, the usual one first.
+
+    It is never below or beside its box, where it would read as a neighbour's.
+    """
+    if anchor.is_box:
+        left, top, _, bottom = bounds_of(anchor.points)
+        yield left, top - height
+        inside = range(int(top), int(bottom) - height + 1, leading)
+        yield from ((left, y) for y in inside[:_MOST_STEPS_DOWN])
+    else:
+        x, y = min(anchor.points, key=lambda point: point[::-1])
+        yield from [(x - width / 2, y - height), (x, y - height), (x - width / 2, y)]

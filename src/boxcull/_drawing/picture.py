@@ -12,10 +12,11 @@ from boxcull._drawing import layers
 from boxcull._drawing.captions import add_captions, load_font, with_legend
 from boxcull._drawing.images import as_rgb
 from boxcull._drawing.painting import paint
-from boxcull._errors import InputError
+from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
+from boxcull._inputs.foreign import wrong_type
 from boxcull._inputs.ids import nfc
-from boxcull._inputs.options import as_fraction, as_positive
+from boxcull._inputs.options import as_fraction, as_positive, choose
 from boxcull._records.detections import Detections
 from boxcull._records.lookup import AMBIGUOUS, UNLISTED, Listing, distinct, find_images, some_of
 from boxcull._records.truth import Truth
@@ -32,14 +33,17 @@ def draw(
     keep: Any = None,
     truth: Detections | None = None,
     iou_threshold: float = 0.5,
+    iou_type: str | None = None,
+    only: str | None = None,
     image_id: Any = None,
     names: Mapping[Any, str] | Iterable[str] | None = None,
+    skeleton: Any = None,
     captions: bool = True,
     scale: float | None = None,
     font: str | os.PathLike[str] | None = None,
     font_size: float | None = None,
 ) -> Image.Image:
-    """Draw boxes on a copy of an image, each in its label's colour.
+    """Draw detections on a copy of an image, each in its label's colour.
 
     The better scores lie on top. A caption that would cover another is moved, or left out.
 
@@ -49,17 +53,24 @@ def draw(
         Grey, RGB or RGBA of any depth, with the channels first or last. A file is rotated
         by its EXIF orientation; anything else is taken as its pixels lie.
     detections : Detections or Truth
-        Axis-aligned or rotated boxes, quads or masks, in the image's pixels.
+        Any 2-D shapes in the image's pixels, with their masks and keypoints.
     keep : indices, a boolean mask, or the result of `explain`, optional
         Show these against the rest. With `truth`, judge only these.
-    truth : Truth or Detections of axis-aligned boxes, optional
-        Show which detections are true and false, with their IoU, and which objects were missed.
+    truth : Truth or Detections, optional
+        Show the true and false positives, with their IoU, and the objects that were missed.
     iou_threshold : float from 0 to 1
-        The least overlap of a true detection, as in `evaluate`.
+        The least overlap of a true positive, as in `evaluate`.
+    iou_type : {"bbox", "segm", "keypoints"}, optional
+        Draw only the boxes, masks or keypoints, and match those against `truth`. By default all
+        are drawn; with `truth`, only the boxes.
+    only : {"errors"}, optional
+        With `truth`, draw only the false positives and the missed objects.
     image_id : optional
         The image to draw, from records of several: its id, or its file name in the truth.
     names : list of str, or mapping from labels to str, optional
         What to call integer labels. By default, what a `Truth` calls them.
+    skeleton : pairs of keypoint indices, optional
+        The limbs of a pose. By default COCO's for 17 keypoints, and otherwise none.
     captions : bool
     scale : float, optional
         How much to enlarge the image. By default 1, but one under 200 pixels grows to 400 or more.
@@ -77,19 +88,29 @@ def draw(
     >>> draw(Image.new("L", (320, 240)), found).size
     (320, 240)
     """
-    if not (isinstance(detections, Detections) and isinstance(truth, Detections | None)):
-        name = "truth" if isinstance(detections, Detections) else "detections"
-        raise TypeError(f"{name} must be a Detections, as in Detections(boxes, scores, labels)")
-    stack = _layers(detections, keep, truth, as_fraction("iou_threshold", iou_threshold), image_id)
-    called = _as_names(names, detections, truth)
-    marks = [mark for layer in stack for mark in layers.marks_of(layer, called)]
+    if not isinstance(detections, Detections):
+        raise wrong_type("detections", "a Detections", detections)
+    if not isinstance(truth, Detections | None):
+        raise wrong_type("truth", "a Truth or a Detections", truth)
+    if only is not None and choose("only", only, {"errors": True}) and truth is None:
+        raise InputError(Option("only", only), " needs ", Option("truth"), " to find them")
+    iou_threshold = as_fraction("iou_threshold", iou_threshold)
+
+    rows, true_rows = rows_of_image(detections, truth, image_id)
+    status = None if keep is None else layers.as_status(keep, len(detections))
+    if truth is not None:
+        found = detections[rows if status is None else rows[status[rows] == "kept"]]
+        stack = layers.against_truth(found, truth[true_rows], iou_threshold, iou_type, bool(only))
+    elif status is not None:
+        stack = layers.by_status(detections, rows, status, keep)
+    else:
+        stack = [layers.Layer(detections[rows])]
 
     original = as_rgb(image)
-    if detections.box_format == "mask" and marks and detections.boxes.shape[:0:-1] != original.size:
-        raise ValueError(
-            f"detections has masks of {tuple(detections.boxes.shape[1:])}, but the image is "
-            f"{original.size[::-1]}; resize one"
-        )
+    names = _as_names(names, detections, truth)
+    shows_all_fields = iou_type is None and truth is None
+    style = layers.Style(names, skeleton, iou_type, shows_all_fields, original.size[::-1])
+    marks = [mark for layer in stack for mark in layers.marks_of(layer, style)]
     picture, scale = _scaled(original, scale)
     if font_size is None:
         font_size = _font_size(picture, sum(mark.is_bold for mark in marks))
@@ -97,28 +118,14 @@ def draw(
         raise InputError(f"is {font_size:g} pixels, larger than the picture", argument="font_size")
     typeface = load_font(math.ceil(font_size), font)
 
-    outlines = paint(picture, marks, scale, max(round(typeface.size / 6), 2))
+    anchors = paint(picture, marks, scale, max(round(typeface.size / 6), 2))
     if captions:
-        add_captions(picture, marks, outlines, typeface)
-    legend = {f"{s.title}: {len(s.shapes):,}": s.colour for s in stack if s.colour}
+        add_captions(picture, marks, anchors, typeface)
+    legend = {f"{s.title}: {len(s.rows):,}": s.colour for s in stack if s.colour}
     return with_legend(picture, legend, typeface) if legend else picture
 
 
-def _layers(
-    detections: Detections, keep: Any, truth: Detections | None, threshold: float, image_id: Any
-) -> list[layers.Layer]:
-    rows, true_rows = rows_of_image(detections, truth, image_id)
-    if keep is not None:
-        status = layers.as_status(keep, len(detections))
-        if truth is None:
-            return layers.by_status(detections, rows, status, keep)
-        rows = rows[status[rows] == "kept"]
-    if truth is None:
-        return [layers.Layer(detections[rows])]
-    return layers.against_truth(detections[rows], truth[true_rows], threshold)
-
-
-def _as_names(names: Any, *records: Detections | None) -> layers.Names:
+def _as_names(names: Any, *records: Detections | None) -> Mapping[Any, str]:
     if isinstance(names, str | os.PathLike):
         raise TypeError(f"names must be a list or a mapping, not {names!r}")
     if names is not None:
