@@ -1,14 +1,13 @@
 """SAHI's post-processing. Most of its time goes on Python objects, so whole steps are replaced."""
 
 import functools
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from boxcull._cpu.pairs import close_pairs
-from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array
+from boxcull._inputs.arrays import FLOAT32, FLOAT64, Array, as_floats
 from boxcull._integrations.changes import Changes
 from boxcull._ops.suppression import nms
 from boxcull._shapes import FORMATS
@@ -58,9 +57,12 @@ def _is_usual(step: Any, predictions: list[Any]) -> bool:
 
 def _as_table(predictions: list[Any]) -> Array:
     """Rows of x1, y1, x2, y2, score and category, which they round to float32."""
-    rows = [(*each.bbox.box, each.score.value, each.category.id) for each in predictions]
-    numbers = np.fromiter(itertools.chain.from_iterable(rows), FLOAT64, 6 * len(rows))
-    return numbers.astype(FLOAT32).reshape(-1, 6)
+    columns = (
+        as_floats("boxes", [each.bbox.box for each in predictions]),
+        as_floats("scores", [each.score.value for each in predictions]),
+        as_floats("categories", [each.category.id for each in predictions]),
+    )
+    return np.column_stack(columns).astype(FLOAT32)
 
 
 def _nms(step: Any, table: Array) -> tuple[Array, Array]:

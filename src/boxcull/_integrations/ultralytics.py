@@ -77,15 +77,16 @@ def _candidates(
     """The anchor, float32 label and score of each, in order of anchor and then of label."""
     limit = np.float32(threshold)
     anchors = (class_scores.max(axis=0) > limit).nonzero()[0]
-    rows = class_scores.take(anchors, axis=1).T
+    columns = class_scores.take(anchors, axis=1)
     if multi_label:
-        places, labels = np.divmod(np.flatnonzero(rows > limit), len(class_scores))
+        labels, places = np.divmod(np.flatnonzero(columns > limit), max(len(anchors), 1))
+        places, labels = np.divmod(np.sort(places * len(columns) + labels), len(columns))
     else:
-        places, labels = np.arange(len(rows)), rows.argmax(axis=1)
+        places, labels = np.arange(len(anchors)), columns.argmax(axis=0)
     if classes is not None:
         is_wanted = np.isin(labels, classes)
         places, labels = places[is_wanted], labels[is_wanted]
-    return anchors[places], labels.astype(np.float32), rows[places, labels]
+    return anchors[places], labels.astype(np.float32), columns[labels, places]
 
 
 def use_soft_nms(model: Any, options: dict[str, Any], changes: Changes) -> None:
