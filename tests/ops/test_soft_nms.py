@@ -59,6 +59,19 @@ def test_a_decayed_score_ties_by_index(strategy):
     assert (keep.tolist(), final.tolist()) == ([2, 0, 1, 3], [1, 0.25, 0.25, 0.25])
 
 
+@pytest.mark.parametrize("call", [boxcull.soft_nms, boxcull.matrix_nms])
+def test_one_pile_of_boxes_gives_what_it_does_beside_a_far_box(call):
+    """Alone, the pile is swept by brute force. With a far box first, it is indexed."""
+    rng = np.random.default_rng(0)
+    boxes = np.float32([100, 100, 300, 260]) + rng.normal(0, 12, (2000, 4)).astype(np.float32)
+    scores = rng.random(2000, np.float32)
+    keep, final = call(boxes[1:], scores[1:], score_threshold=None)
+    boxes[0], scores[0] = (900, 900, 999, 999), 2
+    with_far, its_final = call(boxes, scores, score_threshold=None)
+    assert (keep + 1).tolist() == with_far[1:].tolist()
+    assert final.tolist() == its_final[1:].tolist()
+
+
 def test_a_tiny_sigma_is_hard_suppression_at_zero():
     boxes, scores, _ = scenes.objects(300)
     keep, _ = boxcull.soft_nms(boxes, scores, sigma=5e-324)

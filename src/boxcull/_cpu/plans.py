@@ -3,8 +3,12 @@
 import secrets
 from typing import NamedTuple
 
-from boxcull._cpu.jit import Array, implements
+from boxcull._cpu.jit import Array, implements, inlined
+from boxcull._cpu.shapes.boxes import iou_of
 from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.simd.blocks import gather_block, repeat_box
+from boxcull._cpu.simd.memory import load
+from boxcull._cpu.simd.vector import WIDTH, bits
 from boxcull._cpu.strategies import bvh, neighbours
 from boxcull._cpu.strategies.matrix import matrix
 from boxcull._cpu.strategies.scan import scan
@@ -12,6 +16,8 @@ from boxcull._cpu.strategies.spatial_hash import LOWEST_THRESHOLD, spatial_hash
 from boxcull._cpu.strategies.sweep import Job, sweep
 from boxcull._cpu.strategies.tournament import tournament
 from boxcull._rules import Hard, Matrix, Rule
+
+_SAMPLES = 64
 
 
 class ScanThenHash(NamedTuple):
@@ -91,7 +97,7 @@ def _scan_then_tree(
 def _sweep_or_tree(
     plan: SweepOrTree, rule: Rule, shapes: Shapes, rows: Array, job: Job, scratch: Array
 ) -> int:
-    if len(rows) < plan.size:
+    if len(rows) < plan.size or (plan.size and _all_overlap(shapes.bounds, rows, plan.least_iou)):
         return sweep(rule, shapes, rows, job, scratch)
     return tournament(rule, shapes, rows, job, plan.least_iou, scratch)
 
@@ -100,4 +106,16 @@ def _sweep_or_tree(
 def _matrix_or_tree(
     plan: MatrixOrTree, rule: Matrix, shapes: Shapes, rows: Array, job: Job, scratch: Array
 ) -> int:
-    return matrix(rule, shapes, rows, job, plan.size, scratch)
+    is_pile = 0 < plan.size <= len(rows) and _all_overlap(shapes.bounds, rows, 0.0)
+    return matrix(rule, shapes, rows, job, len(rows) + 1 if is_pile else plan.size, scratch)
+
+
+@inlined
+def _all_overlap(bounds: Array, rows: Array, least_iou: float) -> bool:
+    """Whether a sample shows one pile, such as one object's candidates, which no index can cut."""
+    first = repeat_box(bounds, rows[0])
+    for sample in range(_SAMPLES):
+        others = gather_block(bounds, load(rows, (len(rows) - WIDTH) * (sample + 1) // _SAMPLES))
+        if bits(iou_of(first, others) > least_iou) != 255:
+            return False
+    return True
