@@ -42,17 +42,6 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def put(tmp_path):
-    def put(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
-        return path
-
-    return put
-
-
-@pytest.fixture
 def formats():
     return DATA / "formats" if DATA.exists() else pytest.skip(f"no real files in {DATA}")
 

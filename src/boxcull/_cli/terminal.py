@@ -14,7 +14,7 @@ import typer
 from rich.console import Console
 
 from boxcull._errors import InputError, Option
-from boxcull._io.messages import notes
+from boxcull._io.messages import InputWarning, notes
 
 results = Console(markup=False, highlight=False, emoji=False)
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -48,8 +48,7 @@ def as_flag(option: Option) -> str:
 
 
 def _in_words(problem: object) -> str:
-    if isinstance(problem, Warning) and problem.args and isinstance(problem.args[0], InputError):
-        problem = problem.args[0]
+    problem = problem.parts if isinstance(problem, InputWarning) else problem
     if isinstance(problem, OSError) and problem.filename and problem.strerror:
         return f"{problem.filename}: {problem.strerror}"
     return problem.message(as_flag) if isinstance(problem, InputError) else str(problem)

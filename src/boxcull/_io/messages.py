@@ -30,7 +30,14 @@ def errors_from(path: object) -> Iterator[None]:
         raise InputError(str(error), source=str(path)) from None
 
 
+class InputWarning(UserWarning):
+    """Its `parts` hold the options that it names, for a command to spell as flags."""
+
+    parts: InputError
+
+
 def warn(*problem: str | Option, source: Path | None = None) -> None:
-    """The warning holds an `InputError`, so that a command can spell its options as flags."""
-    text = InputError(*problem, source=source and str(source))
-    warnings.warn(UserWarning(text), stacklevel=2)
+    parts = InputError(*problem, source=source and str(source))
+    warning = InputWarning(str(parts))
+    warning.parts = parts
+    warnings.warn(warning, stacklevel=2)

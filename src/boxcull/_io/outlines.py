@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boxcull._extras import advice
+from boxcull._extras import require
 
 NUMBER = r"[^\s,;\[\](){}]+"
 
@@ -16,10 +16,7 @@ def read_outlines(cells: list[Any]) -> Any:
     first = next(filter(None, (cell for cell in cells if isinstance(cell, str | bytes))), "")
     if isinstance(first, str) and not first.lstrip()[:1].isalpha():
         return list(map(_points, cells))
-    try:
-        import shapely
-    except ModuleNotFoundError as error:
-        raise ImportError(advice("WKT or WKB", error)) from None
+    shapely = require("shapely", "WKT or WKB")
     parse = shapely.from_wkb if isinstance(first, bytes) else shapely.from_wkt
     return parse(np.array(cells, object), on_invalid="ignore")
 

@@ -53,6 +53,10 @@ def as_record(table: Table) -> Detections:
     return Truth(**fields, **markers, area=areas[0] if areas else None, **table.listings._asdict())
 
 
+def is_marker(heading: str) -> bool:
+    return any(key_of(heading) in keys for keys in _MARKERS.values())
+
+
 def markers_of(table: Table) -> dict[str, Array]:
     """Which rows are not to be counted as ordinary objects. Open Images' -1 is "unknown"."""
     markers = {name: np.zeros(len(table), bool) for name in _MARKERS}

@@ -21,7 +21,7 @@ from boxcull._io.formats.text import Lines, Style, read_lines, write_lines
 from boxcull._io.images import SCALABLE, as_listing, is_normalized, required_sizes, scale
 from boxcull._io.messages import notes, warn
 from boxcull._io.options import ReadOptions, as_names
-from boxcull._io.records import markers_of
+from boxcull._io.records import is_marker, markers_of
 from boxcull._io.segmentation import KEYPOINTS, POLYGON, SEGMENTATION
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
@@ -62,18 +62,18 @@ def parse(lines: Lines, options: ReadOptions, *, is_truth: bool = False) -> Tabl
     counts = lines.lengths - 1 - (score is not None)  # How many numbers each shape has.
     kind = _kind(lines, counts, options, is_truth)
 
+    is_ragged = kind in ("polygon", "pose")
+    box_format = "cxcywh" if is_ragged else kind
     columns = ColumnMap(
-        FORMATS[kind].headings if kind in FORMATS and kind != "polygon" else _BOX,
-        kind if kind in FORMATS and kind != "polygon" else "cxcywh",
+        FORMATS[box_format].headings,
+        box_format,
         None if score is None else "score",
         None if options.label_column == "" else "label",
     )
-    if kind in ("polygon", "pose"):
+    if is_ragged:
         table = _parse_ragged(lines, counts, kind, columns, options, score)
     else:
-        headings = ["label", *columns.box]
-        headings[score or 0 : score or 0] = ["score"] * (score == 1)
-        headings += ["score"] * (score == -1)
+        headings = ["label", *["score"] * (score == 1), *columns.box, *["score"] * (score == -1)]
         table = lines.parse(
             lines.cells(headings), columns, options, Style(headings, lines.separator)
         )
@@ -166,7 +166,7 @@ def _parse_ragged(
 ) -> Table:
     """A polygon's box is the one that encloses it."""
     owners, starts = np.arange(len(counts)).repeat(counts.clip(0)), counts.cumsum() - counts
-    words = lines.words.list.slice(1 + (score == 1), pl.Series(counts.clip(0)))
+    words = lines.words.list.slice(1 + (score == 1), pl.lit(pl.Series(counts.clip(0))))
     flat = words.explode().drop_nulls().alias("a coordinate")
     numbers = as_numbers(flat, lambda at: lines.place(owners[at]), options.decimal).to_numpy()
     cells = pl.DataFrame({"label": lines.words.list.get(0)})
@@ -249,7 +249,8 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
     if names and path.is_dir():
         (path / _NAMES_FILE).write_text("".join(f"{name}\n" for name in names), "utf-8")
         notes.info("The classes are numbered from 0, in the order of %s", _NAMES_FILE)
-    return [column.name for column in table.other_columns() if column.name not in written]
+    others = (column.name for column in table.other_columns())
+    return [name for name in others if name not in written and not is_marker(name)]
 
 
 def _has_gaps(table: Table, headings: Sequence[str]) -> bool:

@@ -75,9 +75,7 @@ _OTHER_LAYOUTS = (
     _Layout("x0 y0 x1 y1 x2 y2 x3 y3", "quad", ["quad"]),
     _Layout("x y z l w h angle", None, ["rotated_3d"], _YAW),
     _Layout("x y z dx dy dz angle", None, ["rotated_3d"], _YAW),
-    _Layout(
-        "cx cy cz l w h angle", None, ["rotated_3d"], "the yaw may not be in radians; if it is"
-    ),
+    _Layout("cx cy cz l w h angle", None, ["rotated_3d"], "the yaw must be in radians; if it is"),
     _Layout("cx cy w h angle", None, _ROTATED, _ANGLE),
     _Layout("x1 y1 x2 y2 angle", None, _ROTATED, _ANGLE, "xyxy"),
     _Layout("x1 y1 w h angle", None, _ROTATED, f"{_ANGLE}; if it turns about the centre", "xywh"),
@@ -176,6 +174,8 @@ def _box(
             return found
         if wanted is None and layout.parts.endswith("angle") and _is_unused(box[-1], sample):
             continue
+        if wanted is None and layout.box_format == "rotated_3d" and _in_degrees(box[-1], sample):
+            continue
         if wanted is None and layout.box_format is None:
             choices = (Option("box_format", name) for name in layout.allowed[:3])
             raise InputError(
@@ -256,6 +256,11 @@ def _is_unused(name: str, sample: Sample) -> bool:
     if not any(re.match(r"[-+.,]*\d", text) for text in texts):
         return any(text not in ("", "None", "nan") for text in texts) or _is_constant(name, sample)
     return not any(re.search("[1-9]", text) for text in texts) and _is_constant(name, sample)
+
+
+def _in_degrees(name: str, sample: Sample) -> bool:
+    """Whether some angle is 7 or more, which is past a full turn in radians."""
+    return any(re.match(r"\s*-?([7-9]|[1-9]\d+)([.,]\d*)?$", str(v)) for v in sample.head(name))
 
 
 def _is_constant(name: str, sample: Sample) -> bool:

@@ -1,0 +1,236 @@
+"""Which columns name the image, which make the shape, and which mark rows."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import boxcull
+from boxcull import Detections, InputError
+
+
+def equal_boxes(headings, *rows):
+    return f"{headings},x1,y1,x2,y2,score\n" + "".join(f"{row},0,0,9,9,0.5\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("headings", "rows", "image_ids"),
+    [
+        *((name, "a b", ["a", "b"]) for name in ("img_file", "fname", "image_url", "video")),
+        *((name, "1 2", [1, 2]) for name in ("page", "Camera ID", "frameNumber", "scene_token")),
+        ("video,frame", "a,1 b,1", ["a|1", "b|1"]),
+        ("frame,cam", "1,a 1,b", ["a|1", "b|1"]),
+        ("document,page", "a|1,2 a,1|2", ["a||1|2", "a|1||2"]),
+        ("image_id,camera", "1,a 1,b", ["a|1", "b|1"]),
+        ("image_id,camera", "1,a 2,b", [1, 2]),
+        ("filename,path", "a,x/a a,y/a", ["x/a", "y/a"]),
+        ("file,frame", "v,1 v,2", ["v|1", "v|2"]),
+    ],
+)
+def test_rows_of_other_images_stay(put, run, headings, rows, image_ids):
+    path = put("d.csv", text := equal_boxes(headings, *rows.split()))
+    assert boxcull.read(path).image_ids.tolist() == image_ids
+    run("nms d.csv -o d.csv")
+    assert sorted(path.read_text().splitlines()) == sorted(text.splitlines())
+    for other in "d.json", "d.parquet":
+        run(f"nms d.csv -o {other}")
+        assert sorted(boxcull.read(other).image_ids.tolist()) == sorted(image_ids)
+
+
+@pytest.mark.parametrize(
+    ("headings", "rows"),
+    [
+        ("source_file", "a b"),
+        ("rgb", "a.png b.png"),
+        ("timestamp", "1.5 2.5"),
+        ("quadrat", "n n s s"),
+        ("folder,filename", "x,a y,a"),
+        ("source,frame", "a,1 b,1"),
+        ("image_id,path", "1,a 1,b"),
+    ],
+)
+def test_a_column_that_may_be_the_image_is_refused_with_options_that_work(put, run, headings, rows):
+    path = put("d.csv", text := equal_boxes(headings, *rows.split()))
+    assert repr(headings.split(",")[0]) in run("nms d.csv -o d.csv", status=1).stderr
+    assert path.read_text() == text
+    with pytest.raises(InputError) as caught:
+        boxcull.read(path)
+    choices = (boxcull.read(path, **dict([option])).image_ids for option in caught.value.options)
+    assert {1 if ids is None else len(set(ids)) for ids in choices} == {1, 2}
+
+
+@pytest.mark.parametrize(
+    "name", ["id", "tile", "model", "note", "track_id", "crop_path", "image_width", "x", "colour"]
+)
+def test_ordinary_columns_pass(put, name):
+    assert boxcull.read(put("d.csv", equal_boxes(name, "a", "b", "c"))).image_ids is None
+
+
+def test_intervals_of_other_videos_stay(put, run):
+    put("d.csv", "video_id,start,end,score\na,0,5,0.9\nb,0,5,0.8\nb,0,5,0.7\n")
+    assert run("nms d.csv").stdout.count("\n") == 3
+
+
+def test_an_index_that_pandas_stored_as_a_range_is_a_column(tmp_path):
+    frame = pd.DataFrame({"x1": [0] * 3, "y1": 0, "x2": 9, "y2": 9, "score": 0.5})
+    frame.set_index(pd.RangeIndex(2, 8, 2, name="frame")).to_parquet(tmp_path / "a.parquet")
+    assert boxcull.read(tmp_path / "a.parquet").image_ids.tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize("options", [{}, {"box_format": "xyxy"}, {"box_columns": "box"}])
+def test_keys_beat_positions(put, options):
+    box = {"x1": 0, "x2": 10, "y1": 100, "y2": 110}
+    pl.DataFrame({"box": [box]}).write_parquet("a.parquet")
+    for path in "a.parquet", put("a.csv", f'box\n"{box}"'):
+        assert boxcull.read(path, **options).boxes.tolist() == [[0, 100, 10, 110]]
+    with pytest.raises(InputError, match="do not name a box in 'xywh'"):
+        boxcull.read("a.parquet", box_format="xywh")
+
+
+def test_merging_keeps_the_keys(put, run):
+    boxes = [{"x2": 10, "x1": x, "y1": 100, "y2": 110} for x in (0, 2)]
+    pl.DataFrame({"box": boxes, "score": 0.5}).write_parquet("a.parquet")
+    run("merge a.parquet -o a.csv")
+    assert boxcull.read("a.csv").boxes.tolist() == [[1, 100, 10, 110]]
+
+
+@pytest.mark.parametrize(
+    ("text", "box_format", "shape"),
+    [
+        ("x0,y0,z0,x1,y1,z1\n1,2,3,4,5,6", "xyzxyz", [1, 2, 3, 4, 5, 6]),
+        ("cx,cy,cz,l,w,h,yaw\n1,2,3,4,5,6,1", "rotated_3d", [1, 2, 3, 4, 5, 6, 1]),
+        ("x0,y0,x1,y1,x2,y2,x3,y3\n0,0,4,0,4,2,0,2", "quad", [0, 0, 4, 0, 4, 2, 0, 2]),
+        ("x,y,radius\n1,2,3", "circle", [1, 2, 3]),
+        ("xtl,ytl,xbr,ybr,rotation\n0,0,4,2,0.0", "xyxy", [0, 0, 4, 2]),
+        ("x1,y1,x2,y2,orientation\n0,0,4,2,portrait", "xyxy", [0, 0, 4, 2]),
+    ],
+)
+def test_the_whole_shape_is_read(put, text, box_format, shape):
+    found = boxcull.read(put("a.csv", text))
+    assert (found.box_format, found.boxes.tolist()) == (box_format, [shape])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "xtl,ytl,xbr,ybr,rotation\n0,0,4,2,0\n0,0,4,2,30",
+        "cx,cy,w,h,yaw\n1,2,3,4,1",
+        "x,y,z,dx,dy,dz,heading\n1,2,3,4,5,6,1",
+        "cx,cy,cz,w,h,d\n1,2,3,4,5,6",
+        "xmin,ymin,xmax,ymax,zmin\n1,2,3,4,5",
+        "x1,y1,x2,y2,x3,y3\n0,0,4,0,4,2",
+        "x1,y1,x2,y2,x3,y3,x4,y4,x5,y5\n0,0,4,0,4,2,2,3,0,2",
+    ],
+)
+@pytest.mark.parametrize("box_format", [None, "xyxy", "cxcywh"])
+def test_part_of_a_shape_never_makes_a_plain_box(put, text, box_format):
+    with pytest.raises(InputError):
+        boxcull.read(put("a.csv", text), box_format=box_format)
+
+
+def test_a_yaw_in_degrees_is_not_taken_for_radians(put):
+    with pytest.raises(InputError, match="radians"):
+        boxcull.read(put("a.csv", "cx,cy,cz,l,w,h,yaw\n1,2,3,4,5,6,90"))
+
+
+def test_corners_and_a_rotation_turn_about_the_centre(put, run):
+    put("a.csv", "xtl,ytl,xbr,ybr,rotation,score\n0,4,10,6,90,0.9\n4,0,6,10,0,0.8\n")
+    assert boxcull.read("a.csv", box_format="rotated_deg").boxes[0].tolist() == [5, 5, 10, 2, 90]
+    assert run("nms a.csv --box-format rotated_deg").stdout.splitlines()[1:] == ["0,4,10,6,90,0.9"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize(
+    ("box_format", "shapes"),
+    [
+        ("circle", [[1, 2, 3]]),
+        ("rotated_3d", [[1, 2, 3, 4, 5, 6, 0.5]]),
+        ("yxyx", [[1, 2, 3, 4]]),
+        ("polygon", [[[0, 0], [4, 0], [2, 1], [0, 4]], [[0, 0], [1, 0], [1, 1]]]),
+    ],
+)
+def test_every_shape_reads_back(tmp_path, suffix, box_format, shapes):
+    boxcull.write(given := Detections(shapes, box_format=box_format), tmp_path / f"a{suffix}")
+    found = boxcull.read(tmp_path / f"a{suffix}")
+    if box_format == "yxyx":
+        assert boxcull.convert(found.boxes, found.box_format, "yxyx").tolist() == shapes
+    elif box_format == "polygon":
+        assert found.boxes.to_shapely().tolist() == given.boxes.to_shapely().tolist()
+    else:
+        assert (found.box_format, found.boxes.tolist()) == (box_format, shapes)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ('wkt\n"POLYGON ((0 0, 4 0, 0 3, 0 0))"', {}),
+        ('points\n"0,0;4,0;0,3"', {}),
+        ('polygon\n"[(0, 0), (4, 0), (0, 3)]"', {}),
+        ("a,b,c,d,e,f\n0,0,4,0,0,3", {"box_columns": "a,b,c,d,e,f", "box_format": "polygon"}),
+    ],
+)
+def test_polygons_as_tools_write_them(put, text, options):
+    assert boxcull.read(put("a.csv", text), **options).boxes.to_shapely()[0].area == 6
+
+
+@pytest.mark.parametrize(
+    "row", ["b,,,,,", "b,0,0,0,0,tree", "b,NaN,NaN,NaN,NaN,", "b,0.0,0.0,0.0,0.0,"]
+)
+def test_a_blank_or_zero_box_marks_an_empty_image(put, row):
+    truth = boxcull.read(put("a.csv", f"image,x1,y1,x2,y2,label\n{row}\na,0,0,9,9,tree\n"))
+    for path in "a.csv", "b.csv", "b.parquet", "b.json":
+        if path != "a.csv":
+            boxcull.write(truth, path)
+        again = boxcull.read(path)
+        assert (again.image_ids.tolist(), sorted(again.images)) == (["a"], ["a", "b"])
+
+
+def test_suppression_keeps_the_rows_of_empty_images(put, run):
+    put("a.csv", text := "image,x1,y1,x2,y2,score\na,0,0,9,9,0.50\nb,,,,,\n")
+    assert run("nms a.csv").stdout == text
+    with pytest.raises(InputError, match="row 4 has no x1"):
+        boxcull.read(put("a.csv", text + "c,,0,9,9,1\n"))
+
+
+def test_open_images(put):
+    headings = "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsOccluded,IsGroupOf\n"
+    rows = "a,xclick,/m/01,1,0.1,0.5,0.2,0.6,0,1\na,activemil,/m/01,1,0.1,0.5,0.2,0.6,-1,-1\n"
+    truth = boxcull.read(put("a.csv", headings + rows))
+    assert (truth.boxes[0].tolist(), truth.iscrowd.tolist()) == (
+        [0.1, 0.2, 0.5, 0.6],
+        [True, False],
+    )
+    assert boxcull.read(put("a.csv", headings + rows.replace("01,1,", "01,,"))).scores is None
+
+
+@pytest.mark.parametrize("path", ["a.csv", "a.parquet", "a.json"])
+def test_markers_read_back(put, path):
+    flags = dict(zip(["iscrowd", "ignore", "dont_care"], np.eye(4, dtype=bool), strict=False))
+    boxcull.write(boxcull.Truth([[0, 0, 9, 9]] * 4, None, [1] * 4, [1] * 4, **flags), path)
+    truth = boxcull.read(path)
+    assert all((getattr(truth, name) == some).all() for name, some in flags.items())
+
+
+def test_an_id_that_starts_with_a_dash_is_not_guarded(put, run):
+    put("a.csv", text := equal_boxes("video_id", "-5KQ66BBWC4"))
+    assert run("nms a.csv").stdout == text
+
+
+def test_image_ids_may_mix_numbers_and_text(put, run):
+    rows = [{"image_id": key, "bbox": [0, 0, 9, 9], "score": 0.5} for key in (17, "yard")]
+    assert boxcull.read(put("a.json", rows)).image_ids.tolist() == [17, "yard"]
+    run("nms a.json -o a.parquet")
+    run("nms a.parquet -o b.json")
+    assert json.loads(Path("b.json").read_text()) == rows
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [("a.json", "--skip-rows 1"), ("a.parquet", "--decimal ,"), ("a.csv", "--split val")],
+)
+def test_an_option_that_a_format_cannot_honour_is_refused(put, run, path, options):
+    boxcull.write(Detections([[0, 0, 9, 9]], [0.5]), path)
+    assert f"{options.split()[0]} does not apply" in run(f"nms {path} {options}", status=1).stderr

@@ -1,0 +1,303 @@
+"""Data sets' text files as they come, and masks and keypoints in files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+import boxcull
+from boxcull import Detections, InputError, Masks, Truth
+
+MOT = (
+    "1,-1,20,20,80,60,0.9,-1,-1,-1\n1,-1,22,20,80,60,0.5,-1,-1,-1\n2,-1,22,20,80,60,0.7,-1,-1,-1\n"
+)
+SHIP = "10 10 50 10 50 30 10 30"
+IMAGES = {7: {"file_name": "a.jpg", "width": 40, "height": 20}}
+TRIANGLE = [4.0, 2.0, 36.0, 2.0, 20.0, 18.0]
+
+
+def texts(folder):
+    return {p.relative_to(folder).as_posix(): p.read_text() for p in Path(folder).rglob("*.txt")}
+
+
+def loaded(path):
+    return json.loads(Path(path).read_text())
+
+
+@pytest.mark.parametrize("options", ["", "--header frame,id,x1,y1,w,h,score,a,b,c"])
+def test_mot_detections(put, run, options):
+    put("det.txt", MOT)
+    run(f"nms det.txt -o det.txt {options}")
+    assert Path("det.txt").read_text().splitlines() == MOT.splitlines()[::2]
+    put("in/a.txt", MOT), put("in/b.txt", MOT)
+    run(f"nms in -o out {options}")
+    assert texts("out") == dict.fromkeys(["a.txt", "b.txt"], Path("det.txt").read_text())
+
+
+def test_mot_truth(put):
+    put("train/MOT17-02/gt/gt.txt", "1,1,20,20,80,60,1,1,0.5\n2,2,20,20,80,60,0,7,1\n")
+    truth = boxcull.read("train")
+    assert (truth.scores, truth.ignore.tolist()) == (None, [False, True])
+    assert truth.image_ids.tolist() == ["MOT17-02|1", "MOT17-02|2"]
+
+
+def test_visdrone(put):
+    truth = boxcull.read(
+        put("truth/a.txt", "20,20,80,60,1,4,0,0,\n0,0,9,9,0,0,0,0\n5,5,9,9,0,11,0,0").parent
+    )
+    assert (truth.scores, truth.categories[4], truth.box_format) == (None, {"name": "car"}, "xywh")
+    assert (truth.dont_care.tolist(), truth.ignore[2]) == ([False, True, False], True)
+    found = boxcull.read(put("found/a.txt", "20,20,80,60,0.9,4,-1,-1").parent)
+    assert (found.scores.tolist(), found.labels.tolist()) == ([0.9], [4])
+
+
+@pytest.mark.parametrize("options", ["", "--header image,score,x1,y1,x2,y2,x3,y3,x4,y4"])
+def test_dota_results_name_their_images(put, run, options):
+    lines = [f"P1 0.9 {SHIP}\n", f"P1 0.5 {SHIP}\n", f"P2 0.7 {SHIP}\n"]
+    put("in/Task1_ship.txt", "".join(lines))
+    run(f"nms in/Task1_ship.txt -o out.txt {options}")
+    assert Path("out.txt").read_text() == lines[0] + lines[2]
+
+
+def test_dota_folders(put, run):
+    put("in/Task1_ship.txt", f"P1 0.9 {SHIP}\n"), put("in/Task1_plane.txt", f"P1 0.5 {SHIP}\n")
+    assert boxcull.read("in").labels.tolist() == ["plane", "ship"]
+    run("nms in -o out")
+    assert texts("out") == texts("in")
+    put("truth/P1.txt", f"imagesource:Drone\ngsd:0.2\n{SHIP} ship 0\n{SHIP} plane 1\n")
+    for options in {}, {"header": "x1,y1,x2,y2,x3,y3,x4,y4,label,difficult", "skip_rows": 2}:
+        truth = boxcull.read("truth", **options)
+        assert (truth.box_format, truth.ignore.tolist()) == ("quad", [False, True])
+
+
+def test_kitti(put):
+    car = "Car 0.00 0 -1.5 20 20 100 80 1.5 1.6 3.9 1 1.7 20 -1.5"
+    put("truth/1.txt", f"{car}\nDontCare -1 -1 -10 200 100 320 180 -1 -1 -1 -1000 -1000 -1000 -10")
+    truth = boxcull.read("truth")
+    assert (truth.dont_care.tolist(), list(truth.categories)) == ([False, True], ["Car"])
+    found = boxcull.read(put("found/1.txt", f"{car} 0.9").parent)
+    assert (found.boxes.tolist(), found.scores.tolist()) == ([[20, 20, 100, 80]], [0.9])
+    assert boxcull.read(put("0001.txt", f"3 0 {car}")).image_ids.tolist() == [3]
+
+
+def test_a_stem_is_never_an_id(put):
+    put("in/1.txt", "0 0.5 0.5 0.5 0.5 0.9"), put("in/000139.txt", "")
+    images = {1: {"file_name": "2.jpg", "width": 4, "height": 4}, 139: {"file_name": "000139.jpg"}}
+    assert boxcull.read("in", score_column="last").image_ids.tolist() == ["1"]
+    with pytest.raises(
+        InputError, match=r"no image is named '1'; the one with that id is '2\.jpg'"
+    ):
+        boxcull.read("in", score_column="last", images=images)
+    images[2] = {"file_name": "1.jpg", "width": 8, "height": 8}
+    boxcull.write(boxcull.read("in", score_column="last", images=images), "a.json")
+    boxcull.write(boxcull.read("in", score_column="last"), "b.json", images=images)
+    expected = [{"image_id": 2, "bbox": [2, 2, 4, 4], "score": 0.9, "category_id": 0}]
+    assert loaded("a.json") == loaded("b.json") == expected
+
+
+def test_every_file_of_a_yolo_folder_is_read_and_written(put):
+    line = "0 0.5 0.5 0.25 0.25 0.5\n"
+    for name, text in ("x/a", line), ("y/a", line), ("labels", line), ("empty", ""):
+        put(f"in/{name}.txt", text)
+    boxcull.write(boxcull.read("in", score_column="last"), "out")
+    assert texts("out") == texts("in")
+
+
+def test_a_track_id_is_no_score(put):
+    put("in/v_1.txt", "0 0.5 0.5 0.2 0.2 1\n0 0.51 0.5 0.2 0.2 7")
+    with pytest.raises(InputError, match="line 2 has 7 for a score") as caught:
+        boxcull.read("in", score_column="last")
+    assert boxcull.read("in", **dict(caught.value.options)).columns["track_id"].tolist() == [1, 7]
+
+
+def test_coco_becomes_yolo_without_its_crowds_and_with_classes_from_0(put):
+    categories = {90: {"name": "brush"}, 1: {"name": "person"}}
+    lists = {"images": IMAGES, "categories": categories, "iscrowd": [0, 1]}
+    with pytest.warns(UserWarning, match="1 are left out"):
+        boxcull.write(Truth([[0, 0, 20, 10]] * 2, None, [90, 1], [7, 7], **lists), "out")
+    assert texts("out") == {"a.txt": "1 0.25 0.25 0.5 0.5\n", "classes.txt": "person\nbrush\n"}
+    assert boxcull.read("out").categories[1] == {"name": "brush"}
+
+
+def test_normalized_boxes_in_coco_json_get_a_warning(put):
+    with pytest.warns(UserWarning, match="normalized.*images='FOLDER'"):
+        boxcull.write(Detections([[0.1, 0.1, 0.5, 0.5]], [0.5]), "a.json")
+
+
+def test_the_voc_kits_pixels_count_from_1(put):
+    box = "<xmin>1</xmin><ymin>1</ymin><xmax>486</xmax><ymax>500</ymax>"
+    put("a.xml", f"<annotation><object><name>a</name><bndbox>{box}</bndbox></object></annotation>")
+    boxcull.write(boxcull.read("a.xml", box_format="xyxy_inclusive"), "a.json")
+    assert loaded("a.json")["annotations"][0]["bbox"] == [0, 0, 486, 500]
+    assert "first_pixel" not in loaded("a.json")
+
+
+def test_names_and_classes_from_other_files(put):
+    rows = [{"image_id": 1, "category_id": 2, "bbox": [0, 0, 9, 9], "score": 0.5}]
+    put("a.json", rows), put("data.yaml", "names:\n  0: bolt\n  1: nut")
+    with pytest.raises(InputError, match="first_class=1"):
+        boxcull.read("a.json", names="data.yaml")
+    assert boxcull.read("a.json", names="data.yaml", first_class=1).labels.tolist() == ["nut"]
+    categories = [
+        {"id": i, "name": n, "supercategory": "all"} for i, n in enumerate(["all", "a", "b"])
+    ]
+    put("truth.json", {"categories": categories, "annotations": []})
+    assert boxcull.read("a.json", names="truth.json", first_class=1).labels.tolist() == ["b"]
+
+
+@pytest.fixture
+def dataset(put):
+    def dataset(labels, more=""):
+        for name in "val/a", "val/background", "train/b":
+            Path("set/images", name).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (40, 20)).save(f"set/images/{name}.png")
+        put("set/labels/val/a.txt", labels), put("set/labels/train/b.txt", "")
+        splits = "path: /moved/away\ntrain: images/train\nval: ../images/val\n"
+        return put("set/data.yaml", f"{splits}names: [bolt, nut]\n{more}")
+
+    return dataset
+
+
+def test_a_data_set_has_splits_names_and_background_images(dataset):
+    path = dataset("1 0.5 0.5 0.5 0.5")
+    for truth in map(boxcull.read, (path, path.parent)):
+        assert (truth.boxes.tolist(), truth.categories[1]) == ([[20, 10, 20, 10]], {"name": "nut"})
+        assert list(truth.images) == ["a", "background"]
+    assert list(boxcull.read(path, split="train").images) == ["b"]
+    with pytest.raises(InputError, match="split='val' or split='train'"):
+        boxcull.read(path, split="test")
+
+
+def test_a_data_set_of_polygons_oriented_boxes_or_poses(dataset):
+    truth = boxcull.read(dataset("0 0.1 0.1 0.9 0.1 0.5 0.9\n1 0.25 0.25 0.5 0.5"))
+    np.testing.assert_allclose(truth.boxes, [[20, 10, 32, 16], [10, 5, 20, 10]])
+    (expected,) = coco_mask.frPyObjects([TRIANGLE], 20, 40)
+    assert truth.masks.to_rle()[0]["counts"] == expected["counts"].decode()
+    assert truth.masks.areas[1] == 200
+    truth = boxcull.read(dataset("0 0.5 0 1 0.5 0.5 1 0 0.5"))
+    assert (truth.box_format, truth.boxes.tolist()) == ("quad", [[20, 0, 40, 10, 20, 20, 0, 10]])
+    truth = boxcull.read(dataset("0 0.5 0.5 1 1 0.25 0.5 0.5 0.25", "kpt_shape: [2, 2]"))
+    assert truth.keypoints.tolist() == [[[10, 10], [20, 5]]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("0 0.1 0.1 0.9 0.1 0.5 0.9\n1 0.25 0.25 0.5 0.5\n", {}),
+        ("0 0.1 0.1 0.9 0.1 0.5 0.9 0.75\n", {"score_column": "last", "iou_type": "segm"}),
+        ("0 0.5 0.5 0.5 0.5 0.25 0.5 2.0 0.0 0.0 0.0\n", {}),
+        ("0 0.5 0.5 0.5 0.5 0.25 0.5 0.5 0.25\n", {"keypoint_shape": (2, 2)}),
+        ("0 0.5 0.0 1.0 0.5 0.5 1.0 0.0 0.5\n", {"box_format": "quad"}),
+    ],
+)
+@pytest.mark.parametrize("images", [None, IMAGES])
+def test_yolo_shapes_go_both_ways(put, text, options, images):
+    put("in/a.txt", text)
+    boxcull.write(boxcull.read("in", images=images, **options), "out", images=images)
+    assert texts("out") == texts("in")
+
+
+def test_lines_of_one_length_are_not_guessed(put):
+    put("in/a.txt", "0 0.5 0 1 0.5 0.5 1 0 0.5")
+    with pytest.raises(InputError, match=r"polygons.*oriented.*poses"):
+        boxcull.read("in")
+
+
+def test_masks_become_yolo_polygons_that_fill_to_the_same_pixels(put):
+    dense = np.zeros((1, 20, 40), bool)
+    dense[0, 2:12, 3:15] = dense[0, 14:18, 20:30] = True
+    dense[0, 5:8, 6:9] = False
+    given = Detections([[3, 2, 30, 18]], None, [0], [7], masks=dense)
+    boxcull.write(given, "out", images=IMAGES)
+    found = boxcull.read("out", images=IMAGES, iou_type="segm")
+    assert (found.masks.to_dense() != dense).sum() <= 0.1 * dense.sum()
+
+
+@pytest.fixture
+def segmented(put):
+    rle = Masks.from_dense(np.eye(20, 40, dtype=bool)[None]).to_rle(compressed=False)[0]
+    shared = {"image_id": 7, "category_id": 1, "bbox": [0, 0, 20, 20], "area": 5, "iscrowd": 0}
+    annotations = [
+        shared | {"id": 1, "segmentation": [TRIANGLE], "keypoints": [1, 2, 2], "num_keypoints": 1},
+        shared | {"id": 2, "segmentation": rle, "keypoints": [0, 0, 0], "num_keypoints": 0},
+    ]
+    images = [{"id": 7, **IMAGES[7]}, {"id": 8}]
+    document = {"info": {}, "images": images, "categories": [{"id": 1, "name": "a"}]}
+    return put("in.json", document | {"annotations": annotations})
+
+
+def test_coco_masks_and_keypoints_survive_json_and_parquet(segmented):
+    truth = boxcull.read(segmented)
+    area = coco_mask.area(coco_mask.frPyObjects([TRIANGLE], 20, 40))[0]
+    assert (truth.masks.areas.tolist(), truth.keypoints.shape) == ([area, 20], (2, 1, 3))
+    boxcull.write(truth, "a.parquet")
+    boxcull.write(boxcull.read("a.parquet"), "out.json")
+    assert loaded("out.json") == loaded(segmented)
+    assert boxcull.read(segmented, iou_type="bbox").masks is None
+
+
+def test_masks_that_changed_replace_the_segmentation_that_was_read(segmented):
+    truth = boxcull.read(segmented)
+    boxcull.write(truth.replace(masks=truth.masks[::-1]), "out.json")
+    assert boxcull.read("out.json").masks.areas.tolist() == truth.masks.areas[::-1].tolist()
+
+
+def test_results_without_a_box_are_compared_by_their_shape(put, run):
+    dense = np.stack([np.eye(8), np.eye(8)[::-1], np.eye(8)]).astype(bool)
+    rles = Masks.from_dense(dense).to_rle()
+    rows = [{"image_id": 1, "segmentation": rle, "score": 0.5} for rle in rles]
+    put("in.json", rows)
+    run("nms in.json -o out.json")
+    assert loaded("out.json") == rows[:2]
+    run("nms in.json -o out.json --iou-type bbox")
+    assert loaded("out.json") == rows[:1]
+    put("in.json", boxed := [row | {"bbox": [0, 0, 8, 8]} for row in rows])
+    run("nms in.json -o out.csv --iou-type segm")
+    assert (boxcull.read("out.csv").masks.to_dense() == dense[:2]).all()
+    assert "no keypoints" in run("nms in.json --iou-type keypoints", status=1).stderr
+    boxcull.write(boxcull.read("in.json"), "out.json")
+    assert loaded("out.json") == boxed
+
+
+def test_keypoints_without_a_box(put):
+    rows = [{"image_id": 1, "keypoints": [1, 2, 1, 3, 4.5, 1], "score": 0.5}]
+    found = boxcull.read(put("in.json", rows))
+    assert (found.box_format, found.keypoints.tolist()) == ("pose", [[[1, 2, 1], [3, 4.5, 1]]])
+    boxcull.write(found, "out.json")
+    assert loaded("out.json") == rows
+
+
+def test_cvat_rotations_turn_their_boxes(put):
+    row = {"image_id": 1, "bbox": [100, 80, 120, 40], "score": 0.5}
+    rows = [row | {"attributes": {"occluded": False, "rotation": 90.0}}, row]
+    found = boxcull.read(put("in.json", rows))
+    corners = boxcull.convert(found.boxes, found.box_format, "xyxy").round(9).tolist()
+    assert corners == [[140, 40, 180, 160], [100, 80, 220, 120]]
+    boxcull.write(found, "out.json")
+    assert loaded("out.json") == rows
+    with pytest.raises(InputError, match="'angle' may turn the boxes"):
+        boxcull.read(put("in.json", [row | {"angle": 30}]))
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"n": 1.5},
+        {"n": 2**60 + 1},
+        {"n": True},
+        {"n": None},
+        {"n": "1"},
+        {"m": 1},
+        {"s": 5},
+        {"s": "},"},
+    ],
+)
+def test_the_fast_path_for_json_changes_nothing(put, last):
+    row = {"image_id": 1, "bbox": [1, 2, 3.5, 4], "score": 0.1, "n": 1, "s": "é"}
+    other = {key: value for key, value in (row | last).items() if key != "n" or "m" not in last}
+    boxcull.write(boxcull.read(put("in.json", [row, row, other])), "out.json")
+    assert [repr(entry.get("n")) for entry in loaded("out.json")[2:]] == [repr(other.get("n"))]
+    assert loaded("out.json") == [row, row, other]
