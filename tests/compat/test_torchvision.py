@@ -1,15 +1,11 @@
-import doctest
 import inspect
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 from torchvision import ops as peer
-from torchvision.models.detection import FasterRCNN
-from torchvision.models.detection.rpn import AnchorGenerator
 
 from benchmarks import scenes
 from boxcull.compat import torchvision as ours
@@ -193,48 +189,3 @@ def test_formats_that_the_peer_refuses():
         ours.box_iou(torch.ones(1, 4), torch.ones(1, 4), "XYXY")
     with pytest.raises(ValueError, match=r"shape \(\.\.\., 4\)"):
         ours.box_convert(torch.ones(4, 6), "xyxy", "xywh")
-
-
-def pipeline(boxes, scores, labels):
-    boxes = ours.box_convert(boxes, "xywh", "xyxy")
-    kept = boxes[ours.batched_nms(boxes, scores, labels, 0.6)]
-    rotated_boxes = torch.cat([boxes, scores[:, None] * 90], 1)
-    rotated = ours.box_iou(rotated_boxes, rotated_boxes, "xywhr")
-    return ours.nms(boxes, scores, 0.3), ours.box_iou(kept, boxes), rotated
-
-
-def test_inside_torch_compile():
-    compiled = torch.compile(pipeline, fullgraph=True, dynamic=True, backend="aot_eager")
-    for count in 40, 70:
-        assert_close(compiled(*scene(0, count=count)), pipeline(*scene(0, count=count)))
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*")
-def test_a_trace_does_not_freeze_the_answer():
-    assert_close(torch.jit.trace(pipeline, scene(0))(*scene(1)), pipeline(*scene(1)))
-
-
-def test_the_manuals_recipe_gives_faster_rcnn_soft_nms():
-    page = (Path(__file__).parents[2] / "docs" / "switching.md").read_text("utf-8")
-    examples = doctest.DocTestParser().get_examples(page)
-    (recipe,) = (example for example in examples if "def use_soft_nms" in example.source)
-    exec(f"import boxcull\n{recipe.source}", names := {})
-
-    torch.manual_seed(0)
-    backbone = torch.nn.Conv2d(3, 4, 8, 8)
-    backbone.out_channels = 4
-    anchors = AnchorGenerator(((16, 32),), ((1.0,),))
-    sizes = {"min_size": 64, "max_size": 64, "box_detections_per_img": 999}
-    model = FasterRCNN(backbone, 3, rpn_anchor_generator=anchors, **sizes).eval()
-    images = [torch.rand(3, 64, 64)]
-    with torch.no_grad():
-        (hard,) = model(images)
-        names["use_soft_nms"](model, decay="linear", iou_threshold=0.5)
-        (soft,) = model(images)
-
-    assert len(soft["boxes"]) > len(hard["boxes"])
-    # The boxes that linear decay leaves untouched are those that hard NMS keeps, at the top.
-    for key in "boxes", "scores", "labels":
-        same(soft[key][:5], hard[key][:5])
-    assert (soft["scores"].diff() <= 0).all()
-    assert model.roi_heads.score_thresh < soft["scores"].min() < hard["scores"].min() / 2

@@ -53,6 +53,7 @@ def hard(boxes, scores, labels, image_ids):
         boxcull.nms(boxes, scores, 0.5, box_format="cxcywh", max_detections=4),
         boxcull.nms(boxes, scores, 0.2, **options, max_detections=5),
         boxcull.nms(boxes, scores, 0.0, image_ids=image_ids),
+        drop_in.box_iou(drop_in.box_convert(boxes, "xywh", "xyxy"), flipped),
         drop_in.nms(flipped, scores, 0.6),
         drop_in.batched_nms(flipped, scores, labels, 0.3),
         drop_in.batched_nms(boxes, scores, labels, -1.0),
@@ -72,7 +73,8 @@ def everything(boxes, scores, labels, image_ids):
         boxcull.nms(rotated, scores, box_format="rotated_rad", metric="ios"),
         boxcull.iou(rotated, rotated, box_format="rotated_rad"),
         boxcull.iou(boxes, boxes.flip(0), paired=True, metric="ciou"),
-        boxcull.convert(rotated, "rotated_rad", "xyxy"),
+        boxcull.convert(boxcull.convert(rotated, "rotated_rad", "quad"), "quad", "xyxy"),
+        drop_in.box_iou(rotated, rotated, "xywhr"),
         tutorial.intersection_over_union(boxes, boxes.flip(0)),
     )
 

@@ -19,44 +19,44 @@ from boxcull._inputs.options import NO_LIMIT
 from boxcull._inputs.scores import lowest_passing
 from boxcull._rules import IOU, Hard
 from boxcull._shapes import FORMATS
-from boxcull._shapes.convex import Polygons, lies_inside, polygons
+from boxcull._shapes.convex import Quads, lies_inside, quads
 from boxcull.compat import _lenient
 
 _FORMAT = FORMATS["rotated_deg"]
 _LARGEST = np.finfo(FLOAT32).max
 
 
-class OpenCVPolygons(NamedTuple):
-    """Polygons that overlap by their IoU, or by 1 if one lies strictly inside the other."""
+class OpenCVQuads(NamedTuple):
+    """Quads that overlap by their IoU, or by 1 if one lies strictly inside the other."""
 
     bounds: Array
-    polygons: Polygons
+    quads: Quads
 
     @property
     def follows_bounds(self) -> bool:
         return False
 
-    def take(self, rows: Array | slice) -> "OpenCVPolygons":
-        taken = self.polygons.take(rows)
-        return OpenCVPolygons(taken.bounds, taken)
+    def take(self, rows: Array | slice) -> "OpenCVQuads":
+        taken = self.quads.take(rows)
+        return OpenCVQuads(taken.bounds, taken)
 
 
-@implements(overlap, OpenCVPolygons)
+@implements(overlap, OpenCVQuads)
 def _iou_or_one(
-    shapes: OpenCVPolygons,
+    shapes: OpenCVQuads,
     a: Block,
-    others: OpenCVPolygons,
+    others: OpenCVQuads,
     b: Block,
     wanted: int,
     threshold: float,
 ) -> Vector:
-    overlaps = overlap(shapes.polygons, a, others.polygons, b, wanted, threshold)
+    overlaps = overlap(shapes.quads, a, others.quads, b, wanted, threshold)
     width, height = extents_shared(a, b)
     meeting = wanted & bits(minimum(width, height) > 0)
     while meeting:
         index = trailing_zeros(meeting)
         meeting &= meeting - 1
-        own, other = (shapes.polygons, lane(a.rows, index)), (others.polygons, lane(b.rows, index))
+        own, other = (shapes.quads, lane(a.rows, index)), (others.quads, lane(b.rows, index))
         if lies_inside(*own, *other) or lies_inside(*other, *own):
             overlaps = where(counting_from(0) == index, 1, overlaps)
     return overlaps
@@ -74,16 +74,16 @@ def _five_numbers(box: Any) -> Any:
     return (*box[0], *box[1], box[2]) if len(box) == 3 else box
 
 
-def _as_shapes(rows: Array) -> OpenCVPolygons:
-    shapes = polygons(rows, math.pi / 180, IOU)
-    return OpenCVPolygons(shapes.bounds, shapes)
+def _as_shapes(rows: Array) -> OpenCVQuads:
+    shapes = quads(rows, math.pi / 180, IOU)
+    return OpenCVQuads(shapes.bounds, shapes)
 
 
 def nms(rows: Array, scores: Array, threshold: float, score_threshold: float) -> Array:
     """Tries the input as it is, so that only the rare call pays to repair it."""
     check_one_per_box("scores", scores, len(rows))
 
-    def suppress(shapes: OpenCVPolygons, scores: Array) -> Result:
+    def suppress(shapes: OpenCVQuads, scores: Array) -> Result:
         engine, score_type = prepare(Hard(threshold), shapes, scores)
         scores, lowest = (
             np.ascontiguousarray(scores, score_type),
@@ -100,7 +100,7 @@ def nms(rows: Array, scores: Array, threshold: float, score_threshold: float) ->
     return result[0]
 
 
-def checked(rows: Array, among: Array) -> OpenCVPolygons:
+def checked(rows: Array, among: Array) -> OpenCVQuads:
     """Flipped boxes lose their area. Raises for any other bad one `among` those that matter."""
     rows = _lenient.unflipped("bboxes", rows, "rotated_deg")
     shapes = _as_shapes(rows)
@@ -108,7 +108,7 @@ def checked(rows: Array, among: Array) -> OpenCVPolygons:
     return shapes
 
 
-def overlaps(shapes: OpenCVPolygons, one: Array, others: Array) -> Array:
+def overlaps(shapes: OpenCVQuads, one: Array, others: Array) -> Array:
     """Of one row with each of the others, all `checked`."""
     matrix = pairwise.overlaps(shapes.take(one), shapes.take(others), IOU, paired=False)
     assert matrix is not None
