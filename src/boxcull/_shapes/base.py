@@ -32,7 +32,7 @@ Rows: TypeAlias = Any
 MOST_BOXES = 2_000_000_000  # Kernels number the rows in 31 bits.
 
 # torchvision's `BoundingBoxes` say their own format.
-_TORCHVISION_TAGS = {
+TORCHVISION_TAGS = {
     "XYXY": "xyxy",
     "XYWH": "xywh",
     "CXCYWH": "cxcywh",
@@ -103,7 +103,7 @@ class BoxFormat:
     def check_tag(self, name: str, value: ArrayLike) -> None:
         if type(value).__name__ == "BoundingBoxes" and is_tensor(value):
             tag = value.format.name
-            if (meant := _TORCHVISION_TAGS.get(tag)) != self.name:
+            if (meant := TORCHVISION_TAGS.get(tag)) != self.name:
                 fix = (
                     Option("box_format", meant)
                     if meant

@@ -34,7 +34,10 @@ from boxcull._margins import INDEX
 from boxcull._rules import IOS
 from boxcull._shapes.edges import NOISE, area_term, edges_between, reordered, snapped
 
-_ROW = 10  # Four x and four y, clockwise on screen and measured from a centre; then that centre.
+# A shape's row of the table holds four x and four y, clockwise on screen and measured from its
+# centre. The rest is a rectangle around that centre, for the quick rejection test.
+_X, _Y, _COS, _SIN, _HALF_WIDTH, _HALF_HEIGHT, _AREA = range(8, 15)
+_ROW = 16
 _VOTERS = 32
 _TURN_FROM = 256  # With fewer shapes, turning the axes costs more than it saves.
 _TURN_WITHIN = LARGEST_COORDINATE[4] / 4
@@ -59,10 +62,7 @@ _rotated_corners = inlined(rotated_corners)
 class Quads(NamedTuple):
     bounds: Array
     sizes: Array
-    vertices: Array
-    # A rotated rectangle around each, for the quick rejection test.
-    placings: Array  # The centre, and the cosine and sine of the angle.
-    extents: Array  # Half the width, half the height, the shape's area, and padding.
+    table: Array
     angle_unit: float  # In radians, clockwise on screen; or 0 for rows of corners.
     axis: tuple[float, float]  # The direction of the bounds' x axis.
     metric: int
@@ -72,14 +72,12 @@ class Quads(NamedTuple):
         return False
 
     def take(self, rows: Array | slice) -> "Quads":
-        return take_rows(self, rows, "bounds", "sizes", "vertices", "placings", "extents")
+        return take_rows(self, rows, "bounds", "sizes", "table")
 
 
 def blank_quads(count: int, dtype: Any, angle_unit: float, metric: int) -> Quads:
-    tables = np.empty((count, _ROW)), np.empty((count, 4)), np.empty((count, 4))
-    return Quads(
-        np.empty((count, 4), dtype), np.empty(count), *tables, angle_unit, (1.0, 0.0), metric
-    )
+    bounds, table = np.empty((count, 4), dtype), np.empty((count, _ROW))
+    return Quads(bounds, np.empty(count), table, angle_unit, (1.0, 0.0), metric)
 
 
 def quads(rows: Array, angle_unit: float, metric: int, *, any_axis: bool = False) -> Quads:
@@ -88,7 +86,7 @@ def quads(rows: Array, angle_unit: float, metric: int, *, any_axis: bool = False
     if any_axis and len(rows) >= _TURN_FROM:
         voters = made.take(slice(_VOTERS))
         write_shapes(voters, rows[:: len(rows) // _VOTERS][:_VOTERS].copy())
-        made = made._replace(axis=_tightest_axis(voters.placings, voters.extents, rows))
+        made = made._replace(axis=_tightest_axis(voters.table, rows))
     write_shapes(made, rows)
     return made
 
@@ -97,16 +95,16 @@ Polygons, polygons = Quads, quads
 
 
 @Kernel
-def _tightest_axis(placings: Array, extents: Array, rows: Array) -> tuple[float, float]:
+def _tightest_axis(voters: Array, rows: Array) -> tuple[float, float]:
     """That of the voter along which the bounds are smallest, if it shrinks them by a third."""
     best, least = (1.0, 0.0), math.inf
-    for choice in range(-1, len(placings)):
-        x, y = (1.0, 0.0) if choice < 0 else (placings[choice, 2], placings[choice, 3])
+    for choice in range(-1, len(voters)):
+        x, y = (1.0, 0.0) if choice < 0 else (voters[choice, _COS], voters[choice, _SIN])
         area = 0.0
-        for i in range(len(placings)):
-            cos, sin = placings[i, 2], placings[i, 3]
+        for i in range(len(voters)):
+            cos, sin = voters[i, _COS], voters[i, _SIN]
             cos, sin = abs(cos * x + sin * y), abs(sin * x - cos * y)
-            width, height = extents[i, 0], extents[i, 1]
+            width, height = voters[i, _HALF_WIDTH], voters[i, _HALF_HEIGHT]
             area += (width * cos + height * sin) * (width * sin + height * cos)
         if area < least:
             best, least = (x, y), area * 2 / 3 if choice < 0 else area
@@ -119,79 +117,81 @@ def _tightest_axis(placings: Array, extents: Array, rows: Array) -> tuple[float,
 
 @implements(write_shape, Quads)
 def _write_quad(shapes: Quads, row: int, values: Array) -> None:
-    given = values[row]
-    x, y = given[0] * 1.0, given[1] * 1.0
+    given, entry = values[row], shapes.table[row]
     if shapes.angle_unit:
         angle = given[4] * shapes.angle_unit
-        write_rectangle(shapes, row, x, y, given[2] * 1.0, given[3] * 1.0, angle)
-        return
-    xs = 0.0, given[2] - x, given[4] - x, given[6] - x
-    ys = 0.0, given[3] - y, given[5] - y, given[7] - y
-    area = (xs[2] * (ys[3] - ys[1]) - ys[2] * (xs[3] - xs[1])) / 2
-    if area < 0:
-        area, xs, ys = -area, (0.0, xs[3], xs[2], xs[1]), (0.0, ys[3], ys[2], ys[1])
-    epsilon = epsilon_of(values)
-    good = _is_convex(xs, ys, epsilon * (abs(x) + abs(y)), epsilon)
-    _write_corners(shapes, row, x, y, xs, ys, area, good)
-
-    side = 1 if xs[1] ** 2 + ys[1] ** 2 >= xs[3] ** 2 + ys[3] ** 2 else 3
-    length = math.sqrt(xs[side] ** 2 + ys[side] ** 2)
-    cos, sin = (xs[side] / length, ys[side] / length) if length > 1e-150 else (1.0, 0.0)
-    (left, right), (top, bottom) = _span(xs, ys, cos, sin), _span(xs, ys, -sin, cos)
-    along, across = (left + right) / 2, (top + bottom) / 2
-    x, y = x + along * cos - across * sin, y + along * sin + across * cos
-    _write_enclosure(shapes, row, x, y, cos, sin, right - left, bottom - top)
+        set_rectangle(entry, given[0] * 1.0, given[1] * 1.0, given[2] * 1.0, given[3] * 1.0, angle)
+    else:
+        _set_corners(entry, given)
+    write_bounds(shapes, row)
 
 
 @inlined
-def write_rectangle(
-    shapes: Quads, row: int, x: float, y: float, width: float, height: float, angle: float
+def set_rectangle(
+    entry: Array, x: float, y: float, width: float, height: float, angle: float
 ) -> None:
+    """Fill a row of the table. A bad shape's area is NaN."""
     cos, sin = math.cos(angle), math.sin(angle)
     # Quarter turns are made exact, so that such boxes behave as axis-aligned ones do.
     cos, sin = cos * (abs(cos) > 1e-15), sin * (abs(sin) > 1e-15)
-    xs, ys = _rotated_corners(width, height, cos, sin)
-    _write_corners(shapes, row, x, y, xs, ys, width * height, width >= 0 and height >= 0)
-    _write_enclosure(shapes, row, x, y, cos, sin, width, height)
+    (entry[0], entry[1], entry[2], entry[3]), ys = _rotated_corners(width, height, cos, sin)
+    entry[4], entry[5], entry[6], entry[7] = ys
+    entry[_X], entry[_Y], entry[_COS], entry[_SIN] = x, y, cos, sin
+    entry[_HALF_WIDTH], entry[_HALF_HEIGHT] = width / 2, height / 2
+    entry[_AREA] = width * height if width >= 0 and height >= 0 and cos == cos else math.nan
 
 
-@inlined
-def _write_corners(
-    shapes: Quads, row: int, x: float, y: float, xs: Any, ys: Any, area: float, good: bool
-) -> None:
-    shapes.sizes[row], vertices = area, shapes.vertices[row]
-    vertices[8], vertices[9] = x, y
+@step
+def _set_corners(entry: Array, given: Array) -> None:
+    x = entry[_X] = (given[0] * 1.0 + given[4]) / 2
+    y = entry[_Y] = (given[1] * 1.0 + given[5]) / 2
+    xs, ys = entry[:4], entry[4:8]
     for corner in range(4):
-        vertices[corner], vertices[4 + corner] = xs[corner], ys[corner]
-        good &= xs[corner] + ys[corner] == xs[corner] + ys[corner]
-    cos, sin = shapes.axis
-    blur = (abs(x) + abs(y)) * NOISE if sin else 0.0
+        xs[corner], ys[corner] = given[2 * corner] - x, given[2 * corner + 1] - y
+    area = ((xs[2] - xs[0]) * (ys[3] - ys[1]) - (ys[2] - ys[0]) * (xs[3] - xs[1])) / 2
+    if area < 0:
+        xs[1], ys[1], xs[3], ys[3] = xs[3], ys[3], xs[1], ys[1]
+    epsilon = epsilon_of(given)
+    is_convex = _is_convex(xs, ys, epsilon * (abs(x) + abs(y)), epsilon)
+    entry[_AREA] = abs(area) if is_convex else math.nan
+
+    # The rectangle lies along the longer of the first corner's two sides.
+    is_first = abs(xs[1] - xs[0]) + abs(ys[1] - ys[0]) >= abs(xs[3] - xs[0]) + abs(ys[3] - ys[0])
+    dx, dy = xs[1 if is_first else 3] - xs[0], ys[1 if is_first else 3] - ys[0]
+    length = math.sqrt(dx * dx + dy * dy)
+    cos, sin = (dx / length, dy / length) if length > 1e-150 else (1.0, 0.0)
+    (left, right), (top, bottom) = _span(entry, cos, sin), _span(entry, -sin, cos)
+    entry[_COS], entry[_SIN] = cos, sin
+    entry[_HALF_WIDTH], entry[_HALF_HEIGHT] = max(-left, right), max(-top, bottom)
+
+
+@inlined
+def write_bounds(shapes: Quads, row: int) -> None:
+    """Finish a shape whose row of the table is filled."""
+    entry, (cos, sin) = shapes.table[row], shapes.axis
+    area = shapes.sizes[row] = entry[_AREA]
+    # What rounding can do to a point as it is turned.
+    blur = (abs(entry[_X]) + abs(entry[_Y]) + entry[_HALF_WIDTH] + entry[_HALF_HEIGHT]) * NOISE * 4
+    entry[_HALF_WIDTH] += blur
+    entry[_HALF_HEIGHT] += blur
+    blur = blur if sin else 0.0
     for axis in range(2):
-        low, high = _span(xs, ys, cos, sin)
-        write_span(shapes.bounds, row, axis, x * cos + y * sin, low - blur, high + blur)
+        low, high = _span(entry, cos, sin)
+        centre = entry[_X] * cos + entry[_Y] * sin
+        write_span(shapes.bounds, row, axis, centre, low - blur, high + blur)
         cos, sin = -sin, cos
-    if not good:
-        shapes.bounds[row, 0] = math.nan
-    elif area == 0:  # It can meet nothing.
-        shapes.bounds[row, 2] = shapes.bounds[row, 0]
+    if not area > 0:  # Bounds without width meet nothing, and a NaN marks a bad shape.
+        shapes.bounds[row, 2] = shapes.bounds[row, 0] = shapes.bounds[row, 0] + area
 
 
 @inlined
-def _write_enclosure(
-    shapes: Quads, row: int, x: float, y: float, cos: float, sin: float, width: float, height: float
-) -> None:
-    placing, extent = shapes.placings[row], shapes.extents[row]
-    blur = (abs(x) + abs(y) + width + height) * 10 * NOISE
-    placing[0], placing[1], placing[2], placing[3] = x, y, cos, sin
-    extent[0], extent[1], extent[2] = width / 2 + blur, height / 2 + blur, shapes.sizes[row]
-
-
-@inlined
-def _span(xs: Any, ys: Any, cos: float, sin: float) -> tuple[float, float]:
-    """The least and greatest of four corners along a direction."""
-    a, b = xs[0] * cos + ys[0] * sin, xs[1] * cos + ys[1] * sin
-    c, d = xs[2] * cos + ys[2] * sin, xs[3] * cos + ys[3] * sin
-    return min(a, b, c, d), max(a, b, c, d)
+def _span(entry: Array, cos: float, sin: float) -> tuple[float, float]:
+    """The least and greatest of the four corners along a direction."""
+    low, high = math.inf, -math.inf
+    for corner in range(4):
+        place = entry[corner] * cos + entry[4 + corner] * sin
+        low, high = min(low, place), max(high, place)
+    return low, high
 
 
 @inlined
@@ -209,8 +209,8 @@ def _is_convex(xs: Any, ys: Any, blur: float, epsilon: float) -> bool:
 @step
 def lies_inside(shapes: Quads, row: int, others: Quads, other_row: int) -> bool:
     """Whether each corner of the first is further inside the second than rounding explains."""
-    inner, outer = shapes.vertices[row], others.vertices[other_row]
-    shift_x, shift_y = inner[8] - outer[8], inner[9] - outer[9]
+    inner, outer = shapes.table[row], others.table[other_row]
+    shift_x, shift_y = inner[_X] - outer[_X], inner[_Y] - outer[_Y]
     for edge in range(4):
         x, y = outer[edge], outer[4 + edge]
         along_x, along_y = outer[edge + 1 & 3] - x, outer[4 + (edge + 1 & 3)] - y
@@ -231,20 +231,22 @@ def _overlap(shapes: Quads, a: Block, others: Quads, b: Block, wanted: int, floo
     width, height = extents_shared(a, b)
     wanted &= bits(minimum(width, height) > 0)
     if wanted:
-        wanted &= may_exceed(shapes, a.rows, others, b.rows, floor)
+        wanted &= _may_exceed(shapes, a.rows, others, b.rows, floor)
     return _pair_by_pair(shapes, a, others, b, wanted, floor)
 
 
 @inlined
-def may_exceed(shapes: Quads, rows: Vector, others: Quads, other_rows: Vector, floor: float) -> int:
+def _may_exceed(
+    shapes: Quads, rows: Vector, others: Quads, other_rows: Vector, floor: float
+) -> int:
     """The lanes whose overlap may be above `floor`, by the separating axes of the first.
 
     Along those axes, the box around the second bounds the shared area; exactly, if it is parallel.
     """
-    x, y, cos, sin = gather_columns(shapes.placings, rows)
-    other_x, other_y, other_cos, other_sin = gather_columns(others.placings, other_rows)
-    width, height, size, _ = gather_columns(shapes.extents, rows)
-    other_width, other_height, other_size, _ = gather_columns(others.extents, other_rows)
+    x, y, cos, sin = _gather(shapes.table, rows, _X)
+    other_x, other_y, other_cos, other_sin = _gather(others.table, other_rows, _X)
+    width, height, size, _ = _gather(shapes.table, rows, _HALF_WIDTH)
+    other_width, other_height, other_size, _ = _gather(others.table, other_rows, _HALF_WIDTH)
     dx, dy = other_x - x, other_y - y
     same = absolute(cos * other_cos + sin * other_sin)
     turned = absolute(cos * other_sin - sin * other_cos)
@@ -253,6 +255,13 @@ def may_exceed(shapes: Quads, rows: Vector, others: Quads, other_rows: Vector, f
     most, smaller = along * across, minimum(size, other_size)
     whole = smaller if shapes.metric == IOS else size + other_size - minimum(most, smaller)
     return bits(most > whole * (floor * INDEX))
+
+
+@inlined
+def _gather(table: Array, rows: Vector, column: int) -> Any:
+    """Four columns, from `column` on."""
+    doubled = rows + rows
+    return gather_columns(table, doubled + doubled + column // 4)
 
 
 @inlined
@@ -265,24 +274,22 @@ def _shared(half: Vector, other_half: Vector, distance: Vector) -> Vector:
 @implements(common_size, Quads)
 def _common_area(shapes: Quads, row: int, others: Quads, other_row: int) -> float:
     # From the smaller one's centre, so that its few significant digits are not lost.
-    if shapes.sizes[row] <= others.sizes[other_row]:
-        return _area_under_both(shapes.vertices, row, others.vertices, other_row, shapes.sizes[row])
-    return _area_under_both(
-        others.vertices, other_row, shapes.vertices, row, others.sizes[other_row]
-    )
+    a, b = shapes.table[row], others.table[other_row]
+    small, large = (a, b) if a[_AREA] <= b[_AREA] else (b, a)
+    return _area_under_both(small, large)
 
 
 @step
-def _area_under_both(small: Array, i: int, large: Array, j: int, small_area: float) -> float:
-    a, b = load(small, i * _ROW), load(large, j * _ROW)
+def _area_under_both(small: Array, large: Array) -> float:
+    a, b = load(small, 0), load(large, 0)
     # Lanes 0 to 3 hold the small polygon's edges, and 4 to 7 the large one's.
     is_small = counting_from(0) < 4
-    x = where(is_small, a, shuffled(b, _FIRST_FOUR) + (large[j, 8] - small[i, 8]))
-    y = where(is_small, shuffled(a, _LAST_FOUR), b + (large[j, 9] - small[i, 9]))
+    x = where(is_small, a, shuffled(b, _FIRST_FOUR) + (large[_X] - small[_X]))
+    y = where(is_small, shuffled(a, _LAST_FOUR), b + (large[_Y] - small[_Y]))
     edges = edges_between(x, y, shuffled(x, _NEXT), shuffled(y, _NEXT))
     ours = reordered(edges, _FIRST_FOUR)
     area = total(
         area_term(ours, reordered(edges, (4, 5, 6, 7, 5, 4, 7, 6)))
         + area_term(ours, reordered(edges, (6, 7, 4, 5, 7, 6, 5, 4)))
     )
-    return snapped(area, small_area, NOISE * total(ours.right - ours.left) * total(absolute(y)))
+    return snapped(area, small[_AREA], NOISE * total(ours.right - ours.left) * total(absolute(y)))

@@ -34,10 +34,8 @@ class Outlines(NamedTuple):
     bounds: Array
     sizes: Array
     blocks: Array  # (N, 2): each shape's first block, and the one after its last.
-    xs: Array
-    ys: Array
-    lefts: Array  # For each block, its range of x.
-    rights: Array
+    path: Array  # (2, P): x, and y.
+    spans: Array  # (2, B): each block's least x, and its greatest.
     metric: int
 
     @property
@@ -53,45 +51,44 @@ def outlines(paths: Paths, dtype: np.dtype[np.floating], metric: int) -> Outline
     # Each path may add its first point and a break, and each shape may waste most of a block.
     room = (len(paths.points) + 2 * len(paths.path_offsets)) // WIDTH + count + WIDTH
     per_shape = np.empty((count, 4), dtype), np.empty(count), np.empty((count, 2), np.int64)
-    made = Outlines(*per_shape, *np.empty((2, room * WIDTH)), *np.empty((2, room)), metric)
+    made = Outlines(*per_shape, np.empty((2, room * WIDTH)), np.empty((2, room)), metric)
     _lay_out(paths, made)
     return made
 
 
 def joined(a: Outlines, rows: Array, b: Outlines) -> Outlines:
     """`a`, with the shapes of `b` written over those rows."""
-    a.sizes[rows], a.blocks[rows] = b.sizes, b.blocks + len(a.lefts)
-    tables = "xs", "ys", "lefts", "rights"
-    return a._replace(**{k: np.concatenate([getattr(a, k), getattr(b, k)]) for k in tables})
+    a.sizes[rows], a.blocks[rows] = b.sizes, b.blocks + a.spans.shape[1]
+    return a._replace(path=np.hstack([a.path, b.path]), spans=np.hstack([a.spans, b.spans]))
 
 
 @Kernel
 def _lay_out(paths: Paths, out: Outlines) -> None:
-    points, at = paths.points, 0
+    points, xs, ys, at = paths.points, out.path[0], out.path[1], 0
     for row in range(len(out.sizes)):
         first_block = at // WIDTH
         for path in range(paths.offsets[row], paths.offsets[row + 1]):
             start, stop = paths.path_offsets[path], paths.path_offsets[path + 1]
             for i in range(start, stop + (paths.closed and stop > start)):
                 point = i if i < stop else start
-                out.xs[at], out.ys[at], at = points[point, 0], points[point, 1], at + 1
-            out.xs[at], out.ys[at], at = math.nan, math.nan, at + 1
+                xs[at], ys[at], at = points[point, 0], points[point, 1], at + 1
+            xs[at], ys[at], at = math.nan, math.nan, at + 1
         while at % WIDTH:
-            out.xs[at], out.ys[at], at = math.nan, math.nan, at + 1
-        out.xs[at] = out.ys[at] = math.nan  # Until the next shape starts here.
+            xs[at], ys[at], at = math.nan, math.nan, at + 1
+        xs[at] = ys[at] = math.nan  # Until the next shape starts here.
         out.blocks[row, 0], out.blocks[row, 1] = first_block, at // WIDTH
 
         start = paths.path_offsets[paths.offsets[row]]
         _write_bounds(out.bounds, row, points[start : paths.path_offsets[paths.offsets[row + 1]]])
         area = broadcast(0.0)
         for block in range(first_block, at // WIDTH):
-            edges = _edges(out, block, out.bounds[row, 1])
+            edges = _edges(out.path, block, out.bounds[row, 1] * 1.0)
             width = edges.right - edges.left
             has_width = width > 0
-            out.lefts[block] = -reduce_max(where(has_width, 0 - edges.left, -math.inf))
-            out.rights[block] = reduce_max(where(has_width, edges.right, -math.inf))
-            heights = load(out.ys, block * WIDTH) - out.bounds[row, 1]
-            heights = heights + (load(out.ys, block * WIDTH + 1) - out.bounds[row, 1])
+            out.spans[0, block] = -reduce_max(where(has_width, 0 - edges.left, -math.inf))
+            out.spans[1, block] = reduce_max(where(has_width, edges.right, -math.inf))
+            heights = load(ys, block * WIDTH) - out.bounds[row, 1]
+            heights = heights + (load(ys, block * WIDTH + 1) - out.bounds[row, 1])
             area = area - where(has_width, width * heights * edges.sign, 0)
         out.sizes[row] = total(area)
 
@@ -107,9 +104,9 @@ def _write_bounds(bounds: Array, row: int, points: Array) -> None:
 
 
 @inlined
-def _edges(shapes: Outlines, block: int, origin: float) -> Edges:
+def _edges(path: Array, block: int, origin: float) -> Edges:
     """With y measured from `origin`, so that map coordinates keep their digits."""
-    xs, ys, at = shapes.xs, shapes.ys, block * WIDTH
+    xs, ys, at = path[0], path[1], block * WIDTH
     x, next_x = load(xs, at), load(xs, at + 1)
     is_edge = (x == x) & (next_x == next_x)  # The rest get no width.
     x, next_x = where(is_edge, x, 0), where(is_edge, next_x, 0)
@@ -127,7 +124,7 @@ def find_tangled(shapes: Outlines, rows: Array) -> int:
     for row in range(len(shapes.sizes)):
         size, box = shapes.sizes[row], shapes.bounds[row]
         if box[0] == box[0] and box[1] == box[1] and not _is_star_shaped(shapes, row):
-            area, noise = _sum_over_edges(shapes, row, shapes, row)
+            area, noise = _shared_area(shapes, row, shapes, row)
             if area - size > size * _TANGLED + noise:
                 rows[count], count = row, count + 1
             elif size <= noise:
@@ -140,10 +137,10 @@ def _is_star_shaped(shapes: Outlines, row: int) -> bool:
     """Whether its edges go once around the centre of its bounds: a quick proof of no crossing."""
     box = shapes.bounds[row]
     centre_x, centre_y = (box[0] * 1.0 + box[2]) / 2, (box[1] * 1.0 + box[3]) / 2
-    backward = rising = 0
+    xs, ys, backward, rising = shapes.path[0], shapes.path[1], 0, 0
     for at in range(shapes.blocks[row, 0] * WIDTH, shapes.blocks[row, 1] * WIDTH, WIDTH):
-        x, y = load(shapes.xs, at) - centre_x, load(shapes.ys, at) - centre_y
-        next_x, next_y = load(shapes.xs, at + 1) - centre_x, load(shapes.ys, at + 1) - centre_y
+        x, y = load(xs, at) - centre_x, load(ys, at) - centre_y
+        next_x, next_y = load(xs, at + 1) - centre_x, load(ys, at + 1) - centre_y
         backward |= bits(x * next_y <= y * next_x)
         rising += count_ones(bits((y < 0) & (next_y >= 0)))
     return backward == 0 and rising == 1
@@ -155,22 +152,31 @@ measure_as_regions(Outlines)
 @implements(common_size, Outlines)
 def _common_area(shapes: Outlines, row: int, others: Outlines, other_row: int) -> float:
     size, other_size = shapes.sizes[row], others.sizes[other_row]
-    if size <= other_size:
-        area, noise = _sum_over_edges(shapes, row, others, other_row)
-    else:
-        area, noise = _sum_over_edges(others, other_row, shapes, row)
+    area, noise = _shared_area(shapes, row, others, other_row)
     return snapped(area, min(size, other_size), noise)
 
 
+@inlined
+def _shared_area(a: Outlines, i: int, b: Outlines, j: int) -> tuple[float, float]:
+    """The area, and how much of it rounding could explain."""
+    origin = max(a.bounds[i, 1], b.bounds[j, 1]) * 1.0
+    height = max(a.bounds[i, 3], b.bounds[j, 3]) - min(a.bounds[i, 1], b.bounds[j, 1])
+    blocks = a.blocks[i, 0], a.blocks[i, 1], b.blocks[j, 0], b.blocks[j, 1]
+    area, width = _sum_over_edges(a.path, a.spans, b.path, b.spans, blocks, origin)
+    return area, 4 * NOISE * width * height
+
+
 @step
-def _sum_over_edges(a: Outlines, i: int, b: Outlines, j: int) -> tuple[float, float]:
-    """The shared area, and how much of it rounding could explain."""
-    origin, first, last = a.bounds[i, 1], b.blocks[j, 0], b.blocks[j, 1]
+def _sum_over_edges(
+    a: Array, a_spans: Array, b: Array, b_spans: Array, blocks: tuple[int, ...], origin: float
+) -> tuple[float, float]:
+    """Also returns the total width of the ranges that it summed over."""
+    lefts, rights, first, last = b_spans[0], b_spans[1], blocks[2], blocks[3]
     area, width = broadcast(0.0), 0.0
-    for block in range(a.blocks[i, 0], a.blocks[i, 1]):
-        left, right, ours = a.lefts[block], a.rights[block], _edges(a, block, origin)
+    for block in range(blocks[0], blocks[1]):
+        left, right, ours = a_spans[0, block], a_spans[1, block], _edges(a, block, origin)
         for start in range(first, last, WIDTH):
-            near = bits((load(b.lefts, start) < right) & (load(b.rights, start) > left))
+            near = bits((load(lefts, start) < right) & (load(rights, start) > left))
             near &= (1 << min(last - start, WIDTH)) - 1
             while near:
                 other = start + trailing_zeros(near)
@@ -178,6 +184,5 @@ def _sum_over_edges(a: Outlines, i: int, b: Outlines, j: int) -> tuple[float, fl
                 theirs = _edges(b, other, origin)
                 for _ in range(WIDTH):
                     area, theirs = area + area_term(ours, theirs), reordered(theirs, _ROTATE)
-                width += min(right, b.rights[other]) - max(left, b.lefts[other])
-    height = max(a.bounds[i, 3], b.bounds[j, 3]) - min(origin, b.bounds[j, 1])
-    return total(area), 4 * NOISE * width * height
+                width += min(right, rights[other]) - max(left, lefts[other])
+    return total(area), width

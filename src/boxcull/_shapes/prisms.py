@@ -11,7 +11,7 @@ from boxcull._cpu.shapes.region_overlap import common_size, measure, pair_by_pai
 from boxcull._inputs.bad_rows import Problems
 from boxcull._margins import INDEX
 from boxcull._shapes.base import BoxFormat, columns_of
-from boxcull._shapes.convex import Quads, blank_quads, write_rectangle
+from boxcull._shapes.convex import Quads, blank_quads, set_rectangle, write_bounds
 from boxcull._shapes.cuboids import LARGEST_3D, largest_3d
 
 
@@ -69,7 +69,8 @@ def _write_prism(shapes: Prisms, row: int, values: Array) -> None:
     box, depths, largest = values[row], shapes.depths[row], largest_3d(shapes.bounds)
     z, height = box[2] * 1.0, box[5] * 1.0
     x, y, length, width = box[0] * 1.0, box[1] * 1.0, box[3] * 1.0, box[4] * 1.0
-    write_rectangle(shapes.bases, row, x, y, length, width, box[6] * 1.0)
+    set_rectangle(shapes.bases.table[row], x, y, length, width, box[6] * 1.0)
+    write_bounds(shapes.bases, row)
     write_span(shapes.depths, row, 0, z, -height / 2, height / 2)
     depths[1], depths[3], shapes.sizes[row] = z, height, shapes.bases.sizes[row] * height
     good = height >= 0

@@ -2,6 +2,9 @@
 
 from typing import Any, Protocol, Self
 
+from numba.core import types
+from numba.extending import intrinsic
+
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.simd.blocks import Block
 from boxcull._cpu.simd.vector import Vector
@@ -41,6 +44,25 @@ def layer_span(shapes: Shapes, row: int) -> tuple[float, float]:
     Needed only where `follows_bounds` can be true. Flat shapes give zeros.
     """
     raise NotImplementedError("only compiled code can call this")
+
+
+@intrinsic
+def extents_of(_: Any, shapes: Any) -> Any:
+    """`bounds`, `depths` and whether there are any. Bare bounds stand for flat shapes.
+
+    Solid shapes have (N, 4) `depths`, with a range along the third axis in columns 0 and 2.
+    """
+    fields = getattr(shapes, "fields", ())
+    array, is_solid = shapes[0] if fields else shapes, "depths" in fields
+    result = types.Tuple([array, array, types.boolean])
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bounds = builder.extract_value(values[0], 0) if fields else values[0]
+        depths = builder.extract_value(values[0], fields.index("depths")) if is_solid else bounds
+        flag = context.get_constant(types.boolean, is_solid)
+        return context.make_tuple(builder, result, [bounds, depths, flag])
+
+    return result(shapes), emit
 
 
 def write_shape(shapes: Shapes, row: int, values: Array) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from boxcull._cpu.jit import Array, inlined, step
 from boxcull._cpu.scratch import carve
+from boxcull._cpu.shapes.protocol import Shapes, extents_of
 from boxcull._cpu.simd.bits import unsigned
 from boxcull._cpu.simd.blocks import Block, gather_block, read_block, write_block
 from boxcull._cpu.simd.memory import load, store
@@ -28,14 +29,16 @@ class Neighbours(NamedTuple):
 
 
 @step
-def lay_out(bounds: Array, rows: Array, tree_from: int, scratch: Array) -> tuple[Neighbours, Array]:
+def lay_out(
+    shapes: Shapes | Array, rows: Array, tree_from: int, scratch: Array
+) -> tuple[Neighbours, Array]:
     """Also returns the rest of `scratch`."""
-    size, has_tree = len(rows), len(rows) >= tree_from
+    bounds, size, has_tree = extents_of(shapes)[0], len(rows), len(rows) >= tree_from
     placed, scratch = carve(scratch, size + WIDTH, np.uint32)
     for i in range(size):
         placed[i] = rows[i]
     store(placed, size, rows[0])
-    nodes, scratch = build(bounds, placed[: size if has_tree else 0], scratch)
+    nodes, scratch = build(shapes, placed[: size if has_tree else 0], scratch)
     position_of, scratch = carve(scratch, len(bounds), np.uint32)
     table, scratch = carve(scratch, 4 * (size + WIDTH), bounds.dtype)
     for position in range(size):
