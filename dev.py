@@ -27,8 +27,11 @@ TASKS = {
     "bench": ("bench", ["python -m benchmarks"]),
 }
 
-# Ultralytics and SAHI want a second OpenCV. lsnms pins an old Numba that its Rust does not use.
-WITHOUT_DEPENDENCIES = {"dev": ["ultralytics", "sahi"], "bench": ["ultralytics", "sahi", "lsnms"]}
+# Ultralytics and SAHI want a second OpenCV, lsnms an old Numba, and StarDist TensorFlow.
+WITHOUT_DEPENDENCIES = {
+    "dev": ["ultralytics", "sahi"],
+    "bench": ["ultralytics", "sahi", "lsnms", "stardist"],
+}
 
 
 def run(program, *arguments):

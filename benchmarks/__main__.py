@@ -16,7 +16,7 @@ from benchmarks import scenes
 MODULES = {
     "everyday": "nms small soft iou",
     "scale": "crowds millions floods unbounded batch",
-    "shapes": "rotated masks spans",
+    "shapes": "rotated masks spans polygons poses growth",
     "wide": "wide",
     "dropins": "dropins",
     "tuning": "tune",

@@ -84,7 +84,7 @@ def _find(
         rows, start = search.rows[start:stop], stop
         if len(rows) < 2:
             continue
-        group, _ = lay_out(shapes.bounds, rows, search.tree_from, search.scratch)
+        group, _ = lay_out(shapes, rows, search.tree_from, search.scratch)
         for row in rows:
             for i in range(list_neighbours(shapes, search, group, row) if asking[row] else 0):
                 neighbour = search.neighbours[i]

@@ -29,13 +29,13 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     ----------
     boxes : array or tensor of N shapes
     src, dst : box formats, as in `iou`
-        Any two 2-D ones. Nothing becomes a mask, and a mask becomes only an axis-aligned box.
+        Two whose shapes can enclose one another. Nothing becomes a mask or a pose.
 
     Returns
     -------
     array or tensor of N rows
         A new one: float32 for float32 and half-precision boxes, otherwise float64. A tensor keeps
-        its device and its gradient. Quads are (N, 8).
+        its device and its gradient. Quads are (N, 8), and polygons (N, K, 2).
 
     Examples
     --------
@@ -65,6 +65,11 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
         raise InputError(f"{src!r} cannot be rewritten as dst {dst!r}", argument="src") from None
     if tensor is None:
         return converted
+    if not source.columns:
+        if records_gradient(boxes):
+            problem = f"requires grad, but {src!r} converts without one; pass boxes.detach()"
+            raise InputError(problem, argument="boxes")
+        return boxes.clone() if source is target else to_device_of(tensor, converted)
     if records_gradient(boxes):
         tracked = cast_to(boxes.reshape(rows.shape), rows.dtype)
         return target.converted(sys.modules["torch"], tracked, source)

@@ -13,10 +13,9 @@ from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._ops.grouping import in_groups
 from boxcull._ops.settings import Settings, of_nms
 from boxcull._ops.suppression import nms
-from boxcull._rules import CIOU, DIOU, GIOU, IOS, IOU
+from boxcull._rules import METRIC_TITLES
 
 _REASONS = np.array(["low_score", "suppressed", "over_cap", "kept"], object)
-_METRICS = {IOU: "IoU", IOS: "IoS", GIOU: "GIoU", DIOU: "DIoU", CIOU: "CIoU"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +56,7 @@ class Explanation:
         overlap = _apart_from(float(self.overlap[index]), threshold)
         return (
             f"{subject} is suppressed by {name(other)}, with score {self.scores[other]:.6g}: "
-            f"their {_METRICS[settings.metric]} of {overlap} is above {threshold:g}."
+            f"their {METRIC_TITLES[settings.metric]} of {overlap} is above {threshold:g}."
         )
 
     def __str__(self) -> str:

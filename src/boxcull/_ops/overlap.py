@@ -47,11 +47,13 @@ def iou(
         Axis-aligned boxes, (N, 4): "xyxy", "yxyx", "xywh", "cxcywh" or "xyxy_inclusive".
         Rotated boxes, (N, 5): cx, cy, w, h and an angle that turns clockwise on screen
         ("rotated_deg", "rotated_rad") or counter-clockwise in degrees ("cxcywhr").
-        Others: "quad", convex, (N, 8) or (N, 4, 2); "interval", (N, 2); "xyzxyz", (N, 6);
-        "mask", (N, H, W) booleans.
-    metric : {"iou", "ios", "giou", "diou", "ciou"}
+        Others: "quad", convex, (N, 8) or (N, 4, 2); "polygon", (K, 2) rings or Shapely geometries;
+        "mask", (N, H, W) booleans, a `Masks` or COCO RLE; "pose", (N, K, 2 or 3) or a `Poses`;
+        "circle", cx, cy, r; "interval", (N, 2); "xyzxyz", (N, 6); "rotated_3d", (N, 7).
+    metric : {"iou", "ios", "giou", "diou", "ciou", "probiou", "oks"}
         Intersection over the union, over the smaller area, or, for axis-aligned boxes, one of the
-        three that subtract a penalty from IoU and so may be negative.
+        three that subtract a penalty from IoU and so may be negative. Rotated boxes also take
+        ProbIoU. For poses, "iou" means OKS.
     paired : bool
         Compare `a[i]` with `b[i]` only.
 

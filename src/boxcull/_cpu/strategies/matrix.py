@@ -23,7 +23,7 @@ def matrix(
 ) -> int:
     """Move the rows that stay above the score threshold to the front, and return their count."""
     sort_rows(rows, job.scores, scratch)
-    group, scratch = lay_out(shapes.bounds, rows, tree_from, scratch)
+    group, scratch = lay_out(shapes, rows, tree_from, scratch)
     # The compensation IoU: a box's greatest overlap with a better one. NaN until its turn comes.
     compensations, _ = carve(scratch, len(rows) + WIDTH, np.float64)
     for position in range(len(compensations)):

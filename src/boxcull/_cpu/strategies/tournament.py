@@ -40,7 +40,7 @@ def tournament(
     Only boxes whose bounds have an IoU above `least_iou` affect each other.
     """
     size, leaves = len(rows), (len(rows) + LEAF - 1) // LEAF
-    nodes, scratch = build(shapes.bounds, rows, scratch)
+    nodes, scratch = build(shapes, rows, scratch)
     keys, scratch = carve(scratch, 2 * leaves, np.float64)
     names, scratch = carve(scratch, 2 * leaves, np.int64)
     tree = _TournamentTree(keys, names)
