@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from boxcull import Detections
+from boxcull import Detections, Truth
+from boxcull._shapes import FORMATS
 
 BOXES = [[0, 0, 1, 1], [1, 1, 2, 2], [2, 2, 3, 3]]
 
@@ -58,7 +59,7 @@ def test_holds_any_shape():
         (lambda: Detections(BOXES, columns={"id": [1]}), r"columns\['id'\] must have 3 rows"),
         (lambda: Detections(BOXES, box_format="rotated_deg"), r"shape \(N, 5\)"),
         (lambda: Detections(BOXES)[[True, False]], "mask of 3 booleans"),
-        (lambda: Detections(BOXES)["boxes"], "index Detections with integers"),
+        (lambda: Detections(BOXES)["boxes"], "index with integers"),
     ],
 )
 def test_mistakes(make, message):
@@ -143,3 +144,51 @@ def test_concat_converts_axis_aligned_boxes():
 def test_methods_refuse_what_they_cannot_honour(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def with_shapes(kind=Detections, **fields):
+    """Two equal boxes, whose masks and keypoints lie at opposite ends of them."""
+    masks, keypoints = np.zeros((2, 16, 16), bool), np.zeros((2, 17, 3))
+    masks[0, 4:12, 2:4] = masks[1, 4:12, 8:10] = True
+    keypoints[...] = [[[2, 4, 1]], [[9, 11, 1]]]
+    keypoints[:, 0, :2] += 1
+    given = [[2, 4, 10, 12.0]] * 2, [0.9, 0.8], [1, 1], [5, 5]
+    return kind(*given, masks=masks, keypoints=keypoints, **fields)
+
+
+@pytest.mark.parametrize(("iou_type", "count"), [(None, 1), ("segm", 2), ("keypoints", 2)])
+def test_iou_type_chooses_the_shapes(iou_type, count):
+    kept = with_shapes().nms(iou_type=iou_type)
+    assert len(kept) == len(kept.masks) == len(kept.keypoints) == count
+
+
+def test_masks_keypoints_and_a_subclass_follow_their_rows():
+    truth = with_shapes(Truth, iscrowd=[False, True], categories={1: {"name": "cat"}})
+    moved = Truth.concat([truth[1], truth.filter(score_threshold=0.85)]).to_image(
+        (16, 16), (16, 32)
+    )
+    assert moved.iscrowd.tolist() == [True, False]
+    assert moved.categories == truth.categories
+    assert moved.boxes.tolist() == [[4, 0, 20, 16]] * 2
+    assert moved.masks.boxes.tolist() == [[16, 0, 20, 16], [4, 0, 8, 16]]
+    assert moved.keypoints[:, 1].tolist() == [[18, 14, 1], [4, 0, 1]]
+
+
+@pytest.mark.parametrize("box_format", FORMATS)
+def test_every_format_is_split_joined_and_moved(box_format):
+    shapes = FORMATS[box_format].examples(3, np.float64)
+    record = Detections(shapes, [0.9, 0.8, 0.7], image_ids=[1, 0, 1], box_format=box_format)
+    joined = Detections.concat(record.by_image().values())
+    assert joined.filter(score_threshold=0.75).scores.tolist() == [0.8, 0.9]
+    if box_format in ("interval", "xyzxyz", "rotated_3d"):
+        with pytest.raises(ValueError, match="cannot be moved in an image"):
+            record.to_image((64, 64), (128, 128))
+    else:
+        moved = record.to_image((64, 64), {0: (64, 64), 1: (128, 128)})
+        before, after = (
+            FORMATS[box_format].extent(np, FORMATS[box_format].read("", r.boxes))
+            for r in (record, moved)
+        )
+        np.testing.assert_allclose(
+            np.maximum(after, 0), np.maximum(before, 0) * [2, 1, 2], atol=1e-9
+        )

@@ -1,7 +1,7 @@
 """The record that keeps boxes and their data together."""
 
 import dataclasses
-import functools
+import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -20,20 +20,19 @@ from boxcull._inputs.arrays import (
     to_device_of,
 )
 from boxcull._inputs.bad_rows import raise_for_scores
+from boxcull._inputs.foreign import converter_for, wrong_type
 from boxcull._inputs.ids import as_group_ids, as_id_array, nfc
 from boxcull._inputs.options import as_number, choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._ops.conversion import convert
 from boxcull._ops.grouping import in_groups
 from boxcull._ops.suppression import nms, soft_nms
-from boxcull._records.joining import join_boxes, join_columns, join_field, join_shapes
+from boxcull._records.joining import SHAPE_FIELDS, join
 from boxcull._records.letterbox import RESIZES, Letterbox, letterbox, sizes_of
 from boxcull._shapes import FORMATS, as_format
 from boxcull._shapes.base import positions
 from boxcull._shapes.masks import Masks
 
-# The fields that hold shapes, beside `boxes`, and their formats.
-_SHAPE_FIELDS = {"masks": "mask", "keypoints": "pose"}
 _FIELD_OF = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
 # The formats of `boxes` that are not boxes.
 _IOU_TYPE_OF = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
@@ -82,7 +81,7 @@ class Detections:
         "scores",
         "labels",
         "image_ids",
-        *_SHAPE_FIELDS,
+        *SHAPE_FIELDS,
     )
 
     def __init__(
@@ -243,7 +242,7 @@ class Detections:
         field = choose("iou_type", iou_type, _FIELD_OF)
         if field == "boxes":
             return convert(self.boxes, self.box_format, "xyxy"), "xyxy"
-        return self._needed(field, Option("iou_type", iou_type)), _SHAPE_FIELDS[field]
+        return self._needed(field, Option("iou_type", iou_type)), SHAPE_FIELDS[field]
 
     # Splitting and joining
 
@@ -283,13 +282,7 @@ class Detections:
             if type(record) is not type(first):
                 kinds = f"{type(record).__name__}, but the first is a {type(first).__name__}"
                 raise TypeError(f"{name} is a {kinds}; join records of one kind")
-        box_format = first.box_format
-        joins = {name: functools.partial(join_shapes, kind) for name, kind in _SHAPE_FIELDS.items()}
-        return first._with(
-            boxes=join_boxes(present, box_format),
-            columns=join_columns(present.values()),
-            **{name: join_field(present, name, joins.get(name)) for name in first._row_fields[1:]},
-        )
+        return join(present, first, first.box_format)
 
     # Moving
 
@@ -330,7 +323,7 @@ class Detections:
         self, scale: tuple[float, float], shift: tuple[float, float], image_hw: Any = None
     ) -> Self:
         """Each point (x, y) goes to `point * scale + shift`, and is clipped to `image_hw`."""
-        formats, moved = {"boxes": self.box_format, **_SHAPE_FIELDS}, {}
+        formats, moved = {"boxes": self.box_format, **SHAPE_FIELDS}, {}
         for name, given in self._present(formats):
             box_format = FORMATS[formats[name]]
             rows = box_format.transformed(
@@ -341,6 +334,102 @@ class Detections:
                 first_tensor(given) if type(rows) is np.ndarray else None, rows
             )
         return self._with(**moved)
+
+    # Other libraries' results
+
+    @classmethod
+    def from_supervision(cls, detections: Any) -> Self:
+        """From `supervision.Detections`. Oriented boxes become quads.
+
+        `tracker_id` and the entries of `data` and `metadata` become columns.
+
+        Examples
+        --------
+        >>> theirs = Detections([[0, 0, 4, 4]], [0.9], [7]).to_supervision()
+        >>> Detections.from_supervision(theirs).labels
+        array([7])
+        """
+        return _converters().from_supervision(cls, detections)
+
+    def to_supervision(self) -> Any:
+        """One image's rows as `supervision.Detections`.
+
+        Keypoints, columns and the corners of oriented boxes go in `data`. Labels that are text
+        become its "class_name", and are numbered in alphabetical order.
+
+        Examples
+        --------
+        >>> Detections([[0, 0, 4, 4]], [0.9], ["cat"]).to_supervision()["class_name"].tolist()
+        ['cat']
+        """
+        return _converters().to_supervision(self)
+
+    @classmethod
+    def from_ultralytics(cls, results: Any) -> Self:
+        """From an Ultralytics `Results`, or a list of them, whose places become image ids.
+
+        Masks are scaled to the image, and oriented boxes are "rotated_rad". "class_name" and any
+        "tracker_id" are columns.
+
+        Examples
+        --------
+        >>> found = Detections.from_ultralytics(model.predict(image))  # doctest: +SKIP
+        """
+        return _converters().from_ultralytics(cls, results)
+
+    @classmethod
+    def from_dict(cls, found: Any, *, box_format: str | None = None) -> Self:
+        """From a dict of torchvision, transformers or torchmetrics, or a list of one per image.
+
+        Its keys are "boxes", "scores", "labels", "masks" and "keypoints"; others become columns.
+        Masks of probabilities are cut at 0.5. Boxes are xyxy, unless they or `box_format` say
+        otherwise. In a list, an image without an "image_id" is numbered by its place.
+
+        Examples
+        --------
+        >>> Detections.from_dict([{"boxes": [[0, 0, 4, 4]], "scores": [0.9]}] * 2).image_ids
+        array([0, 1])
+        """
+        return _converters().from_dict(cls, found, box_format)
+
+    def to_dict(self, *, device: Any = None) -> dict[str, Any]:
+        """The fields that are present, and the columns, with xyxy boxes and dense masks.
+
+        Oriented boxes stay as they are, beside a "box_format". The numbers are tensors if the boxes
+        are, or if a torch `device` is given. torchmetrics wants one dict for each of `by_image()`.
+
+        Examples
+        --------
+        >>> Detections([[1, 1, 4, 4]], [0.9], box_format="xywh").to_dict()
+        {'boxes': array([[1., 1., 5., 5.]]), 'scores': array([0.9])}
+        """
+        return _converters().to_dict(self, device)
+
+    @classmethod
+    def from_frame(cls, frame: Any, **options: Any) -> Self:
+        """From a pandas or Polars frame, whose headings are read as a file's are.
+
+        The options are `read`'s `box_format`, `box_columns`, `score_column`, `label_column` and
+        `image_column`. A named index counts as a column. RLE in "segmentation" becomes the masks,
+        and "keypoints" the keypoints.
+
+        Examples
+        --------
+        >>> Detections.from_frame(Detections([[0, 0, 4, 4]], [0.9]).to_frame()).scores
+        array([0.9])
+        """
+        return _converters().from_frame(cls, frame, options)
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """A "pandas" or "polars" frame that `from_frame` reads back.
+
+        Examples
+        --------
+        >>> Detections([[0, 0, 4, 4]], [0.9], ["cat"]).to_frame()
+            x1   y1   x2   y2  score label
+        0  0.0  0.0  4.0  4.0    0.9   cat
+        """
+        return _converters().to_frame(self, library)
 
     # Parts of the methods above
 
@@ -394,12 +483,14 @@ class Detections:
 
 def as_records(name: str, records: Iterable[Any]) -> dict[str, Any]:
     """The records, each under the name that errors call it by."""
+    if converter_for(records):
+        raise wrong_type(name, "a list of Detections", records)
     if isinstance(records, Detections) or not isinstance(records, Iterable):
         raise TypeError(f"{name} must be a list of Detections; put a single one in a list")
     named = {f"{name}[{place}]": record for place, record in enumerate(records)}
     for name, record in named.items():
         if not isinstance(record, Detections):
-            raise TypeError(f"{name} must be a Detections, not {type(record).__name__}")
+            raise wrong_type(name, "a Detections", record)
     return named
 
 
@@ -409,7 +500,7 @@ def _held(name: str, value: ArrayLike, read: Callable[[str, ArrayLike], ArrayLik
 
 
 def _shapes(field: str, value: Any, count: int) -> Any:
-    box_format = FORMATS[_SHAPE_FIELDS[field]]
+    box_format = FORMATS[SHAPE_FIELDS[field]]
     shapes = (box_format.read if field == "masks" else box_format.hold)(field, value)
     if len(shapes) != count:
         problem = f"has {len(shapes)} entries for {count} boxes; give one per box"
@@ -428,3 +519,8 @@ def _column(key: str, values: ArrayLike, count: int) -> ArrayLike:
     if np.shape(values)[:1] != (count,):
         raise InputError(f"must have {count} rows, not shape {np.shape(values)}", argument=name)
     return values
+
+
+def _converters() -> Any:
+    """Imported late, as that module imports this one."""
+    return importlib.import_module("boxcull._records.converters")

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from types import NoneType
 from typing import Any
 
@@ -36,18 +36,6 @@ def join(records: Records, like: Any, box_format: str) -> Any:
             problem = f"has no {field}, but others do; give them to all or none"
             raise InputError(problem, argument=lacking)
     return like._with(box_format=box_format, **fields)
-
-
-def join_field(records: Records, field: str, join: Callable[..., Any] | None = None) -> ArrayLike:
-    """None if no record has the field."""
-    parts = {name: getattr(record, field) for name, record in records.items()}
-    lacking = [name for name, part in parts.items() if part is None]
-    if len(lacking) == len(parts):
-        return None
-    if lacking:
-        problem = f"has no {field}, but others do; give them to all or none"
-        raise InputError(problem, argument=lacking[0])
-    return (join or concatenate)(field, list(parts.values()))
 
 
 def join_columns(records: Iterable[Any]) -> dict[str, ArrayLike]:

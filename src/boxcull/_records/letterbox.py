@@ -22,16 +22,24 @@ class Letterbox(NamedTuple):
     height: float
 
 
-def letterbox(resize: str, input_hw: Size, image_hw: Size) -> Letterbox:
+def letterbox(resize: str, input_hw: Size, image_hw: Size, *, exact: bool = False) -> Letterbox:
+    """A centred image fills whole pixels, so the rounded side has a scale of its own.
+
+    That scale is used if `exact`, or if the common one would miss the far edge by a pixel.
+    """
     (input_height, input_width), (height, width) = input_hw, image_hw
     scale_x, scale_y = input_width / width, input_height / height
-    if resize != "stretch":
-        scale_x = scale_y = min(scale_x, scale_y)
-    pad_x = pad_y = 0.0
-    if resize == "center":  # The image fills whole pixels, and an odd one is padded last.
-        pad_x = (input_width - round(width * scale_x)) // 2
-        pad_y = (input_height - round(height * scale_y)) // 2
-    return Letterbox(pad_x, pad_y, scale_x, scale_y, width, height)
+    if resize == "stretch":
+        return Letterbox(0, 0, scale_x, scale_y, width, height)
+    scale = min(scale_x, scale_y)
+    if resize == "top_left":
+        return Letterbox(0, 0, scale, scale, width, height)
+    across, down = max(round(width * scale), 1), max(round(height * scale), 1)
+    error = max(abs(across / scale - width), abs(down / scale - height))
+    scales = (across / width, down / height) if exact or error >= 1 else (scale, scale)
+    return Letterbox(
+        (input_width - across) // 2, (input_height - down) // 2, *scales, width, height
+    )
 
 
 def as_sizes(name: str, value: ArrayLike, batch: int | None = None) -> list[Size]:

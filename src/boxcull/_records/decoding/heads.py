@@ -1,101 +1,200 @@
-"""What each YOLO family's raw output looks like, and how its input was made from an image."""
+"""The tables of layouts and tasks, and the ways in which an output of some shape can be read."""
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._inputs.arrays import Array, ArrayLike, as_floats
+from boxcull._inputs.arrays import Array
+from boxcull._records.letterbox import Size
 
-LAYOUTS = {
-    "v5": "(batch, anchors, 5 + classes)",
-    "v8": "(batch, 4 + classes, anchors)",
-    "yolox": "(batch, anchors, 5 + classes)",
+# What a row's first four channels are.
+CENTRES, CORNERS, GRID_OFFSETS = range(3)
+# What follows them: class scores; objectness and class scores; or one score and a class index.
+CLASS_SCORES, OBJECTNESS, CLASS_INDEX = range(3)
+
+COCO_KEYPOINTS = 17, 3
+USUAL_COEFFICIENTS = 32
+_STRIDES = (8, 16, 32), (8, 16, 32, 64)
+
+
+class Task(NamedTuple):
+    box_format: str
+    metric: str  # The overlap that users' thresholds were chosen for.
+    extras: str  # What ends each row.
+
+
+TASKS = {
+    "detect": Task("xyxy", "iou", ""),
+    "obb": Task("rotated_rad", "probiou", " + 1 angle"),
+    "pose": Task("xyxy", "iou", " + keypoints"),
+    "segment": Task("xyxy", "iou", " + mask coefficients"),
 }
-USUAL_RESIZE = {"v5": "center", "v8": "center", "yolox": "top_left"}
-
-_YOLOX_STRIDES = (8, 16, 32)
 
 
-def check_shape(shape: tuple[int, ...], layout: str) -> None:
-    """Refuse a head that cannot have this layout, or is plainly of another."""
-    _, anchors, channels = (shape[0], shape[2], shape[1]) if layout == "v8" else shape
-    is_transposed = channels > max(anchors, 256) and (channels % 21 == 0 or channels % 85 == 0)
-    # One anchor for each cell on three levels; 15 is what three anchors on two levels come in.
-    is_anchor_free = anchors % 21 == 0 and (anchors % 15 != 0 or _is_square_yolox(anchors))
-    lacks_v5_anchors = layout == "v5" and anchors > 256 and is_anchor_free and not _is_v5(anchors)
-    if channels < (5 if layout == "v8" else 6) or is_transposed or lacks_v5_anchors:
-        raise ValueError(misfit(shape, layout))
+class Layout(NamedTuple):
+    models: str
+    shape: str
+    boxes: int
+    scoring: int
+    tasks: tuple[str, ...]
+    resize: str = "center"
+    checks_grid: bool = False  # Whether it has exactly one anchor for each cell of the input.
+
+    @property
+    def first_class(self) -> int:
+        return 4 if self.scoring == CLASS_SCORES else 5
 
 
-def misfit(shape: tuple[int, ...], layout: str, how: str = "") -> str:
-    likely = _likely_layout(shape)
-    hint = f"; it looks like layout {likely}" if likely != repr(layout) else ""
-    return f"raw of shape {shape} does not fit layout {layout!r}, {LAYOUTS[layout]}{how}{hint}"
+_ROWS = "(batch, anchors, 5 + classes{})"
+LAYOUTS = {
+    "v8": Layout(
+        "YOLOv8, v9, 11, 12", "(batch, 4 + classes{}, anchors)", CENTRES, CLASS_SCORES, (*TASKS,)
+    ),
+    "end2end": Layout("YOLOv10, 26", "(batch, rows, 6{})", CORNERS, CLASS_INDEX, (*TASKS,)),
+    "yolox": Layout("YOLOX", _ROWS, GRID_OFFSETS, OBJECTNESS, ("detect",), "top_left", True),
+    "yolox_decoded": Layout("YOLOX", _ROWS, CENTRES, OBJECTNESS, ("detect",), "top_left", True),
+    "v5": Layout("YOLOv5, v6, v7", _ROWS, CENTRES, OBJECTNESS, ("detect", "pose", "segment")),
+}
+LAYOUT_OF_VERSION = {
+    **dict.fromkeys((5, 6, 7), "v5"),
+    **dict.fromkeys((8, 9, 11, 12), "v8"),
+    **dict.fromkeys((10, 26), "end2end"),
+}
 
 
-def _is_v5(anchors: int) -> bool:
-    """Three anchors for each cell, on three levels or on four."""
-    return anchors % 63 == 0 or anchors % 255 == 0
+class Claim(NamedTuple):
+    """What the caller says about an output, under the names of the arguments."""
+
+    layout: str
+    task: str
+    normalized: bool
+    num_classes: int | None
+    keypoint_shape: tuple[int, int] | None
+    input_hw: Size | None
 
 
-def _is_square_yolox(anchors: int) -> bool:
-    return math.isqrt(anchors // 21) ** 2 * 21 == anchors
+class Head(NamedTuple):
+    """One reading of an output: which axis is which, and what each channel holds."""
+
+    boxes: int
+    scoring: int
+    channels_first: bool
+    anchors: int
+    first_class: int
+    first_extra: int
+    extras: int
+    keypoint_shape: tuple[int, int] | None
+    input_hw: Size | None  # As given or, where decoding needs it, as the shapes imply.
+
+    @property
+    def classes(self) -> int | None:
+        return None if self.scoring == CLASS_INDEX else self.first_extra - self.first_class
 
 
-def _likely_layout(shape: tuple[int, ...]) -> str:
-    if shape[1] < shape[2]:
-        return "'v8'"
-    if _is_v5(shape[1]) and not _is_square_yolox(shape[1]):
-        return "'v5'"
-    return "'yolox', or 'v8' transposed"
+@functools.lru_cache(maxsize=256)
+def readings(
+    claim: Claim, shape: tuple[int, int], prototypes: tuple[int, int, int] | None
+) -> tuple[Head, ...] | str:
+    """The readings that suit the shapes, likeliest first, or else why there are none.
+
+    `shape` is that of one image's head, and `prototypes` their (count, height, width).
+    """
+    layout, heads = LAYOUTS[claim.layout], []
+    boxes = CENTRES if claim.task == "obb" else layout.boxes
+    for channels_first in _orientations(layout, *shape):
+        channels, anchors = shape if channels_first else shape[::-1]
+        input_hw = claim.input_hw or _implied_input(layout, anchors, prototypes)
+        if layout.checks_grid and input_hw and anchors not in cell_counts(input_hw):
+            return "at that input_hw" if claim.input_hw else "with a square input; pass input_hw"
+        after_box = channels - layout.first_class
+        for extras, keypoint_shape in _endings(claim, after_box, prototypes):
+            classes = after_box - extras
+            if classes == 1 if layout.scoring == CLASS_INDEX else _is_allowed(claim, classes):
+                where = channels_first, anchors, layout.first_class, channels - extras, extras
+                heads.append(Head(boxes, layout.scoring, *where, keypoint_shape, input_hw))
+    if heads:
+        return tuple(heads)
+    given = {"num_classes": claim.num_classes, "keypoint_shape": claim.keypoint_shape}
+    return " and ".join(f"with {name}={value}" for name, value in given.items() if value)
 
 
-def square_yolox_input(anchors: int) -> tuple[int, int]:
+def _is_allowed(claim: Claim, classes: int) -> bool:
+    return classes > 0 and claim.num_classes in (None, classes)
+
+
+def _orientations(layout: Layout, first: int, second: int) -> tuple[bool, ...]:
+    """Whether the channels come first. Only "v8" is exported both ways."""
+    if layout.scoring != CLASS_SCORES:
+        return () if second > max(first, 256) and is_anchor_count(second) else (False,)
+    if first <= second:
+        return (True,)
+    if first <= 256:
+        return (False, True) if first > 100 and is_anchor_count(first) else (True, False)
+    if is_anchor_count(first) != (second > 256 and is_anchor_count(second)):
+        return (not is_anchor_count(first),)
+    return False, True
+
+
+def _endings(
+    claim: Claim, after_box: int, prototypes: tuple[int, int, int] | None
+) -> list[tuple[int, tuple[int, int] | None]]:
+    """How many channels may follow the classes, and their shape if they are keypoints."""
+    if claim.task == "segment":
+        return [(prototypes[0] if prototypes else USUAL_COEFFICIENTS, None)]
+    if claim.task != "pose":
+        return [(int(claim.task == "obb"), None)]
+    shapes = [claim.keypoint_shape] if claim.keypoint_shape else []
+    if not shapes:
+        is_indexed = LAYOUTS[claim.layout].scoring == CLASS_INDEX
+        rest = after_box - (1 if is_indexed else claim.num_classes or 1)
+        shapes = keypoint_shapes(rest)
+        if not claim.normalized:
+            shapes += [COCO_KEYPOINTS] * (COCO_KEYPOINTS not in shapes)
+        elif len(shapes) > 1 or not (is_indexed or claim.num_classes or COCO_KEYPOINTS in shapes):
+            return []  # Values from 0 to 1 cannot tell a coordinate from a score.
+    return [(math.prod(shape), shape) for shape in shapes]
+
+
+def keypoint_shapes(channels: int) -> list[tuple[int, int]]:
+    return [(channels // each, each) for each in (3, 2) if channels > 0 and channels % each == 0]
+
+
+def _implied_input(
+    layout: Layout, anchors: int, prototypes: tuple[int, int, int] | None
+) -> Size | None:
+    if prototypes:
+        sizes = [(prototypes[1] * stride, prototypes[2] * stride) for stride in (4, 2, 8)]
+        fitting = (s for s in sizes for cells in cell_counts(s) if anchors in (cells, 3 * cells))
+        return next(fitting, sizes[0])
+    return square_input(anchors) if layout.boxes == GRID_OFFSETS else None
+
+
+def square_input(anchors: int) -> Size:
     side = 32 * math.isqrt(anchors // 21)
     return side, side
 
 
+def is_anchor_count(count: int) -> bool:
+    """Three levels of a feature pyramid have 16 + 4 + 1 cells for each of the coarsest's."""
+    return count % 21 == 0 or count % 85 == 0
+
+
+def cell_counts(input_hw: Size) -> list[int]:
+    """For a pyramid of three levels, and of four."""
+    return [sum(math.prod(_cells(input_hw, stride)) for stride in some) for some in _STRIDES]
+
+
 @functools.lru_cache(maxsize=16)
-def yolox_grid(height: int, width: int) -> Array:
+def yolox_grid(input_hw: Size, anchors: int) -> Array:
     """(anchors, 3): each anchor's column, row and stride."""
     levels = []
-    for stride in _YOLOX_STRIDES:
-        row, column = np.indices((-(-height // stride), -(-width // stride))).reshape(2, -1)
+    for stride in _STRIDES[cell_counts(input_hw).index(anchors)]:
+        row, column = np.indices(_cells(input_hw, stride)).reshape(2, -1)
         levels.append(np.column_stack([column, row, np.full(len(row), stride)]))
     return np.concatenate(levels, dtype=np.float32)
 
 
-def as_sizes(name: str, value: ArrayLike, batch: int) -> list[tuple[float, float]]:
-    """A height and width for each image."""
-    if (
-        type(value) is tuple
-        and len(value) == 2
-        and type(value[0]) is type(value[1]) is int
-        and min(value) > 0
-    ):
-        return [value] * batch
-    sizes = as_floats(name, value)
-    if sizes.shape not in ((2,), (1, 2), (batch, 2)):
-        raise ValueError(
-            f"{name} must be (height, width), or {batch} of them, not shape {sizes.shape}"
-        )
-    pairs = [(height, width) for height, width in sizes.reshape(-1, 2).tolist()]
-    if not all(0 < side < 1e9 for pair in pairs for side in pair):
-        raise ValueError(f"{name} must hold positive sizes, not {value}")
-    return pairs if len(pairs) == batch else pairs * batch
-
-
-def inverse_letterbox(
-    resize: str, input_hw: tuple[float, float], image_hw: tuple[float, float]
-) -> list[float]:
-    """The padding in x and y, the scale in x and y, and the image's width and height."""
-    (input_height, input_width), (height, width) = input_hw, image_hw
-    scale_x, scale_y = input_width / width, input_height / height
-    if resize != "stretch":
-        scale_x = scale_y = min(scale_x, scale_y)
-    pad_x = pad_y = 0.0
-    if resize == "center":  # The picture is a whole number of pixels; an odd one is padded last.
-        pad_x = (input_width - round(width * scale_x)) // 2
-        pad_y = (input_height - round(height * scale_y)) // 2
-    return [pad_x, pad_y, scale_x, scale_y, width, height]
+def _cells(input_hw: Size, stride: int) -> tuple[int, int]:
+    return math.ceil(input_hw[0] / stride), math.ceil(input_hw[1] / stride)

@@ -1,66 +1,155 @@
-"""Finds the few anchors of a YOLO head that can pass, decodes them, and maps boxes back."""
+"""Finds the few anchors of a YOLO head that can pass, decodes them, and maps them to the image."""
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import empty, ndarray
 
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.simd.bits import trailing_zeros
 from boxcull._cpu.simd.blocks import largest_coordinate
 from boxcull._cpu.simd.memory import load_or_zero
-from boxcull._cpu.simd.vector import WIDTH, bits, broadcast, maximum, reduce_max
+from boxcull._cpu.simd.vector import WIDTH, absolute, bits, broadcast, maximum, reduce_max
+from boxcull._inputs.arrays import FLOAT32, INT64, as_numpy, to_device_of
+from boxcull._records.decoding.heads import (
+    CLASS_INDEX,
+    CLASS_SCORES,
+    CORNERS,
+    GRID_OFFSETS,
+    OBJECTNESS,
+    Claim,
+    Head,
+    yolox_grid,
+)
+from boxcull._records.decoding.outputs import Output
+from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE, Floors
 
-Candidates = tuple[Array, Array, Array, Array]  # Boxes, scores, labels and image ids.
+# Anchors that are read whatever they score. The background shows what kind of head it is.
+SAMPLES = 16
 
-# Quantised models stray a little outside 0 to 1; logits and coordinates stray far.
-_LEAST_SCORE, _MOST_SCORE = -0.05, 1.05
-_BITS: dict[int, np.dtype[Any]] = {2: np.dtype(np.uint16), 4: np.dtype(np.uint32)}
+_UNSIGNED = {1: np.dtype(np.uint8), 2: np.dtype(np.uint16), 4: np.dtype(np.uint32)}
+_NO_GRID = empty((0, 3), np.float32)
+_NO_LETTERBOXES = empty((0, 6))
 
 
-def promising_anchors(head: Array, classes_first: bool, lowest: float) -> tuple[Array, Array]:
-    """The flat places of the anchors that may score `lowest` or are odd, and their float32 rows.
+class Candidates(NamedTuple):
+    head: Head
+    rows: Array  # Of the samples, and then of the anchors that may pass; float32.
+    places: Array  # Of those rows, counting through the batch.
+    bad_row: int | None  # The first that could not be decoded. There are no candidates then.
+    boxes: Array
+    scores: Array
+    ids: Array  # (3, N or more): labels, image ids and places in `rows`.
+
+
+def candidates(
+    output: Output, head: Head, claim: Claim, floors: Floors, multi_label: bool
+) -> Candidates:
+    find = _promising if type(output.values) is ndarray else _promising_on_device
+    places, rows = find(output, head, floors.least)
+    grid, unit = _NO_GRID, _unit(head, claim)
+    if head.input_hw and head.boxes == GRID_OFFSETS:
+        grid = yolox_grid(head.input_hw, head.anchors)
+    rounding = output.quantization[0] if output.quantization else 0.0
+    layout = head.boxes, head.scoring, head.anchors, head.first_extra, multi_label
+
+    room, columns = len(rows), 5 if claim.task == "obb" else 4
+    while True:  # Twice, if anchors have more than one label each.
+        boxes, scores = empty((room, columns), FLOAT32), empty(room, FLOAT32)
+        ids = empty((3, room), INT64)
+        count = _decode(rows, places, layout, grid, unit, rounding, floors.each, boxes, scores, ids)
+        if count < 0:
+            return Candidates(head, rows, places, ~count, boxes[:0], scores[:0], ids)
+        if count <= room:
+            return Candidates(head, rows, places, None, boxes[:count], scores[:count], ids)
+        room = count
+
+
+def _unit(head: Head, claim: Claim) -> tuple[float, float]:
+    """The input's pixels in one unit of x and of y."""
+    if claim.normalized and head.input_hw:
+        return float(head.input_hw[1]), float(head.input_hw[0])
+    return 1.0, 1.0
+
+
+# Filtering
+
+
+def _promising(output: Output, head: Head, lowest: float) -> tuple[Array, Array]:
+    """The places and rows of the samples, and of the anchors that may score `lowest` or are odd.
 
     Floats that are not negative rank as their bits do, so half precision needs no widening. Read as
     unsigned, negative numbers and NaN rank highest, and get looked at.
     """
-    head = np.ascontiguousarray(head)
-    patterns, shape = head.view(_BITS[head.itemsize]), head.shape
-    anchors, channels = (shape[2], shape[1]) if classes_first else shape[1:]
-    places, best = np.empty(shape[0] * anchors, np.int64), np.empty(anchors, np.uint32)
-    count = _filter(patterns, classes_first, _pattern_below(lowest, head.itemsize), best, places)
-    rows = np.empty((count, channels), head.dtype)
-    _gather(patterns, classes_first, places, rows.view(patterns.dtype))
-    return places[:count], rows if head.itemsize == 4 else rows.astype(np.float32)
+    values, channels_first = output.values, head.channels_first
+    if not values.flags.c_contiguous:
+        if values.swapaxes(1, 2).flags.c_contiguous:
+            values, channels_first = values.swapaxes(1, 2), not channels_first
+        values = np.ascontiguousarray(values)
+    patterns = values.view(_UNSIGNED[values.itemsize])
+    floor, sign = _pattern_below(lowest, values.dtype, output.quantization)
+    places, best = (
+        empty(SAMPLES + len(values) * head.anchors, INT64),
+        empty(head.anchors, np.uint32),
+    )
+    stop = head.first_extra if head.scoring == CLASS_SCORES else 5
+    count = _filter(patterns, channels_first, stop, floor, sign, best, places)
+    rows = empty((count, head.first_extra + head.extras), values.dtype)
+    _gather(patterns, channels_first, places, rows.view(patterns.dtype))
+    return places, rows if values.dtype is FLOAT32 else output.as_real(rows)
 
 
 @functools.lru_cache(maxsize=64)
-def _pattern_below(lowest: float, itemsize: int) -> int:
-    """One step down, as rounding to half precision may have gone up."""
-    return max(int(np.array(lowest, f"f{itemsize}").view(_BITS[itemsize])) - 1, 1)
+def _pattern_below(
+    lowest: float, dtype: np.dtype[Any], quantization: tuple[float, float] | None
+) -> tuple[int, int]:
+    """A bit pattern a step below `lowest`, and the bit to flip to rank integers as unsigned."""
+    if quantization is None:
+        return max(int(np.array(lowest, dtype).view(_UNSIGNED[dtype.itemsize])) - 1, 1), 0
+    (scale, zero_point), sign = quantization, -int(np.iinfo(dtype).min)
+    floor = zero_point + min(max(lowest / scale - 1, 0.5), 1 << 16)
+    return max(math.ceil(floor) + sign, 0), sign
+
+
+@inlined
+def sample_place(sample: int, total: int) -> int:
+    """Multiples of the golden ratio spread evenly over the rows and columns of any grid."""
+    return int((sample + 1) * 0.6180339887498949 % 1 * total)
 
 
 @Kernel
-def _filter(head: Array, classes_first: bool, floor: int, best: Array, places: Array) -> int:
-    anchors, count = len(best), 0
+def _filter(
+    head: Array, channels_first: bool, stop: int, floor: int, sign: int, best: Array, places: Array
+) -> int:
+    """Looks at channels 4 to `stop`."""
+    anchors, flip = len(best), head.dtype.type(sign)
+    count = SAMPLES if len(head) * anchors else 0
+    for sample in range(count):
+        places[sample] = sample_place(sample, len(head) * anchors)
     for image in range(len(head)):
         values = head[image]
-        if classes_first:
-            last = len(values) - 1
-            for anchor in range(anchors):
-                best[anchor] = 0
-            for first in range(4, last + 1, 4):  # Four streams keep the memory busy.
-                a, b = values[first], values[min(first + 1, last)]
-                c, d = values[min(first + 2, last)], values[min(first + 3, last)]
+        if channels_first:
+            best[:] = 0
+            for first in range(4, stop, 4):  # Four streams keep the memory busy.
+                a, b = values[first], values[min(first + 1, stop - 1)]
+                c, d = values[min(first + 2, stop - 1)], values[min(first + 3, stop - 1)]
                 for i in range(anchors):
-                    best[i] = max(best[i], max(max(a[i], b[i]), max(c[i], d[i])))
+                    most = max(max(a[i] ^ flip, b[i] ^ flip), max(c[i] ^ flip, d[i] ^ flip))
+                    best[i] = max(best[i], np.uint32(most))
+        elif stop == 5:
+            for anchor in range(anchors):
+                best[anchor] = values[anchor, 4] ^ flip
         else:
             for anchor in range(anchors):
-                best[anchor] = values[anchor, 4]
+                scores, top = values[anchor, 4:stop], np.uint32(0)
+                for i in range(len(scores)):
+                    top = max(top, np.uint32(scores[i] ^ flip))
+                best[anchor] = top
         for start in range(0, anchors, WIDTH):
             passing = bits(load_or_zero(best, start) >= floor)
-            while passing:
+            while passing and start + trailing_zeros(passing) < anchors:
                 places[count] = image * anchors + start + trailing_zeros(passing)
                 count += 1
                 passing &= passing - 1
@@ -68,85 +157,98 @@ def _filter(head: Array, classes_first: bool, floor: int, best: Array, places: A
 
 
 @Kernel
-def _gather(head: Array, classes_first: bool, places: Array, rows: Array) -> None:
+def _gather(head: Array, channels_first: bool, places: Array, rows: Array) -> None:
     for i in range(len(rows)):
-        image, anchor = divmod(places[i], head.shape[2 if classes_first else 1])
-        if classes_first:
+        image, anchor = divmod(places[i], head.shape[2 if channels_first else 1])
+        if channels_first:
             for channel in range(rows.shape[1]):
-                rows[i, channel] = head[image, channel, anchor]
+                rows[i, channel] = head[image, channel, np.uint64(anchor)]
         else:
             for channel in range(rows.shape[1]):
                 rows[i, channel] = head[image, anchor, channel]
 
 
-def decode(
-    rows: Array,
-    places: Array,
-    anchors: int,
-    has_objectness: bool,
-    grid: Array,
-    lowest: float,
-    multi_label: bool,
-) -> Candidates | int:
-    """The candidates, or the first bad row. Boxes are relative to `grid` unless that is empty."""
-    room = len(rows)
-    while True:  # Twice, if anchors have more than one label each.
-        out = (
-            np.empty((room, 4), np.float32),
-            np.empty(room, np.float32),
-            np.empty(room, np.int64),
-            np.empty(room, np.int64),
-        )
-        count = _decode(rows, places, anchors, has_objectness, grid, lowest, multi_label, out)
-        if count < 0:
-            return int(~count)
-        if count <= room:
-            return out[0][:count], out[1][:count], out[2][:count], out[3][:count]
-        room = count
+def _promising_on_device(output: Output, head: Head, lowest: float) -> tuple[Array, Array]:
+    """As `_promising`, so that only those rows cross to the host."""
+    by_anchor = output.values.swapaxes(1, 2) if head.channels_first else output.values
+    deciding = by_anchor[..., 4 : head.first_extra if head.scoring == CLASS_SCORES else 5]
+    least, most = map(output.as_real, deciding.aminmax(dim=2))
+    passing = (~((least >= 0) & (most < lowest))).flatten()
+    samples = [sample_place.py_func(i, len(passing)) for i in range(SAMPLES * bool(len(passing)))]
+    places = np.append(np.array(samples, INT64), as_numpy("raw", passing.nonzero()))
+    images, anchors = to_device_of(by_anchor, np.stack(divmod(places, head.anchors)))
+    return places, as_numpy("raw", output.as_real(by_anchor[images, anchors]).contiguous())
+
+
+# Decoding
 
 
 @Kernel
 def _decode(
     rows: Array,
     places: Array,
-    anchors: int,
-    has_objectness: bool,
+    layout: tuple[int, int, int, int, bool],
     grid: Array,
-    lowest: float,
-    multi_label: bool,
-    out: Candidates,
+    unit: tuple[float, float],
+    rounding: float,
+    floors: Array,
+    boxes: Array,
+    scores: Array,
+    ids: Array,
 ) -> int:
-    boxes, scores, labels, image_ids = out
+    """How many candidates there are, whether or not there was room; or ~ the first bad row."""
+    box_kind, scoring, anchors, first_extra, multi_label = layout
     count, largest = 0, largest_coordinate(boxes) / 4
     for i in range(len(rows)):
         row = rows[i]
-        classes = row[5:] if has_objectness else row[4:]
-        objectness = row[4] if has_objectness else np.float32(1)
+        # A score is `factor` times one of `classes`, whose labels count from `first_label`.
+        classes, factor, first_label = row[4:first_extra], np.float32(1), 0
+        if scoring == OBJECTNESS:
+            classes, factor = row[5:first_extra], row[4]
+        elif scoring == CLASS_INDEX:
+            if not (-rounding <= row[5] < 2**24 and abs(row[5] - np.rint(row[5])) <= rounding):
+                return ~i
+            classes, first_label = row[4:5], max(int(np.rint(row[5])), 0)
         best = _best_probability(classes)
-        if not (best >= 0 and _LEAST_SCORE <= objectness <= _MOST_SCORE):
+        if not (best >= 0 and LEAST_SCORE <= factor <= MOST_SCORE):
             return ~i
-        if best * objectness < lowest:
+        if i < SAMPLES or best * factor <= 0:
             continue
 
         image, anchor = divmod(places[i], anchors)
-        x, y, width, height = row[0] * 1.0, row[1] * 1.0, row[2] * 1.0, row[3] * 1.0
-        if len(grid):
-            stride = grid[anchor, 2]
-            x, y = (x + grid[anchor, 0]) * stride, (y + grid[anchor, 1]) * stride
-            width, height = math.exp(width) * stride, math.exp(height) * stride
-        if not (abs(x) + abs(y) <= largest and 0 <= width <= largest and 0 <= height <= largest):
-            return ~i
-        for label in range(len(classes)):
-            score = classes[label] * objectness
-            if score >= lowest if multi_label else classes[label] == best:
-                if count < len(scores):
-                    boxes[count, 0], boxes[count, 1] = x - width / 2, y - height / 2
-                    boxes[count, 2], boxes[count, 3] = x + width / 2, y + height / 2
-                    scores[count], labels[count], image_ids[count] = score, label, image
-                count += 1
-                if not multi_label:
-                    break
+        box = _box(row, box_kind, grid, anchor, unit, boxes.shape[1] == 5)
+        is_good = abs(box[0]) + abs(box[1]) + abs(box[2]) + abs(box[3]) <= largest
+        start = 0 if multi_label else _first_reaching(classes, best)
+        for j in range(start, len(classes) if multi_label else start + 1):
+            score, label = classes[j] * factor, first_label + j
+            if score < floors[min(label, len(floors) - 1)]:
+                continue
+            if not (is_good and _all_within(row[first_extra:], largest)):
+                return ~i
+            if count < len(scores):
+                boxes[count, -1] = row[-1]  # The angle, if there is a column for it.
+                boxes[count, 0], boxes[count, 1], boxes[count, 2], boxes[count, 3] = box
+                scores[count], ids[0, count], ids[1, count], ids[2, count] = score, label, image, i
+            count += 1
     return count
+
+
+@inlined
+def _box(
+    row: Array, kind: int, grid: Array, anchor: int, unit: tuple[float, float], is_rotated: bool
+) -> tuple[float, float, float, float]:
+    """Corners, or centre and size if rotated. Regression can put a size a little below 0."""
+    x, y, width, height = row[0] * unit[0], row[1] * unit[1], row[2] * unit[0], row[3] * unit[1]
+    if kind == CORNERS:
+        return x, y, x if width < x else width, y if height < y else height
+    if kind == GRID_OFFSETS:
+        stride = grid[anchor, 2]
+        x, y = (x + grid[anchor, 0]) * stride, (y + grid[anchor, 1]) * stride
+        width, height = math.exp(width) * stride, math.exp(height) * stride
+    width, height = 0.0 if width < 0 else width, 0.0 if height < 0 else height
+    if is_rotated:
+        return x, y, width, height
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 @inlined
@@ -156,21 +258,99 @@ def _best_probability(values: Array) -> Any:
     for start in range(0, len(values), WIDTH):
         some = load_or_zero(values, start)
         best = maximum(some, best)
-        good &= bits((some >= _LEAST_SCORE) & (some <= _MOST_SCORE))
+        good &= bits((some >= LEAST_SCORE) & (some <= MOST_SCORE))
     return reduce_max(best) if good == 255 else np.float32(-1)
 
 
-def to_image(boxes: Array, image_ids: Array, inverses: Array) -> None:
-    """Move, scale and clip the boxes in place, each by its image's row of `inverse_letterbox`."""
-    _to_image(boxes, image_ids, inverses)
+@inlined
+def _first_reaching(values: Array, value: Any) -> int:
+    start = 0
+    while not bits(load_or_zero(values, start) >= value):
+        start += WIDTH
+    return start + trailing_zeros(bits(load_or_zero(values, start) >= value))
+
+
+@inlined
+def _all_within(values: Array, largest: float) -> bool:
+    good = 255
+    for start in range(0, len(values), WIDTH):
+        good &= bits(absolute(load_or_zero(values, start)) <= largest)
+    return good == 255
+
+
+# Mapping to the image
+
+
+def kept(
+    found: Candidates, keep: Array, claim: Claim, letterboxes: Array | None
+) -> tuple[Array, Array, Array, Array, Array]:
+    """The boxes, scores, labels, image ids and extra channels of those candidates.
+
+    Boxes and keypoints are mapped out of their image's row of `letterboxes`, if there are any.
+    """
+    head, count = found.head, len(keep)
+    boxes, scores = empty((count, found.boxes.shape[1]), FLOAT32), empty(count, FLOAT32)
+    labels, image_ids = empty(count, INT64), empty(count, INT64)
+    extras = empty((count, head.extras), FLOAT32)
+    _keep(
+        (found.boxes, found.scores, found.ids, found.rows, keep),
+        head.keypoint_shape[1] if head.keypoint_shape else 0,
+        _unit(head, claim),
+        _NO_LETTERBOXES if letterboxes is None else letterboxes,
+        (boxes, scores, labels, image_ids, extras),
+    )
+    return boxes, scores, labels, image_ids, extras
 
 
 @Kernel
-def _to_image(boxes: Array, image_ids: Array, inverses: Array) -> None:
-    for i in range(len(boxes)):
-        undo = inverses[image_ids[i]]
-        for side in range(4):
-            axis = side & 1
-            boxes[i, side] = min(
-                max((boxes[i, side] - undo[axis]) / undo[2 + axis], 0.0), undo[4 + axis]
-            )
+def _keep(
+    given: tuple[Array, ...],
+    per_keypoint: int,
+    unit: tuple[float, float],
+    letterboxes: Array,
+    out: tuple[Array, ...],
+) -> None:
+    all_boxes, all_scores, ids, rows, keep = given
+    boxes, scores, labels, image_ids, extras = out
+    for i in range(len(keep)):
+        k, box, extra = keep[i], boxes[i], extras[i]
+        scores[i], labels[i], image_ids[i] = all_scores[k], ids[0, k], ids[1, k]
+        for j in range(len(box)):
+            box[j] = all_boxes[k, j]
+        for j in range(len(extra)):
+            extra[j] = rows[ids[2, k], rows.shape[1] - len(extra) + j]
+        keypoints = range(0, len(extra) if per_keypoint else 0, max(per_keypoint, 1))
+        for j in keypoints:
+            extra[j], extra[j + 1] = extra[j] * unit[0], extra[j + 1] * unit[1]
+        if len(letterboxes):
+            letterbox = letterboxes[image_ids[i]]
+            if len(box) == 5:
+                _move_rotated(box, letterbox)
+            else:
+                _move_point(box, 0, letterbox)
+                _move_point(box, 2, letterbox)
+            for j in keypoints:
+                _move_point(extra, j, letterbox)
+
+
+@inlined
+def _move_point(values: Array, start: int, letterbox: Array) -> None:
+    for axis in range(2):
+        moved = (values[start + axis] - letterbox[axis]) / letterbox[2 + axis]
+        values[start + axis] = min(max(moved, 0.0), letterbox[4 + axis])
+
+
+@inlined
+def _move_rotated(box: Array, letterbox: Array) -> None:
+    """Unequal scales make a parallelogram. The rectangle keeps its area and its longer axis."""
+    scale_x, scale_y = letterbox[2], letterbox[3]
+    box[0], box[1] = (box[0] - letterbox[0]) / scale_x, (box[1] - letterbox[1]) / scale_y
+    longer, growth = 2 if box[2] >= box[3] else 3, 1 / scale_x
+    if scale_x != scale_y:
+        direction = box[4] + (longer - 2) * math.pi / 2
+        cos, sin = math.cos(direction), math.sin(direction)
+        x, y = cos / scale_x, sin / scale_y
+        growth = math.hypot(x, y)
+        box[4] += math.atan2(cos * y - sin * x, cos * x + sin * y)
+    box[longer] *= growth
+    box[5 - longer] /= scale_x * scale_y * growth

@@ -1,72 +1,103 @@
 """`from_yolo`."""
 
+import functools
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from boxcull._inputs.arrays import (
-    FLOAT32,
-    Array,
-    ArrayLike,
-    as_floats,
-    as_numpy,
-    is_tensor,
-    to_device_of,
-)
-from boxcull._inputs.options import as_fraction, as_limit, choose
-from boxcull._inputs.scores import lowest_passing
+from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import Array, ArrayLike, to_device_of
+from boxcull._inputs.options import as_limit, choose
 from boxcull._ops.suppression import nms
-from boxcull._records.decoding import heads, kernels
+from boxcull._records.decoding import checks, heads, kernels
+from boxcull._records.decoding.heads import LAYOUTS, TASKS, Claim
+from boxcull._records.decoding.masks import decode_masks
+from boxcull._records.decoding.outputs import as_outputs
+from boxcull._records.decoding.scores import USUAL_THRESHOLD, as_floors
 from boxcull._records.detections import Detections
+from boxcull._records.letterbox import RESIZES, Size, as_sizes, letterbox
 
-_RESIZES = {name: name for name in ("center", "top_left", "stretch")}
-_NO_GRID = np.empty((0, 3), np.float32)
+_USUAL_IOU = 0.7
 
 
 def from_yolo(
-    raw: ArrayLike,
+    raw: Any,
     layout: str,
     *,
-    score_threshold: float = 0.25,
-    iou_threshold: float | None = 0.7,
+    task: str = "detect",
+    score_threshold: Any = USUAL_THRESHOLD,
+    classes: Iterable[int] | None = None,
     multi_label: bool = False,
+    iou_threshold: float | str | None = "auto",
+    metric: str | None = None,
     class_agnostic: bool = False,
     max_detections: int | None = 300,
     input_hw: ArrayLike | None = None,
     image_hw: ArrayLike | None = None,
     resize: str | None = None,
+    num_classes: int | None = None,
+    keypoint_shape: tuple[int, int] | None = None,
+    normalized: bool = False,
+    quantization: Any = None,
 ) -> Detections:
     """Turn a YOLO network's raw output into final detections.
 
+    An output that does not fit the options is refused, with the options that do fit it.
+
     Parameters
     ----------
-    raw : array or tensor
-        Its scores must be probabilities, as exported models give them.
-    layout : {"v5", "v8", "yolox"}
-        "v5" is (batch, anchors, 5 + classes), and so is "yolox", whose boxes are still relative to
-        its grid. "v8", which also serves YOLOv9 and YOLO11, is (batch, 4 + classes, anchors).
-    score_threshold : float from 0 to 1
+    raw : array or tensor, or a runtime's list or dict of outputs
+        Its scores must be probabilities, as exported models give them. "segment" needs the head
+        and the prototypes, whose channels may come first or last.
+    layout : {"v5", "v8", "end2end", "yolox", "yolox_decoded"}
+        "v5" is (batch, anchors, 5 + classes). So are "yolox", whose boxes are still relative to
+        its grid, and "yolox_decoded". "v8", which also serves YOLOv9, YOLO11 and YOLO12, is
+        (batch, 4 + classes, anchors) or its transpose. "end2end", for YOLOv10 and YOLO26, is
+        (batch, rows, 6): a box, a score and a class.
+    task : {"detect", "segment", "pose", "obb"}
+        Whether nothing, mask coefficients, keypoints or an angle ends each row.
+    score_threshold : float from 0 to 1, or one for each class
         A candidate's score, objectness times class where there are both, must be strictly greater.
-    iou_threshold : float from 0 to 1, or None
-        None suppresses nothing and caps nothing: it returns all the candidates.
+        A mapping from class to threshold leaves other classes at 0.25.
+    classes : class indices, optional
+        Keep only the candidates of these classes, before suppression and the cap.
     multi_label : bool
         Make a candidate of every class that passes at an anchor, not only of the best.
+    iou_threshold : float from 0 to 1, "auto" or None
+        "auto" is 0.7, except that "end2end" is suppressed only if `metric` or `class_agnostic`
+        asks for it. None suppresses nothing and caps nothing: it returns all the candidates.
+    metric : str, optional
+        As in `nms`. By default "probiou" for "obb", and otherwise "iou".
     class_agnostic : bool
         Let boxes of different classes suppress each other.
     max_detections : int or None
         For each image, after suppression.
     input_hw, image_hw : (height, width), or one for each image, optional
-        The sizes of the network's input and of the image. With both, boxes are mapped back to
-        the image and clipped to it. "yolox" takes its input to be square unless told.
+        The sizes of the network's input and of the image. With both, results are mapped back to
+        the image and, unless rotated, clipped to it. "yolox" takes its input to be square unless
+        told, and "segment" takes it from the prototypes.
     resize : {"center", "top_left", "stretch"}, optional
         How the image was fitted to the input. By default it was letterboxed: at the top left
-        for "yolox", otherwise in the centre.
+        for YOLOX, otherwise in the centre.
+    num_classes : int, optional
+        Checked against the head. It settles what the head's shape and values leave open.
+    keypoint_shape : (K, 2 or 3), optional
+        Needed for "pose" only if the keypoints are not COCO's 17, and the model has several classes
+        or is normalized.
+    normalized : bool
+        Whether boxes and keypoints are fractions of the input, as in TFLite exports.
+    quantization : (scale, zero_point), or a list of one for each output, optional
+        For outputs of 8- or 16-bit integers.
 
     Returns
     -------
     Detections
-        float32 xyxy boxes and scores, class indices as labels and places in the batch as image ids,
-        by image and then by falling score. They are tensors on the device of `raw` if that is one.
+        float32 boxes and scores, class indices as labels and places in the batch as image ids, by
+        image and then by falling score. Boxes are "xyxy", or "rotated_rad" for "obb". "segment"
+        adds `masks`, and "pose" `keypoints`. All but masks are tensors on the device of `raw` if
+        that is one.
 
     Examples
     --------
@@ -76,87 +107,96 @@ def from_yolo(
     >>> found.boxes, found.labels
     (array([[540., 310., 740., 410.]], dtype=float32), array([16]))
     """
-    usual_resize = choose("layout", layout, heads.USUAL_RESIZE)
-    fit = usual_resize if resize is None else choose("resize", resize, _RESIZES)
-    lowest = lowest_passing(as_fraction("score_threshold", score_threshold), FLOAT32)
+    claim = _as_claim(layout, task, normalized, num_classes, keypoint_shape, input_hw)
+    fit = LAYOUTS[layout].resize if resize is None else choose("resize", resize, RESIZES)
+    floors = as_floors(score_threshold, classes)
     as_limit("max_detections", max_detections)
-    tensor = raw if type(raw) is not np.ndarray and is_tensor(raw) else None
-    head = _as_head(raw, layout, on_device=tensor is not None and not tensor.is_cpu)
-    shape = tuple(head.shape)
+    outputs = as_outputs(raw, quantization, claim)
+    batch = len(outputs.head.values)
 
-    inputs = None if input_hw is None else heads.as_sizes("input_hw", input_hw, shape[0])
-    grid = _NO_GRID
-    if layout == "yolox" and shape[0]:
-        inputs = inputs or [heads.square_yolox_input(shape[1])] * shape[0]
-        grid = heads.yolox_grid(*map(int, inputs[0]))
-        if len(grid) != shape[1] or len(set(inputs)) > 1:
-            how = (
-                ", with a square input; pass input_hw" if input_hw is None else ", at that input_hw"
-            )
-            raise ValueError(heads.misfit(shape, layout, how))
-    if (image_hw is None and resize is not None) or (image_hw is not None and inputs is None):
-        raise ValueError("to undo the resize, pass both input_hw and image_hw")
+    found = checks.decode(outputs, claim, floors, bool(multi_label))
+    head, labels, image_ids = found.head, *found.ids[:2, : len(found.scores)]
+    if known := head.classes or claim.num_classes:
+        floors.check(known)
+    if (not head.input_hw if image_hw is not None else resize is not None) and batch:
+        raise InputError("to undo the resize, pass both input_hw and image_hw")
+    if normalized and task == "obb" and not head.input_hw:
+        raise InputError("is needed to give normalized boxes their shape", argument="input_hw")
 
-    find = kernels.promising_anchors if type(head) is np.ndarray else _promising_on_device
-    places, rows = find(head, layout == "v8", lowest)
-    anchors = shape[2 if layout == "v8" else 1]
-    found = kernels.decode(rows, places, anchors, layout != "v8", grid, lowest, bool(multi_label))
-    if isinstance(found, int):
-        raise ValueError(
-            _describe_fault(shape, layout, rows[found], *divmod(places[found], anchors))
-        )
-
-    boxes, scores, labels, image_ids = found
+    if isinstance(iou_threshold, str) and iou_threshold == "auto":
+        is_final = head.scoring == heads.CLASS_INDEX and not (class_agnostic or metric)
+        iou_threshold = 1.0 if is_final else _USUAL_IOU
     keep = nms(
-        boxes,
-        scores,
-        1.0 if iou_threshold is None else iou_threshold,
+        found.boxes,
+        found.scores,
+        1.0 if iou_threshold is None else iou_threshold,  # type: ignore[arg-type]
         labels=None if class_agnostic else labels,
-        image_ids=image_ids if shape[0] > 1 else None,
+        image_ids=image_ids if batch > 1 else None,
+        box_format=TASKS[task].box_format,
+        metric=metric or TASKS[task].metric,
         max_detections=None if iou_threshold is None else max_detections,
     )
-    columns = boxes.take(keep, axis=0), scores[keep], labels[keep], image_ids[keep]
-    if inputs and image_hw is not None:
-        sizes = zip(inputs, heads.as_sizes("image_hw", image_hw, shape[0]), strict=True)
-        kernels.to_image(
-            columns[0], columns[3], np.array([heads.inverse_letterbox(fit, *s) for s in sizes])
+
+    letterboxes = None
+    if head.input_hw:
+        inputs = as_sizes("input_hw", head.input_hw if input_hw is None else input_hw, batch)
+        images = inputs if image_hw is None else as_sizes("image_hw", image_hw, batch)
+        letterboxes = _letterboxes(fit, tuple(inputs), tuple(images), task == "segment")
+    *columns, extras = kernels.kept(found, keep, claim, None if image_hw is None else letterboxes)
+    masks = keypoints = None
+    if outputs.prototypes:
+        masks = decode_masks(
+            outputs.prototypes, extras, columns[0], columns[3], head.input_hw, letterboxes
         )
-    return Detections(*(columns if tensor is None else [to_device_of(tensor, c) for c in columns]))
+    if head.keypoint_shape:
+        keypoints = to_device_of(outputs.tensor, extras.reshape(len(keep), *head.keypoint_shape))
+    if outputs.tensor is not None:
+        columns = [to_device_of(outputs.tensor, column) for column in columns]
+    box_format = TASKS[task].box_format
+    return Detections(*columns, box_format=box_format, masks=masks, keypoints=keypoints)
 
 
-def _as_head(raw: ArrayLike, layout: str, *, on_device: bool) -> Any:
-    """Three-dimensional, and in half or single precision if it is on the host."""
-    if isinstance(raw, list | tuple) and raw and getattr(raw[0], "ndim", 0) == 3:
-        raise TypeError("raw is a model's list of outputs; pass its first, raw[0]")
-    head = raw.detach() if on_device else as_numpy("raw", raw)
-    if not on_device and head.dtype is not FLOAT32 and head.dtype != np.float16:
-        with np.errstate(over="ignore"):
-            head = as_floats("raw", head).astype(np.float32)
-    if head.ndim == 2:
-        head = head[None]
-    if head.ndim != 3:
-        raise ValueError(f"raw must be {heads.LAYOUTS[layout]}, not {tuple(head.shape)}")
-    heads.check_shape(tuple(head.shape), layout)
-    return head
+def _as_claim(
+    layout: str, task: str, normalized: bool, classes: Any, keypoint_shape: Any, input_hw: Any
+) -> Claim:
+    chosen = _as_layout(layout)
+    if task not in chosen.tasks:
+        choose("task", task, TASKS)
+        offered = " or ".join(map(repr, chosen.tasks))
+        raise InputError(f"must be {offered} for layout {layout!r}, not {task!r}", argument="task")
+    if normalized and chosen.boxes == heads.GRID_OFFSETS:
+        problem = "is not for boxes that are offsets from a grid; pass "
+        raise InputError(problem, Option("layout", "yolox_decoded"), argument="normalized")
+    if classes is not None and not (classes := as_limit("num_classes", classes)):
+        raise InputError("must be 1 or more", argument="num_classes")
+    if keypoint_shape is not None:
+        if task != "pose":
+            raise InputError("needs ", Option("task", "pose"), argument="keypoint_shape")
+        shape = np.ravel(keypoint_shape).tolist()
+        if len(shape) != 2 or shape[1] not in (2, 3) or not as_limit("keypoint_shape", shape[0]):
+            problem = f"must be (keypoints, 2 or 3), not {keypoint_shape}"
+            raise InputError(problem, argument="keypoint_shape")
+        keypoint_shape = tuple(shape)
+    if input_hw is not None:
+        input_hw, *others = as_sizes("input_hw", input_hw) or [None]
+        is_shared = normalized or task == "segment" or chosen.checks_grid
+        if is_shared and any(other != input_hw for other in others):
+            raise InputError("must be the same for all of a batch", argument="input_hw")
+    return Claim(layout, task, bool(normalized), classes, keypoint_shape, input_hw)
 
 
-def _promising_on_device(head: Any, classes_first: bool, lowest: float) -> tuple[Array, Array]:
-    """As `kernels.promising_anchors`, so that only those rows cross to the host."""
-    by_anchor = head.transpose(1, 2) if classes_first else head
-    deciding = by_anchor[..., 4:] if classes_first else by_anchor[..., 4:5]
-    least, most = (extreme.float() for extreme in deciding.aminmax(dim=2))
-    images, anchors = (~((least >= 0) & (most < lowest))).nonzero(as_tuple=True)
-    rows = by_anchor[images, anchors].float().contiguous()
-    return as_numpy("raw", images * by_anchor.shape[1] + anchors), as_numpy("raw", rows)
+def _as_layout(layout: str) -> heads.Layout:
+    if isinstance(layout, str) and layout not in LAYOUTS:
+        version = re.match(r"(?:yolo)?[-_ ]?v?(\d+)", layout.lower())
+        if version and (meant := heads.LAYOUT_OF_VERSION.get(int(version[1]))):
+            problem = f"{layout!r} names a model, not a layout; pass "
+            raise InputError(problem, Option("layout", meant), argument="layout")
+    return choose("layout", layout, LAYOUTS)
 
 
-def _describe_fault(
-    shape: tuple[int, ...], layout: str, row: Array, image: int, anchor: int
-) -> str:
-    where = f"anchor {anchor} of image {image}"
-    if not np.isfinite(row).all():
-        return f"raw: {where} is not finite; did a half-precision model overflow?"
-    score = row[4 + abs(row[4:] - 0.5).argmax()]
-    if not 0 <= score <= 1:
-        return heads.misfit(shape, layout, f": {where} has the score {score:g}; is that a logit?")
-    return heads.misfit(shape, layout, f": {where} has a negative or enormous size")
+@functools.lru_cache(maxsize=64)
+def _letterboxes(
+    resize: str, inputs: tuple[Size, ...], images: tuple[Size, ...], exact: bool
+) -> Array:
+    pairs = zip(inputs, images, strict=True)
+    return np.array([letterbox(resize, *pair, exact=exact) for pair in pairs], float).reshape(-1, 6)

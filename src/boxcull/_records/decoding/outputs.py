@@ -1,0 +1,167 @@
+"""Finds the head and the mask prototypes among a runtime's outputs."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import FLOAT32, ArrayLike, as_floats, as_numpy, is_tensor
+from boxcull._records.decoding.heads import USUAL_COEFFICIENTS, Claim
+from boxcull._records.letterbox import Size
+
+_COARSEST_STEP = 0.25
+
+
+class Output(NamedTuple):
+    """On the host, floats of 16 or 32 bits or quantized integers. Or a tensor on its device."""
+
+    values: Any
+    quantization: tuple[float, float] | None = None
+
+    def as_real(self, values: Any) -> Any:
+        """Some of `self.values`, as float32."""
+        values = values.astype(FLOAT32, copy=False) if type(values) is ndarray else values.float()
+        if self.quantization is None:
+            return values
+        scale, zero_point = self.quantization
+        return (values - zero_point) * scale
+
+
+class Outputs(NamedTuple):
+    head: Output  # Three-dimensional.
+    prototypes: Output | None = None  # (batch, count, height, width), perhaps as a view.
+    tensor: Any = None  # One on the device that the result goes to.
+
+
+def as_outputs(raw: Any, quantization: Any, claim: Claim) -> Outputs:
+    if type(raw) is ndarray and raw.dtype is FLOAT32 and raw.ndim == 3 and quantization is None:
+        return Outputs(Output(raw))
+    arrays = _arrays_in(raw, claim.task)
+    pairs = _quantizations(quantization, arrays)
+    heads, maps = ([i for i, a in enumerate(arrays) if a.ndim in n] for n in ((2, 3), (4,)))
+    shapes = " and ".join(str(tuple(array.shape)) for array in arrays)
+    if len(heads) != 1:
+        hint = "; pass that one, or for boxes and scores apart use from_scores" * (len(heads) > 1)
+        problem = f"must hold one head of two or three dimensions, not {shapes}{hint}"
+        raise InputError(problem, argument="raw")
+    if len(maps) > 1 and claim.task == "segment":
+        raise InputError(f"must be [head, prototypes], not {shapes}", argument="raw")
+
+    given = arrays[heads[0]]
+    head = _as_output(given if given.ndim == 3 else given[None], pairs[heads[0]])
+    if head.quantization and head.quantization[0] > _COARSEST_STEP:
+        problem = (
+            f"has steps of {head.quantization[0]:g}, which round every score away; export the "
+            "model with normalized boxes, or with a float output"
+        )
+        raise InputError(problem, argument="quantization")
+    prototypes = None
+    if len(maps) == 1:  # Several are feature maps, which the head was decoded from.
+        prototypes = _as_output(arrays[maps[0]], pairs[maps[0]])
+        if len(prototypes.values) != len(head.values) or 0 in prototypes.values.shape[1:]:
+            raise InputError(f"must hold prototypes for each image, not {shapes}", argument="raw")
+        prototypes = prototypes._replace(values=_channels_first(prototypes, head, claim))
+    return Outputs(head, prototypes, given if is_tensor(given) else None)
+
+
+def _arrays_in(raw: Any, task: str) -> list[Any]:
+    if isinstance(raw, Mapping):
+        raw = list(raw.values())
+    if not (isinstance(raw, list | tuple) and any(a.ndim > 2 for a in _leaves(raw))):
+        return [raw if is_tensor(raw) else as_numpy("raw", raw)]
+    # A PyTorch model nests its outputs, and puts the maps that only training needs after them.
+    while isinstance(raw[0], list | tuple) and raw[0]:
+        raw = raw[0]
+    arrays = [value for value in raw if hasattr(value, "ndim")]
+    if task == "segment" and len(arrays) == 1 and isinstance(raw[-1], list | tuple):
+        arrays += [value for value in raw[-1] if getattr(value, "ndim", 0) == 4]
+    return arrays or list(_leaves(raw))
+
+
+def _leaves(raw: Any) -> Iterator[Any]:
+    """The arrays in a list of outputs, and in the lists inside it."""
+    for value in raw:
+        if hasattr(value, "ndim"):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _leaves(value[:1])
+
+
+def _quantizations(given: Any, arrays: list[Any]) -> list[Any]:
+    """A (scale, zero point) or None for each array."""
+    are_quantized = [_is_quantized(array) for array in arrays]
+    if given is None:
+        pairs = [None] * len(arrays)
+    else:
+        pairs = [pair.tolist() for pair in _as_pairs(given)]
+        if len(pairs) == 1 and sum(are_quantized) == 1:
+            pairs = [pairs[0] if is_quantized else None for is_quantized in are_quantized]
+    if len(pairs) != len(arrays):
+        problem = f"must be a list of one (scale, zero_point) for each of {len(arrays)} outputs"
+        raise InputError(problem, argument="quantization")
+    # TFLite reports a scale of 0 for an output that is not quantized.
+    pairs = [tuple(pair) if pair and pair[0] else None for pair in pairs]
+    for array, is_quantized, pair in zip(arrays, are_quantized, pairs, strict=True):
+        if is_quantized and pair is None:
+            problem = f"holds {array.dtype}; pass the runtime's (scale, zero_point) as "
+            raise InputError(problem, Option("quantization"), argument="raw")
+        if pair and not is_quantized:
+            problem = f"is for outputs of 8- or 16-bit integers, not {array.dtype}"
+            raise InputError(problem, argument="quantization")
+    return pairs
+
+
+def _as_pairs(given: Any) -> ndarray[Any, Any]:
+    if isinstance(given, list | tuple):
+        given = [(0, 0) if pair is None else pair for pair in given]
+    pairs = as_floats("quantization", given)
+    is_shaped = pairs.ndim in (1, 2) and pairs.shape[-1] == 2
+    if not (is_shaped and np.isfinite(pairs).all() and (pairs[..., 0] >= 0).all()):
+        raise InputError(f"must be (scale, zero_point), not {given}", argument="quantization")
+    return pairs.reshape(-1, 2)
+
+
+def _is_quantized(array: Any) -> bool:
+    is_integer = not array.is_floating_point() if is_tensor(array) else array.dtype.kind in "iu"
+    return bool(is_integer and array.dtype.itemsize <= 2)
+
+
+def _as_output(array: ArrayLike, quantization: tuple[float, float] | None) -> Output:
+    if is_on_device(array):
+        return Output(array.detach(), quantization)
+    values = as_numpy("raw", array)
+    if not (values.dtype.isnative and (quantization or values.dtype.char in "ef")):
+        with np.errstate(over="ignore"):
+            values = Output(None, quantization).as_real(as_floats("raw", values))
+        quantization = None
+    return Output(values, quantization)
+
+
+def is_on_device(array: ArrayLike) -> bool:
+    return is_tensor(array) and not array.is_cpu
+
+
+def _channels_first(prototypes: Output, head: Output, claim: Claim) -> Any:
+    """ONNX puts the prototypes' channels first, and TFLite last."""
+    first = prototypes.values
+    last = first.swapaxes(1, 3).swapaxes(2, 3)
+    ranks = [_unlikeliness(view.shape, head.values.shape, claim.input_hw) for view in (first, last)]
+    if ranks[0] != ranks[1]:
+        return first if ranks[0] < ranks[1] else last
+    # Neighbouring pixels are alike, and neighbouring channels are not.
+    real = prototypes.as_real(first)
+    along_first = abs(real[:, 1:] - real[:, :-1]).sum()
+    return last if abs(real[..., 1:] - real[..., :-1]).sum() > 1.5 * along_first else first
+
+
+def _unlikeliness(shape: Any, head_shape: Any, input_hw: Size | None) -> tuple[int, ...]:
+    count = shape[1]
+    is_distorted = input_hw is not None and not covers(shape[2:], input_hw)
+    return count + 4 >= min(head_shape[1:]), is_distorted, count != USUAL_COEFFICIENTS, count
+
+
+def covers(prototype_hw: tuple[int, int], input_hw: Size) -> bool:
+    """Whether the prototypes have the input's aspect ratio, to within a cell."""
+    return abs(prototype_hw[0] * input_hw[1] - prototype_hw[1] * input_hw[0]) <= max(input_hw)
