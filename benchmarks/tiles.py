@@ -58,7 +58,7 @@ def _works():
     if tile_scenes.MOSAIC.exists():
         by_scene, windows = tile_scenes.mosaics()
         works["mosaic"] = [(tiles, windows) for tiles in by_scene.values()]
-        works |= {name: [tile_scenes.crowd(name)] for name in scenes.CROWDS[1:]}
+        works |= {name: [tile_scenes.crowd(name)] for name in scenes.TILED}
     return works
 
 
@@ -96,7 +96,7 @@ def tile_growth():
     works = [("one stack in two tiles", _stacks(count)) for count in (8000, 80_000, 800_000)]
     works += [("generated", tile_scenes.generated(640, 128, side=n)[1:]) for n in (6400, 20_000)]
     if tile_scenes.MOSAIC.exists():
-        works += [(f"{n}, not suppressed", tile_scenes.crowd(n, 1)) for n in scenes.CROWDS[1:]]
+        works += [(f"{n}, not suppressed", tile_scenes.crowd(n, 1)) for n in scenes.TILED]
     for name, (some, windows) in works:
         seconds = best_time(partial(boxcull.merge_tiles, some, windows))
         tracemalloc.start()

@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from ensemble_boxes import non_maximum_weighted, weighted_boxes_fusion
+from ensemble_boxes import (
+    non_maximum_weighted,
+    weighted_boxes_fusion,
+    weighted_boxes_fusion_1d,
+    weighted_boxes_fusion_3d,
+)
 
 import boxcull
 from benchmarks import scenes
@@ -39,6 +44,52 @@ def test_matches_ensemble_boxes(monkeypatch, rule, weights, tree_from):
     assert differs.mean() <= (0.1 if weights and rule == "avg" else 0)
     assert (fused.scores[ours] < scores[theirs])[differs].all()
     assert np.isin(fused.scores[ours][differs], np.concatenate(lists[1])).all()
+
+
+@pytest.mark.parametrize("tree_from", [1, 10**9])
+@pytest.mark.parametrize(
+    ("box_format", "axes", "peer"),
+    [("interval", 1, weighted_boxes_fusion_1d), ("xyzxyz", 3, weighted_boxes_fusion_3d)],
+)
+def test_matches_ensemble_boxes_in_one_and_three_dimensions(
+    monkeypatch, tree_from, box_format, axes, peer
+):
+    monkeypatch.setattr(neighbours, "TREE_FROM", tree_from)
+    boxes, scores, labels = scenes.spans(300, axes)
+    boxes = (boxes.astype(float) - boxes.min()) / np.ptp(boxes.astype(float))
+    lists = [[column[i::3] for i in range(3)] for column in (boxes, scores.astype(float), labels)]
+    fused = boxcull.fuse([Detections(*m, box_format=box_format) for m in zip(*lists, strict=True)])
+    boxes, scores, _ = peer(*lists)
+    np.testing.assert_allclose(fused.boxes, boxes, atol=1e-6)
+    np.testing.assert_allclose(fused.scores, scores, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["wbf", "nmw"])
+def test_a_turned_scene_fuses_as_the_axis_aligned_one_does(method):
+    """A third of the boxes have their sides swapped, and each angle is a few half turns off."""
+    sources, turn = three_models(1800), np.exp(0.5j)
+
+    def turned(found, quarter_turns=0):
+        x, y, *sides = boxcull.convert(found.boxes, "xyxy", "cxcywh").T
+        centres, sides = (x + 1j * y) * turn, np.roll(sides, quarter_turns, axis=0)
+        angles = np.full(len(x), 0.5 + quarter_turns * np.pi / 2)
+        boxes = np.column_stack([centres.real, centres.imag, *sides, angles])
+        return found.replace(boxes=boxes, box_format="rotated_rad")
+
+    fused = boxcull.fuse(map(turned, sources, [0, -3, 2]), method=method)
+    expected = turned(boxcull.fuse(sources, method=method))
+    np.testing.assert_allclose(fused.scores, expected.scores)
+    same = boxcull.iou(fused.boxes, expected.boxes, box_format="rotated_rad", paired=True)
+    np.testing.assert_allclose(same, 1)
+
+
+def test_the_score_threshold_is_for_the_input_and_the_cap_for_each_image():
+    sources = [m.replace(image_ids=m.labels % 2) for m in three_models(300)]
+    expected = boxcull.fuse([m[m.scores > 0.25] for m in sources]).by_image()
+    fused = boxcull.fuse(sources, score_threshold=0.25, max_detections=4)
+    assert fused.boxes.tolist() == [box for m in expected.values() for box in m.boxes[:4].tolist()]
+    assert len(fused) == 8
+    assert len(boxcull.fuse(sources, score_threshold=1)) == 0
 
 
 def test_images_are_fused_apart_and_come_in_order():
@@ -99,6 +150,11 @@ ONE = Detections([[0, 0, 1, 1]], [1], [0])
         ([Detections([[0, 0, 1, 1]])], {}, "has no scores"),
         ([ONE, Detections([[0, 0, 1, 1]], [-1], [0])], {}, r"\[1\].scores: row 0 is negative"),
         ([Detections(np.ones((1, 8)), [1], box_format="quad")], {}, "which have no mean"),
+        (
+            [Detections([[9, 9, 90, 90]], [1]), Detections([[0.1, 0.1, 0.9, 0.9]], [1])],
+            {},
+            r"\[1\] is normalized",
+        ),
         ([ONE], {"weights": [1, 2]}, "one number for each of 1 sources"),
         ([ONE], {"weights": [0]}, "not all 0"),
         ([ONE], {"score_rule": "mean"}, "score_rule must be one of"),

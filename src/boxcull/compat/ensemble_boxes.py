@@ -205,8 +205,8 @@ def _fused(
         problem = "has negative scores, which cannot be weights; set "
         raise InputError(problem, Option("skip_box_thr", 0), argument="scores_list")
     boxes, scores, labels, models = (column[::-1] for column in pool)  # The later box wins a tie.
-    boxes, labels = boxes.astype(np.float64, order="C"), labels.astype(np.int64)
-    fusion = fuse_rows(_XYXY, boxes, 0.0, scores, [labels], models, shares, threshold, moving)
+    boxes, labels = boxes.astype(np.float64, copy=False), labels.astype(np.int64)
+    fusion = fuse_rows(_XYXY, boxes, scores, [labels], models, shares, threshold, moving)
     scores, seeds, fused = score(fusion), fusion.clusters.seeds, fusion.clusters.means
     best = argsort_descending(scores)
     return fused.take(best, axis=0), scores[best], labels[seeds[best]].astype(np.float64)

@@ -9,32 +9,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.jit import Array, Kernel, inlined
+from boxcull._cpu.jit import Array, Kernel, implements, inlined
 from boxcull._cpu.pairs import Search, list_neighbours, new_search
-from boxcull._cpu.shapes.protocol import Shapes, overlap
+from boxcull._cpu.shapes.boxes import Boxes
+from boxcull._cpu.shapes.protocol import Shapes, overlap, write_shape
 from boxcull._cpu.simd.bits import trailing_zeros
 from boxcull._cpu.simd.blocks import repeat_box, write_box
 from boxcull._cpu.simd.vector import bits, lane
 from boxcull._cpu.strategies.bvh import LEAF, clear, enclose
 from boxcull._cpu.strategies.neighbours import Neighbours, block_at, blocks_of, lay_out, runs_near
-from boxcull._errors import InputError
 from boxcull._rules import IOU
+from boxcull._shapes import FORMATS
 from boxcull._shapes.base import BoxFormat
+from boxcull._shapes.rotated import RotatedFormat
 
 _LIGHTEST = 1e-200  # Where all the weights are 0, the mean is a plain one.
-_UNTURNED = "xyxy", "interval", "xyzxyz", "circle"
+
+# The formats whose numbers can be averaged, unlike those of a polygon or a mask.
+HAVE_A_MEAN = {"xyxy", "interval", "xyzxyz", "circle", "rotated_3d"}
+HAVE_A_MEAN |= {name for name, known in FORMATS.items() if isinstance(known, RotatedFormat)}
 
 
-def angle_unit_of(box_format: BoxFormat, argument: str, remedy: str) -> float:
-    """The radians in one unit of the last column, or 0 if that is no angle.
-
-    Refuses shapes such as masks and polygons, whose numbers do not correspond one to one.
-    """
-    if box_format.name in _UNTURNED:
-        return 0.0
-    if unit := 1.0 if box_format.name == "rotated_3d" else getattr(box_format, "angle_unit", 0.0):
-        return unit
-    raise InputError(f"has {box_format!r} shapes, which have no mean; {remedy}", argument=argument)
+def angle_unit_of(box_format: BoxFormat) -> float:
+    """The radians in one unit of the last column, or 0 if that is no angle."""
+    return 1.0 if box_format.name == "rotated_3d" else getattr(box_format, "angle_unit", 0.0)
 
 
 @inlined
@@ -134,43 +132,42 @@ def _vote(
 
 
 class Clusters(NamedTuple):
-    """The rows of weighted box fusion, and the clusters that they form."""
-
-    scores: Array  # By row.
-    weighted: Array  # By row: the score times its source's share of the weights.
-    cluster_of: Array  # By row.
-    seeds: Array  # This and the rest are by cluster. The first row, which is the heaviest.
+    cluster_of: Array  # By row. The rest are by cluster.
+    seeds: Array  # The first row, which is the heaviest.
     means: Array
     members: Array  # Their number.
     total: Array  # Of the weighted scores.
     best: Array  # Of the scores.
-    mass: Array  # The weight behind the mean.
 
 
 def cluster(
     box_format: BoxFormat,
     values: Array,
-    angle_unit: float,
     scores: Array,
     weighted: Array,
     groups: tuple[Array, Array],
     threshold: float,
     moving: bool,
 ) -> Clusters:
-    """`groups` lists the heaviest rows first.
+    """Weighted box fusion of float64 shapes. `groups` lists the heaviest rows first.
 
     Each is measured against a cluster's mean so far if `moving`, and otherwise against its seed.
     """
-    count, (order, stops) = len(values), groups
-    shapes = box_format.to_shapes(values.copy(), IOU, threshold)
+    count, (order, stops), means = len(values), groups, values.copy()
+    shapes = box_format.to_shapes(means, IOU, threshold)
     search = new_search(shapes, max(threshold, 0.0))
     search.rows[:] = order
-    cluster_of, seeds = np.empty((2, count), np.int64)
-    out = Clusters(
-        scores, weighted, cluster_of, seeds, np.empty_like(values), *np.zeros((4, count))
+    cluster_of, seeds, sums = (
+        np.empty(count, np.int64),
+        np.empty(count, np.int64),
+        np.empty((count, 4)),
     )
-    found = _cluster(shapes, search, stops, values, angle_unit, moving, threshold < 0, out)
-    return Clusters(*out[:3], *[column[:found] for column in out[3:]])
+    rule = angle_unit_of(box_format), moving, threshold < 0
+    found = _cluster(shapes, search, stops, scores, weighted, *rule, means, cluster_of, seeds, sums)
+    seeds, sums = seeds[:found], sums[:found]
+    return Clusters(
+        cluster_of, seeds, means.take(seeds, axis=0), sums[:, 0], sums[:, 1], sums[:, 2]
+    )
 
 
 @Kernel
@@ -178,13 +175,17 @@ def _cluster(
     shapes: Shapes,
     search: Search,
     stops: Array,
-    values: Array,
+    scores: Array,
+    weighted: Array,
     angle_unit: float,
     moving: bool,
     joins_any: bool,
-    out: Clusters,
+    means: Array,
+    cluster_of: Array,
+    seeds: Array,
+    sums: Array,
 ) -> int:
-    """A cluster takes its seed's row of `shapes`, and its seed's position in the index.
+    """A cluster takes its seed's row of `shapes` and `means`, and its seed's place in the index.
 
     In a tree, the nodes start empty and grow to enclose each cluster wherever it moves.
     """
@@ -196,34 +197,35 @@ def _cluster(
         for i in range(len(group.table)):
             group.table[i] = 0  # A box without area matches nothing.
         for visited, row in enumerate(rows):
-            joined, iou = _best_match(shapes, search, group, row, visited, out.cluster_of, found)
+            joined, iou = _best_match(shapes, search, group, row, visited, cluster_of, found)
             if joins_any and visited:  # Under a negative threshold, even disjoint boxes join.
                 joined = found - 1
-            mean, mass = out.means[joined], max(out.weighted[row], _LIGHTEST)
-            is_seed = joined == found
-            if is_seed:
-                out.seeds[found], found = row, found + 1
-                for column in range(len(mean)):
-                    mean[column] = values[row, column]
-            elif not moving:
-                mass *= iou
-            out.cluster_of[row] = joined
-            out.members[joined] += 1
-            out.total[joined] += out.weighted[row]
-            out.best[joined] = max(out.best[joined], out.scores[row])
-            out.mass[joined] += mass
-            seed = out.seeds[joined]
-            if not is_seed:
-                _add_difference(mean, values[row], mean, angle_unit, mass / out.mass[joined])
+            cluster_of[row], mass, own = joined, max(weighted[row], _LIGHTEST), sums[joined]
+            if joined == found:
+                seed = seeds[found] = row
+                own[0], own[1], own[2], own[3] = 1, weighted[row], scores[row], mass
+                found += 1
+            else:
+                seed, mass = seeds[joined], mass if moving else mass * iou
+                own[0], own[1], own[3] = own[0] + 1, own[1] + weighted[row], own[3] + mass
+                own[2] = max(own[2], scores[row])
+                _add_difference(means[seed], means[row], means[seed], angle_unit, mass / own[3])
                 if not moving:
                     continue
-                for column in range(len(mean)):
-                    shapes.bounds[seed, column * 4 // len(mean)] = mean[column]
+                write_shape(shapes, seed, means)
             position = group.position_of[seed]
             write_box(group.table, position, shapes.bounds, seed)
             if group.has_tree:
                 enclose(group.nodes, position // LEAF, shapes.bounds, seed)
     return found
+
+
+@implements(write_shape, Boxes)
+def _write_box(shapes: Boxes, row: int, values: Array) -> None:
+    """An interval's two numbers are the x1 and x2 of its box."""
+    step = 1 if values.shape[1] == 4 else 2
+    for column in range(values.shape[1]):
+        shapes.bounds[row, column * step] = values[row, column]
 
 
 @inlined

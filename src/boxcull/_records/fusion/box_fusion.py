@@ -13,7 +13,7 @@ from boxcull._inputs.units import units_differ
 from boxcull._ops.grouping import in_groups
 from boxcull._records.columns import Columns, as_columns
 from boxcull._records.detections import Detections, as_records
-from boxcull._records.fusion.averaging import Clusters, angle_unit_of, cluster
+from boxcull._records.fusion.averaging import HAVE_A_MEAN, Clusters, cluster
 from boxcull._shapes.base import BoxFormat
 
 
@@ -21,6 +21,7 @@ class Fusion(NamedTuple):
     """The clusters, and what the score rules need to know of their sources."""
 
     clusters: Clusters
+    weighted: Array  # By row: the score times its source's weight.
     sources: Array  # By row.
     weights: Array  # By source, scaled to a sum of 1.
 
@@ -38,7 +39,7 @@ def _average(f: Fusion) -> Array:
 
 
 def _maximum(f: Fusion) -> Array:
-    return np.asarray(f.clusters.weighted[f.clusters.seeds] / f.weights.max())
+    return np.asarray(f.weighted[f.clusters.seeds] / f.weights.max())
 
 
 def _box_and_model_average(f: Fusion) -> Array:
@@ -114,7 +115,9 @@ def fuse(
         records = {name: records[name] for name, s in zip(records, shares, strict=True) if s}
         shares = shares[shares > 0]
     table = as_columns(records, weighing=True)
-    unit = angle_unit_of(table.box_format, "sources", "convert them to boxes, or use merge")
+    if table.box_format.name not in HAVE_A_MEAN:
+        problem = f"have {table.box_format!r} shapes, which have no mean; convert them to boxes"
+        raise InputError(problem, argument="sources")
     sizes = {name: len(record.boxes) for name, record in records.items()}
     _check_units(table, sizes)
 
@@ -126,17 +129,8 @@ def fuse(
         shapes, scores, origins, *ids = (c.take(rows, 0) for c in (shapes, scores, origins, *ids))
     if len(rows) == 0:
         return table.result(rows, shapes, scores)
-    fusion = fuse_rows(
-        table.box_format,
-        shapes,
-        unit,
-        scores,
-        ids,
-        origins,
-        shares,
-        threshold,
-        method == "wbf" and shapes.shape[1] in (2, 4),
-    )
+    moving = method == "wbf"
+    fusion = fuse_rows(table.box_format, shapes, scores, ids, origins, shares, threshold, moving)
     seeds, scores = rows[fusion.clusters.seeds], np.minimum(rule(fusion), fusion.clusters.best)
     order = table.ranked(seeds, scores)
     if limit != NO_LIMIT:
@@ -150,7 +144,6 @@ def fuse(
 def fuse_rows(
     box_format: BoxFormat,
     shapes: Array,
-    angle_unit: float,
     scores: Array,
     ids: list[Array],
     sources: Array,
@@ -160,13 +153,12 @@ def fuse_rows(
 ) -> Fusion:
     """Cluster contiguous float64 shapes within the groups that `ids` give."""
     # Weights are scaled only afterwards, so that weighted scores which tie on paper still do.
-    weighted, total = scores * weights[sources], weights.sum()
-    groups = in_groups(len(scores), ids, weighted)
     scores = np.ascontiguousarray(scores, FLOAT64)
-    clusters = cluster(
-        box_format, shapes, angle_unit, scores, weighted / total, groups, threshold, moving
-    )
-    return Fusion(clusters, sources, weights / total)
+    weighted, total = scores * weights.take(sources), sum(weights.tolist())
+    groups = in_groups(len(scores), ids, weighted)
+    weighted /= total
+    clusters = cluster(box_format, shapes, scores, weighted, groups, threshold, moving)
+    return Fusion(clusters, weighted, sources, weights / total)
 
 
 def _check_units(table: Columns, sizes: dict[str, int]) -> None:

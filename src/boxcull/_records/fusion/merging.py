@@ -16,7 +16,7 @@ from boxcull._ops.grouping import in_groups
 from boxcull._ops.suppression import nms, soft_nms
 from boxcull._records.columns import Columns, as_columns
 from boxcull._records.detections import Detections
-from boxcull._records.fusion.averaging import Voting, angle_unit_of, vote
+from boxcull._records.fusion.averaging import HAVE_A_MEAN, Voting, angle_unit_of, vote
 from boxcull._records.fusion.unions import unions
 from boxcull._shapes import FORMATS
 
@@ -103,7 +103,12 @@ def merge(
     if not isinstance(detections, Detections):
         raise wrong_type("detections", "a Detections", detections)
     table = as_columns({"detections": detections}, weighing=voting)
-    unit = angle_unit_of(table.box_format, "detections", "take their union") if voting else 0.0
+    if table.box_format.name == "pose":
+        problem = "has poses, which have neither a mean nor a union; merge boxes that carry them"
+        raise InputError(problem, argument="detections")
+    if voting and table.box_format.name not in HAVE_A_MEAN:
+        problem = f"has {table.box_format!r} shapes, which have no mean; pass "
+        raise InputError(problem, Option("method", "union"), argument="detections")
 
     arguments = detections._for_suppression(iou_type, False)
     arguments.update(metric=metric, score_threshold=score_threshold, max_detections=max_detections)
@@ -123,7 +128,7 @@ def merge(
     shapes = measured.to_shapes(rows, measured.metrics[metric], min(threshold, boost))
     if voting:
         groups = in_groups(len(rows), table.ids, among=passes)
-        rule = Voting(unit, threshold, steepness, boost)
+        rule = Voting(angle_unit_of(table.box_format), threshold, steepness, boost)
         means, support = vote(shapes, table.shapes, table.scores, groups, keep, rule)
         if boost_threshold is not None:
             scores = _boosted(table, keep, scores, support)
@@ -139,7 +144,7 @@ def merge(
         shapes.take(order), stops, is_kept, threshold, first_only=True
     )
     group_of[order[suppressed]] = group_of[order[kept]]
-    masks = None if detections.masks is None else FORMATS["mask"].read("masks", detections.masks)
+    masks = detections.masks
     return table.result(
         keep,
         unions(table.box_format, table.shapes, group_of, keep),

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from boxcull._errors import InputError
 from boxcull._extras import advice
 from boxcull._inputs.arrays import Array
 from boxcull._shapes import FORMATS
@@ -21,8 +20,6 @@ def unions(box_format: BoxFormat, shapes: Rows, groups: Array, leaders: Array) -
         return shapes.union(groups)
     if name == "polygon":
         return _polygon_unions(box_format, shapes, groups, leaders)
-    if not box_format.columns:
-        raise InputError(f"{name!r} shapes have no union; use boxes that carry them")
     merged = shapes.take(leaders, axis=0)
     is_shared = _is_shared(groups, len(leaders))
     rows = np.flatnonzero(np.append(is_shared, False)[groups])

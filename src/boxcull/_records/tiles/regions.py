@@ -36,7 +36,8 @@ def match_regions(
     starts = np.where(is_thin, np.minimum(starts, bounds[:, 2:]) - depth, starts)
     stops = np.where(is_thin, np.maximum(stops, bounds[:, :2]) + depth, stops)
     boxes, areas = _clip(box_format, rows[views.rows], np.hstack([starts, stops]))
-    views = views._replace(boxes=np.where(np.tile(is_thin, 2), views.boxes, boxes))
+    boxes = np.where(np.tile(is_thin, 2), views.boxes, boxes - np.tile(starts, 2))
+    views = views._replace(boxes=boxes.astype(np.float32))
 
     # Bounds can agree less than their shapes do, as when a mask has a stray pixel.
     a, b, agreement = match_views(views, tiles, seams, ids, threshold / 2)

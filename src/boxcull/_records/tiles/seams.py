@@ -11,7 +11,11 @@ import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.scratch import FIXED_BYTES, carve
-from boxcull._cpu.simd.bits import unsigned
+from boxcull._cpu.shapes.boxes import iou_of
+from boxcull._cpu.simd.bits import count_ones, trailing_zeros, unsigned
+from boxcull._cpu.simd.blocks import gather_block, repeat_box
+from boxcull._cpu.simd.memory import load, store
+from boxcull._cpu.simd.vector import WIDTH, bits, lane
 from boxcull._cpu.sort import BYTES_PER_ROW, sort_by_label, sort_rows
 from boxcull._margins import INDEX
 from boxcull._ops.grouping import in_groups
@@ -35,7 +39,7 @@ class Tiles(NamedTuple):
 
 class Views(NamedTuple):
     rows: Array
-    boxes: Array
+    boxes: Array  # From the seam's corner, so that float32 is enough.
     stops: Array  # (2S,): where the views of each seam's first and second tile end.
 
 
@@ -59,6 +63,15 @@ def _is_cut(box: Array, side: int, tiles: Tiles, tile: int) -> bool:
     axis, inside = side & 1, box[side] - tiles.edges[tile, side]
     margin = min(tiles.margins[tile, axis], (box[axis + 2] - box[axis]) * _OWN_SHARE)
     return bool((inside if side < 2 else -inside) <= margin)
+
+
+@Kernel
+def shift_boxes(boxes: Array, windows: Array, starts: Array) -> None:
+    """Move each tile's xyxy boxes into the scene, in place."""
+    for tile, window in enumerate(windows):
+        for box in boxes[starts[tile] : starts[tile + 1]]:
+            for side in range(4):
+                box[side] += window[side & 1]
 
 
 def survey(
@@ -93,7 +106,7 @@ def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: A
                 window[0] - box[2], window[1] - box[3], box[0] - window[2], box[1] - window[3]
             )
             if gap > slack and _area(box) > 0:  # An empty mask's bounds are at 0.
-                return row
+                return np.int64(row)
     return -1
 
 
@@ -133,7 +146,8 @@ def _find_seams(tiles: Tiles, scenes: Array, scratch: Array, out: Array) -> int:
             if scenes[other] != scenes[tile] or b[axis] > a[axis + 2] + slack:
                 break
             width, height = _shared(a, b)
-            if min(width, height) >= -slack and max(width, height) > 0:  # Not just a corner.
+            is_corner = width <= tiles.margins[tile, 0] and height <= tiles.margins[tile, 1]
+            if min(width, height) >= -slack and not is_corner:
                 if count < len(out):
                     out[count, 0], out[count, 1] = min(tile, other), max(tile, other)
                 count += 1
@@ -144,7 +158,11 @@ def view_seams(boxes: Array, tiles: Tiles, seams: Array) -> Views:
     """For each pair of tiles in `seams`, the views of the boxes of one and then of the other."""
     room, extended = 3 * len(boxes) + 1, np.empty_like(boxes)
     while True:  # Twice, if that guess was too low.
-        views = Views(np.empty(room, np.int64), np.empty((room, 4)), np.empty(seams.size, np.int64))
+        views = Views(
+            np.empty(room, np.uint32),
+            np.empty((room, 4), np.float32),
+            np.empty(seams.size, np.int64),
+        )
         count = _view(boxes, tiles, seams, extended, views)
         if count < room:
             return Views(views.rows[:count], views.boxes[:count], views.stops)
@@ -192,7 +210,7 @@ def _rows_of(tiles: Tiles, tile: int) -> range:
 def _seen(low: float, high: float, start: float, stop: float) -> tuple[float, float]:
     """A box's extent in a seam along one axis. Where tiles only abut, it is 1 or 0."""
     if start < stop:
-        return max(low, start), min(high, stop)
+        return max(low, start) - start, min(high, stop) - start
     return 0.0, 1.0 if (low <= start) & (high >= stop) else 0.0
 
 
@@ -201,10 +219,10 @@ def match_views(
 ) -> Matches:
     """The views, from both tiles of a seam and of equal `ids`, whose IoU is above `threshold`."""
     room = len(views.rows)
-    scratch = np.empty((17 + BYTES_PER_ROW) * room + FIXED_BYTES, np.uint8)
-    groups = _one_id(ids, tiles.starts[-1]).take(views.rows)
-    # More than a view of a suppressed tile has. The cap keeps stacks of duplicates linear.
-    most = 8 if threshold >= 0.5 else 64
+    scratch = np.empty((13 + BYTES_PER_ROW) * room + FIXED_BYTES, np.uint8)
+    groups = _one_id(ids, tiles.starts[-1])[views.rows]
+    # A view's partners are capped, which keeps a stack of duplicates linear. Few reach the cap.
+    most = 16 if threshold >= 0.5 else 64
     while True:  # Twice, if the tiles were not suppressed.
         out = Matches(
             np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room, np.float32)
@@ -239,61 +257,83 @@ def _match(
     """Sweep and prune along each seam. Returns a count that goes on rising when `out` is full."""
     size = len(views.rows)
     order, scratch = carve(scratch, size, np.uint32)
-    keys, scratch = carve(scratch, size, np.float64)
+    keys, scratch = carve(scratch, size, np.float32)
     partners, scratch = carve(scratch, size, np.uint8)
-    # For each tile, a stack of the views that the sweep is still within.
-    active, scratch = carve(scratch, size, np.uint32)
+    # For each tile of a seam, a stack of the views that the sweep may still be within.
+    stacks, scratch = carve(scratch, size + WIDTH, np.uint32)
     count = stop = 0
     for seam in range(len(seams)):
         start, middle, stop = stop, views.stops[2 * seam], views.stops[2 * seam + 1]
         width, height = _shared(windows[seams[seam, 0]], windows[seams[seam, 1]])
-        axis = unsigned(width < height)
-        for view in range(start, stop):
-            order[view], keys[view], partners[view] = view, -views.boxes[view, axis], 0
+        sweep = _Sweep(views.boxes, partners, unsigned(width < height), threshold, most)
+        for view in range(np.uint64(start), np.uint64(stop)):
+            order[view] = stacks[view] = view
+            keys[view], partners[view] = -views.boxes[view, sweep.axis], 0
+        store(stacks, stop, 0)
         sort_by_label(order[start:stop], groups, keys, scratch)
 
         first_top, second_top, group = start, middle, 0
         for view in order[start:stop]:
             if groups[view] != group:
                 first_top, second_top, group = start, middle, groups[view]
-            is_first, box = view < middle, views.boxes[view]
+            is_first = view < middle
             bottom, top = (middle, second_top) if is_first else (start, first_top)
-            # The other stack is read downwards, and what stays is packed against its top.
-            at, kept, found = top, top, 0
-            while at > bottom and found < most:
-                at -= 1
-                other = active[unsigned(at)]
-                active[unsigned(kept - 1)] = other
-                theirs, has_room = views.boxes[other], partners[other] < most
-                low, high = theirs[axis], theirs[axis + unsigned(2)]
-                kept -= has_room & (high - box[axis] >= (high - low) * threshold * INDEX)
-                overlap = _iou(box, theirs)
-                if has_room & (overlap > threshold):
-                    if count < len(out.first):
-                        out.first[count], out.second[count] = other, view
-                        out.overlaps[count] = overlap
-                    count, found = count + 1, found + 1
-                    partners[other] += 1
-            for i in range(top - kept if at < kept else 0):
-                active[unsigned(at + i)] = active[unsigned(kept + i)]
-            top -= kept - at
-            partners[view], active[unsigned(first_top if is_first else second_top)] = found, view
+            top, count = _meet(sweep, view, stacks, bottom, top, count, out)
+            stacks[unsigned(first_top if is_first else second_top)] = view
             first_top, second_top = (first_top + 1, top) if is_first else (top, second_top + 1)
     return count
+
+
+class _Sweep(NamedTuple):
+    boxes: Array
+    partners: Array  # How many each view has.
+    axis: int
+    threshold: float
+    most: int
+
+
+@inlined
+def _meet(
+    sweep: _Sweep, view: int, stack: Array, bottom: int, top: int, count: int, out: Matches
+) -> tuple[int, int]:
+    """List a view's matches in the other tile's stack. Returns its new top, and the new count."""
+    boxes, axis, share = sweep.boxes, sweep.axis, sweep.threshold * INDEX
+    box, position = repeat_box(boxes, view), boxes[view, axis]
+    at, passed = bottom + (top - bottom + WIDTH - 1 & -WIDTH), 0
+    while at > bottom and sweep.partners[view] < sweep.most:
+        at -= WIDTH
+        block, wanted = gather_block(boxes, load(stack, at)), (1 << min(top - at, WIDTH)) - 1
+        low, high = (block.y1, block.y2) if axis else (block.x1, block.x2)
+        passed += count_ones(wanted & ~bits(high - position > (high - low) * share))
+        overlaps = iou_of(box, block)
+        close = bits(overlaps > sweep.threshold) & wanted
+        while close and sweep.partners[view] < sweep.most:
+            index = trailing_zeros(close)
+            close &= close - 1
+            other = stack[unsigned(at + index)]
+            if sweep.partners[other] == sweep.most:
+                passed += 1
+                continue
+            if count < len(out.first):
+                out.first[count], out.second[count] = other, view
+                out.overlaps[count] = lane(overlaps, index)
+            count += 1
+            sweep.partners[view] += 1
+            sweep.partners[other] += 1
+    if passed < WIDTH or 2 * passed < top - at:  # Removing them would not pay yet.
+        return top, count
+    kept = at
+    for other in stack[at:top]:
+        stack[unsigned(kept)] = other
+        start, stop = boxes[other, axis], boxes[other, axis + unsigned(2)]
+        kept += (stop - position > (stop - start) * share) & (sweep.partners[other] < sweep.most)
+    return kept, count
 
 
 @inlined
 def _shared(a: Array, b: Array) -> tuple[float, float]:
     """The width and height of the intersection; negative along an axis where there is a gap."""
     return min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
-
-
-@inlined
-def _iou(a: Array, b: Array) -> float:
-    """Not above 0 where the boxes lie apart."""
-    width, height = _shared(a, b)
-    shared = max(width, 0.0) * height
-    return shared / (_area(a) + _area(b) - shared)
 
 
 @inlined
@@ -310,7 +350,7 @@ def join_objects(
     out = Objects(leaders, np.empty(count), np.empty((count, 4)), sources, part_of)
     size = (
         (4 + BYTES_PER_ROW) * len(matches.first)
-        + 12 * count
+        + 20 * count
         + 16 * len(tiles.windows)
         + FIXED_BYTES
     )
@@ -333,6 +373,8 @@ def _join(
     leader_of, scratch = carve(scratch, len(boxes), np.uint32)
     ring, scratch = carve(scratch, len(boxes), np.uint32)
     tile_of, scratch = carve(scratch, len(boxes), np.uint32)
+    # By leader: a bit for each tile of its object, modulo 64. It settles most matches at once.
+    tile_bits, scratch = carve(scratch, len(boxes), np.int64)
     marks, scratch = carve(scratch, len(tiles.windows), np.int64)
     members, scratch = carve(scratch, len(tiles.windows), np.uint32)
     order, scratch = carve(scratch, len(matches.first), np.uint32)
@@ -340,25 +382,29 @@ def _join(
         marks[tile] = -1
         for row in _rows_of(tiles, tile):
             leader_of[row], ring[row], tile_of[row] = row, row, tile
+            tile_bits[row] = 1 << (tile & 63)
     for match in range(len(order)):
         order[match] = match
     sort_rows(order, matches.overlaps, scratch)
 
     for match in order:
         first, second = (
-            leader_of[unsigned(rows[matches.first[match]])],
-            leader_of[unsigned(rows[matches.second[match]])],
+            leader_of[rows[matches.first[match]]],
+            leader_of[rows[matches.second[match]]],
         )
-        if first == second:
-            continue
+        if tile_bits[first] & tile_bits[second]:
+            if first == second or len(marks) <= 64:
+                continue
+            _mark(first, match, tile_of, ring, marks)
+            if _mark(second, match, tile_of, ring, marks):
+                continue
         if _outranks(scores, second, first):
             first, second = second, first
-        _mark(first, match, tile_of, ring, marks)
-        if not _mark(second, match, tile_of, ring, marks):
-            row = second
-            while leader_of[row] != first:
-                leader_of[row], row = first, ring[row]
-            ring[first], ring[second] = ring[second], ring[first]
+        row = second
+        while leader_of[row] != first:
+            leader_of[row], row = first, ring[row]
+        ring[first], ring[second] = ring[second], ring[first]
+        tile_bits[first] |= tile_bits[second]
 
     found = 0
     for leader in range(len(boxes)):
@@ -373,7 +419,7 @@ def _join(
 
 @inlined
 def _outranks(scores: Array, row: int, other: int) -> bool:
-    return bool(scores[row] > scores[other] or (scores[row] == scores[other] and row < other))
+    return bool((scores[row] > scores[other]) | (scores[row] == scores[other]) & (row < other))
 
 
 @inlined
@@ -393,7 +439,7 @@ def _describe(
 ) -> None:
     """An object is the mean of the boxes whose tiles see all of it, or else the union of all."""
     leader = largest = members[0]
-    box = out.boxes[at]
+    box = out.boxes[unsigned(at)]
     for side in range(4):
         box[side] = boxes[leader, side]
     for row in members[1:]:
@@ -414,7 +460,8 @@ def _describe(
     out.leaders[at], out.sources[at] = leader, largest if best < 0 else best
     # Half of a fragment's score is taken, so that it ranks below whole objects.
     out.scores[at] = scores[leader] - (abs(scores[leader]) / 2 if unseen else 0.0)
-    if best < 0:
+    if best < 0 or len(members) == 1:
+        out.part_of[leader] = at
         return
 
     total = 0.0

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boxcull._errors import InputError, Option
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, is_tensor
 from boxcull._inputs.options import as_limit
 from boxcull._records.detections import Detections, as_records
@@ -145,7 +145,7 @@ def sliced(
     try:
         return merge_tiles(tiles, windows, iou_type=iou_type, **options)
     except InputError as error:
-        if Option("coordinates", "scene") not in error.options:
+        if not {"coordinates", "images"} & {option.name for option in error.options}:
             raise
         problem = (
             "must return boxes in the pixels of each crop; `Detections.to_image` puts them there"

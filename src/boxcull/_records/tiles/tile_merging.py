@@ -1,5 +1,6 @@
 """`merge_tiles`."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,12 +22,15 @@ from boxcull._records.tiles.seams import (
     find_seams,
     join_objects,
     match_views,
+    shift_boxes,
     survey,
     view_seams,
 )
 from boxcull._shapes import FORMATS
 from boxcull._shapes.base import BoxFormat, Rows
+from boxcull._shapes.poses import Poses
 
+_POSE = FORMATS["pose"]
 _IS_PLACED = {"tile": False, "scene": True}
 _NOT_IN_A_PLANE = "interval", "xyzxyz", "rotated_3d", "pose"
 _IF_PLACED = "; if the boxes are already placed in the scene, pass ", Option("coordinates", "scene")
@@ -208,26 +212,29 @@ def _placed(table: Columns, windows: Array, starts: Array, scenes: Array) -> tup
         problem = "has normalized boxes, but origins are in pixels; scale them to the tiles' size"
         advice = ", as boxcull.read does with ", Option("images")
         raise InputError(problem, *advice, argument="tiles")
-    sizes = starts[1:] - starts[:-1]
-    shifts = windows.take([0, 1, 0, 1], axis=1).repeat(sizes, axis=0)
+    if box_format.is_axis_aligned:
+        shift_boxes(shapes, windows, starts)
+        if record.masks is None and record.keypoints is None:
+            return shapes, None, None
+    tile_of = np.arange(len(windows)).repeat(np.diff(starts))
+    shifts = windows[tile_of, :2]
 
     def moved(masks: Any) -> Any:
         if windows.min() < 0:
             raise InputError("must not be negative, since masks start at 0", argument="origins")
         ends = np.zeros((scenes.max() + 1, 2))
         np.maximum.at(ends, scenes, np.ceil(windows[:, 2:]))
-        return masks.transform(1, shifts[:, :2], ends[scenes.repeat(sizes), ::-1])
+        return masks.transform(1, shifts, ends[scenes[tile_of], ::-1])
 
-    if box_format.is_axis_aligned:
-        shapes = shapes + shifts
-    elif box_format.name == "mask":
+    if box_format.name == "mask":
         shapes = moved(shapes)
-    else:
-        shapes = box_format.transformed("tiles", shapes, 1, shifts[:, :2])
+    elif not box_format.is_axis_aligned:
+        shapes = box_format.transformed("tiles", shapes, 1, shifts)
     keypoints = record.keypoints
     if keypoints is not None:
-        keypoints = _points(keypoints).astype(np.float64)
-        keypoints[:, :, :2] += shifts[:, None, :2]
+        poses = _POSE.read("keypoints", keypoints)
+        poses = dataclasses.replace(poses, keypoints=poses.keypoints.astype(np.float64))
+        keypoints = _POSE.transformed("keypoints", poses, 1, shifts)
     return shapes, None if record.masks is None else moved(record.masks), keypoints
 
 
@@ -250,13 +257,10 @@ def _checked_grid(
     raise InputError(problem, *advice, argument=f"tiles[{tile}]", row=int(stray - starts[tile]))
 
 
-def _points(keypoints: Any) -> Array:
-    return as_numpy("keypoints", getattr(keypoints, "keypoints", keypoints))
-
-
 def _best_keypoints(record: Detections, keypoints: Any, objects: Objects, order: Array) -> Any:
     """Those of the best whole view; or else each point from the piece that is surest of it."""
-    points = _points(keypoints)
+    poses = _POSE.read("keypoints", keypoints)
+    points = poses.keypoints
     best = points[objects.sources]
     if points.shape[2] == 3:
         pieces = np.flatnonzero(objects.part_of >= 0)
@@ -265,4 +269,6 @@ def _best_keypoints(record: Detections, keypoints: Any, objects: Objects, order:
         is_surer = (points[pieces, :, 2] == surest[owners]) & (surest > best[:, :, 2])[owners]
         piece, point = is_surer.nonzero()
         best[owners[piece], point] = points[pieces[piece], point]
+    if isinstance(record.keypoints, Poses):
+        return dataclasses.replace(poses[objects.sources], keypoints=best)[order]
     return to_device_of(first_tensor(record.keypoints), best[order])
