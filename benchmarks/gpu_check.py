@@ -26,6 +26,7 @@ PYTEST = [
     "pytest",
     "--confcutdir=tests/gpu",
     "-Wdefault",
+    "-Wignore::ResourceWarning",
     "-Werror:boxcull will copy",
     "-q",
     "--tb=short",
