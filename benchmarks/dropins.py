@@ -90,8 +90,29 @@ def _table(title, ours, peer, calls_of):
         row(work, *cells)
 
 
+def _iou_loss():
+    heading("CIoU as a loss, forward and backward", "Pairs", "boxcull", "torchvision", "Speed-up")
+    losses = {
+        "boxcull": lambda a, b: 1 - boxcull.iou(a, b, metric="ciou", paired=True),
+        "torchvision": torchvision.ops.complete_box_iou_loss,
+    }
+
+    def gradient(loss, a, b):
+        return torch.autograd.grad(loss(a, b).sum(), a)
+
+    for count in 30, 3000:
+        a = torch.from_numpy(_scene(count).boxes).requires_grad_()
+        calls = {
+            name: partial(gradient, loss, a, a.detach() * 1.01) for name, loss in losses.items()
+        }
+        torch.testing.assert_close(*(call() for call in calls.values()), rtol=1e-3, atol=1e-4)
+        own, other = race(calls).values()
+        row(f"{count:,}", duration(own), duration(other), f"**{other / own:.1f}x**")
+
+
 def dropins():
     torch.set_num_threads(1)
     _table("torchvision", our_torchvision, torchvision.ops, _torchvision_calls)
+    _iou_loss()
     _table("OpenCV", our_opencv, cv2.dnn, _opencv_calls)
     _table("ensemble-boxes, three models", our_ensemble_boxes, ensemble_boxes, _ensemble_calls)

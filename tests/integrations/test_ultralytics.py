@@ -150,6 +150,19 @@ def test_soft_nms_in_val_is_the_papers(tmp_path):
     np.testing.assert_array_equal(soft["bboxes"], boxes[keep[:400]])
 
 
+def test_soft_nms_is_applied_to_an_exported_model_after_loading(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = detectors.yolo()
+    with boxcull.use_soft_nms(model, sigma=3.0):
+        expected = predict(model).boxes.data
+        with pytest.warns(UserWarning, match="has no Soft-NMS"):
+            file = model.export(format="torchscript", imgsz=64)
+    loaded = detectors.ultralytics().YOLO(file, task="detect")
+    with boxcull.use_soft_nms(loaded, sigma=3.0):
+        found = predict(loaded).boxes.data
+    torch.testing.assert_close(found[:20], expected[:20], rtol=0, atol=0.01)
+
+
 def test_an_nms_free_model_is_refused():
     model = detectors.ultralytics().YOLO("yolo26n.yaml")
     with boxcull.use_soft_nms(model), pytest.raises(boxcull.InputError, match="NMS-free"):

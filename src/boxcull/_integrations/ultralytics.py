@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -98,11 +99,23 @@ def use_soft_nms(model: Any, options: dict[str, Any], changes: Changes) -> None:
     if model.task == "obb":
         options = {"metric": "probiou", **options, "box_format": "rotated_rad"}
     soft_nms([], [], **options)  # Bad options raise now.
-    for mode in "predict", "val":
-        callback = functools.partial(_install, options, mode == "val")
-        model.add_callback(f"on_{mode}_start", callback)
-        changes.on_undo(_uninstall, model, f"on_{mode}_start", callback)
-        changes.replaced.append(f"{type(model).__name__}.{mode}")
+    callbacks = {
+        "on_predict_start": functools.partial(_install, options, False),
+        "on_val_start": functools.partial(_install, options, True),
+        "on_export_start": functools.partial(_warn_of_export),  # Its own object, to remove later.
+    }
+    for event, callback in callbacks.items():
+        model.add_callback(event, callback)
+        changes.on_undo(_uninstall, model, event, callback)
+    changes.replaced += [f"{type(model).__name__}.{mode}" for mode in ("predict", "val")]
+
+
+def _warn_of_export(exporter: Any) -> None:
+    warnings.warn(
+        "the exported model has no Soft-NMS; export it without nms=True, and call use_soft_nms on "
+        "the YOLO that loads it",
+        stacklevel=1,
+    )
 
 
 def _install(options: dict[str, Any], is_validator: bool, runner: Any) -> None:
@@ -133,9 +146,10 @@ def _postprocess(
         )
     options = {"score_threshold": settings.conf, "max_detections": settings.max_det, **options}
     options["score_threshold"] = options["score_threshold"] or 0.0
+    class_count = runner.nc if is_validator else len(runner.model.names)
     decay = functools.partial(
         _decayed,
-        class_count=runner.nc if is_validator else len(runner.model.names),
+        extras_from=None if settings.task == "detect" else 4 + class_count,
         multi_label=is_validator,
         classes=None if is_validator else settings.classes,
         is_agnostic=settings.agnostic_nms or (is_validator and settings.single_cls),
@@ -159,7 +173,7 @@ def _with_head(outputs: Any, change: Any) -> Any:
 
 def _decayed(
     heads: Tensor,
-    class_count: int,
+    extras_from: int | None,
     multi_label: bool,
     classes: Any,
     is_agnostic: bool,
@@ -167,7 +181,7 @@ def _decayed(
 ) -> Tensor:
     """A copy in which each survivor has its decayed score, and every other score is 0."""
     heads = heads.to(torch.float32, copy=True)
-    scores = heads[:, 4 : 4 + class_count].transpose(1, 2)
+    scores = heads[:, 4:extras_from].transpose(1, 2)
     if multi_label:
         images, anchors, labels = (scores > options["score_threshold"]).nonzero(as_tuple=True)
     else:
