@@ -20,7 +20,7 @@ from boxcull._records.headings.mapping import ColumnMap, find_columns, headings_
 from boxcull._records.headings.options import ColumnOptions
 from boxcull._records.letterbox import letterbox
 from boxcull._shapes import FORMATS
-from boxcull._shapes.base import _TORCHVISION_TAGS
+from boxcull._shapes.base import TORCHVISION_TAGS
 from boxcull._shapes.masks import Masks, as_masks
 
 Record = TypeVar("Record", bound=Detections)
@@ -141,7 +141,7 @@ def from_dict(cls: type[Record], found: Any, box_format: str | None) -> Record:
         boxes, box_format, said = masks, "mask", None
         masks = None
     elif type(boxes).__name__ == "BoundingBoxes":
-        said = _TORCHVISION_TAGS.get(boxes.format.name)
+        said = TORCHVISION_TAGS.get(boxes.format.name)
     if said and box_format not in (None, said):
         problem = f"says that its boxes are {said!r}; leave out "
         raise InputError(problem, Option("box_format"), argument="found")
