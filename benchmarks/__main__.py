@@ -17,6 +17,7 @@ MODULES = {
     "everyday": "nms small soft iou",
     "scale": "crowds millions floods unbounded batch",
     "shapes": "rotated masks spans polygons poses growth",
+    "heads": "yolo",
     "wide": "wide",
     "dropins": "dropins",
     "tuning": "tune",

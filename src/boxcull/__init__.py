@@ -17,6 +17,8 @@ __all__ = [
     "draw",
     "evaluate",
     "explain",
+    "from_detr",
+    "from_scores",
     "from_yolo",
     "fuse",
     "iou",
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from boxcull._ops.explanation import explain
     from boxcull._ops.overlap import iou
     from boxcull._ops.suppression import matrix_nms, nms, soft_nms
+    from boxcull._records.decoding.scores import from_detr, from_scores
     from boxcull._records.decoding.yolo import from_yolo
     from boxcull._records.detections import Detections
     from boxcull._records.fusion.box_fusion import fuse
@@ -61,6 +64,8 @@ if TYPE_CHECKING:
 else:
     # Each name is loaded on first use, so that `import boxcull` does not load Numba.
     _HOMES = {
+        "from_scores": "_records.decoding.scores",
+        "from_detr": "_records.decoding.scores",
         "Poses": "_shapes.poses",
         "Settings": "_evaluation.settings",
         "load_settings": "_evaluation.settings",
