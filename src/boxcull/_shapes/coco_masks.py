@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel, inlined, step
-from boxcull._cpu.simd.bits import count_ones, trailing_zeros
+from boxcull._cpu.simd.bits import count_ones, trailing_zeros, unsigned
 from boxcull._errors import InputError
 from boxcull._shapes.bitmaps import Bitmaps, Crop, blank, build, crop_of, finish
 
@@ -21,128 +21,130 @@ LONGEST_SIDE = 1 << 26  # So that an image's pixels can be counted exactly in fl
 # A compressed count is five bits to a character, lowest first, from the character "0" on.
 _ZERO, _DIGIT, _NEGATIVE, _MORE = 48, 0x1F, 0x10, 0x20
 _MOST_CHARACTERS = 12
+_MALFORMED = TypeError, KeyError, IndexError, ValueError, OverflowError
 _UPSAMPLING = 5  # COCO traces a polygon on a grid this much finer than the pixels.
 
 
 def decode(name: str, rles: Sequence[Mapping[str, Any]]) -> tuple[Bitmaps, Array]:
     """The masks, and the height and width of each one's image."""
     try:
-        texts = [_as_text(rle["counts"]) for rle in rles]
-        sides = [side for rle in rles for side in _pair(*rle["size"])]
-        image_hw = np.array(sides, np.int64).reshape(-1, 2)
-    except (TypeError, KeyError, IndexError, ValueError, OverflowError):
+        text, stops, image_hw = _gather(rles)
+    except _MALFORMED:
         problem = "is not COCO RLE: a dict of 'size', as [height, width], and 'counts'"
         row = next(i for i, rle in enumerate(rles) if not _is_rle(rle))
         raise InputError(problem, argument=name, row=row) from None
 
-    text = np.frombuffer(b"".join(texts), np.uint8)
-    stops = np.fromiter(itertools.accumulate(map(len, texts)), np.int64, len(texts))
-    windows = np.empty((len(texts), 4))
-    if (row := _find_windows(text, stops, image_hw, windows)) >= 0:
+    runs, windows = np.empty(len(text), np.int64), np.empty((len(stops), 4))
+    if (row := _find_runs(text, stops, image_hw, runs, windows)) >= 0:
         height, width = image_hw[row]
         problem = f"has counts that are damaged, or do not add up to its size of {height} x {width}"
         raise InputError(problem, argument=name, row=row)
-    return build(_fill_runs, windows, text, stops, image_hw), image_hw
+    return build(_fill_runs, windows, runs, stops, image_hw), image_hw
+
+
+def _gather(rles: Sequence[Mapping[str, Any]]) -> tuple[Array, Array, Array]:
+    """All the compressed counts, where each mask's end, and the sizes."""
+    texts, sides = [], []
+    for rle in rles:
+        counts, (height, width) = rle["counts"], rle["size"]
+        if height % 1 or width % 1:
+            raise ValueError
+        texts.append(counts.encode() if isinstance(counts, str) else _as_text(counts))
+        sides += height, width
+    stops = np.fromiter(itertools.accumulate(map(len, texts)), np.int64, len(texts))
+    return np.frombuffer(b"".join(texts), np.uint8), stops, np.array(sides, np.int64).reshape(-1, 2)
 
 
 def _as_text(counts: Any) -> bytes:
-    if type(counts) is bytes:
+    if isinstance(counts, bytes):
         return counts
-    if isinstance(counts, str):
-        return counts.encode()
     numbers = np.asarray(counts)
     if numbers.ndim != 1 or (numbers % 1).any():
         raise TypeError
     return compress(numbers.astype(np.int64).clip(-1, LONGEST_SIDE**2 + 1)).encode()
 
 
-def _pair(height: int, width: int) -> tuple[int, int]:
-    if height % 1 or width % 1 or not (0 <= height <= LONGEST_SIDE and 0 <= width <= LONGEST_SIDE):
-        raise ValueError
-    return height, width
-
-
 def _is_rle(rle: Any) -> bool:
     try:
-        _as_text(rle["counts"]), _pair(*rle["size"])
-    except (TypeError, KeyError, IndexError, ValueError, OverflowError):
+        _gather([rle])
+    except _MALFORMED:
         return False
     return True
 
 
 @inlined
-def _read_count(text: Array, at: int) -> tuple[int, int]:
-    """A signed number, and where the next starts: past the end of `text` if it is damaged."""
-    number = shift = 0
-    while at < len(text) and shift < 5 * _MOST_CHARACTERS:
-        code = text[at] - _ZERO
-        if not 0 <= code < 2 * _MORE:
-            break
+def _read_numbers(text: Array, numbers: Array) -> int:
+    """Returns how many there are, or -1 if `text` is damaged. No branch depends on a character."""
+    count = number = shift = damage = 0
+    for character in text:
+        code = character - _ZERO
         number |= (code & _DIGIT) << shift
-        at, shift = at + 1, shift + 5
-        if not code & _MORE:
-            return number - ((code & _NEGATIVE) << shift - 4), at
-    return 0, len(text) + 1
+        numbers[unsigned(count)] = number - ((code & _NEGATIVE) << shift + 1)
+        goes_on = -(code >> 5 & 1)
+        count, number, shift = count + 1 + goes_on, number & goes_on, shift + 5 & goes_on & 63
+        damage |= code >> 6 | (shift == 5 * _MOST_CHARACTERS)
+    return -1 if damage or shift else count
+
+
+@Kernel
+def _find_runs(texts: Array, stops: Array, image_hw: Array, runs: Array, windows: Array) -> int:
+    """List each run of 1s as its first pixel, `x << 32 | y`, and its length.
+
+    Afterwards `stops` marks where each mask's runs end. Returns the first bad row, or -1.
+    """
+    start = end = 0
+    for row in range(len(stops)):
+        height, width, numbers = image_hw[row, 0], image_hw[row, 1], runs[end:]
+        count, start = _read_numbers(texts[start : stops[row]], numbers), stops[row]
+        if count < 0 or min(height, width) < 0 or max(height, width) > LONGEST_SIDE:
+            return row
+        left, top, right, bottom = width, height, 0, 0
+        x = y = gap = length = found = 0
+        remaining = height * width
+        for i in range(0, count, 2):
+            # From the fourth on, a count is written as its difference from the last but one.
+            gap = numbers[i] + (gap if i > 2 else 0)
+            length = numbers[i + 1] + length if i + 1 < count else 0
+            remaining -= gap + length
+            if gap | length | remaining < 0:
+                return row
+            x, y = _advance(x, y, gap, height)
+            if length:
+                numbers[found], numbers[found + 1], found = x << 32 | y, length, found + 2
+                wraps = y + length > height
+                left, top = min(left, x), 0 if wraps else min(top, y)
+                bottom = height if wraps else max(bottom, y + length)
+                x, y = _advance(x, y, length, height)
+                right = x + (y > 0)
+        if remaining:
+            return row
+        window, end = windows[row], end + found
+        window[0], window[1] = min(left, right), min(top, bottom)
+        window[2], window[3], stops[row] = right, bottom, end
+    return -1
 
 
 @inlined
 def _advance(x: int, y: int, pixels: int, height: int) -> tuple[int, int]:
     y += pixels
-    if y >= 2 * height:  # Rare, so most runs need no division.
+    if y >= 2 * height > 0:  # Rare, so most runs need no division.
         return x + y // height, y % height
     return (x + 1, y - height) if y >= height else (x, y)
 
 
 @Kernel
-def _find_windows(texts: Array, stops: Array, image_hw: Array, windows: Array) -> int:
-    """Returns the first bad row, or -1."""
-    for row in range(len(stops)):
-        text = texts[stops[row - 1] if row else 0 : stops[row]]
-        height, remaining = max(image_hw[row, 0], 1), image_hw[row, 0] * image_hw[row, 1]
-        left, top, right, bottom = LONGEST_SIDE, height, 0, 0
-        at = index = x = y = count = previous = 0
-        while at < len(text):
-            number, at = _read_count(text, at)
-            # From the fourth on, a count is written as its difference from the last but one.
-            count, previous = number + (previous if index > 2 else 0), count
-            remaining -= count
-            if count < 0 or remaining < 0:
-                return row
-            if index & 1 and count:
-                wraps = y + count > height
-                left, top = min(left, x), 0 if wraps else min(top, y)
-                bottom = height if wraps else max(bottom, y + count)
-            x, y = _advance(x, y, count, height)
-            if index & 1 and count:
-                right = x + (y > 0)
-            index += 1
-        if remaining or at > len(text):
-            return row
-        window = windows[row]
-        window[0], window[1] = min(left, right), min(top, bottom)
-        window[2], window[3] = right, bottom
-    return -1
-
-
-@Kernel
-def _fill_runs(texts: Array, stops: Array, image_hw: Array, out: Bitmaps) -> int:
+def _fill_runs(runs: Array, stops: Array, image_hw: Array, out: Bitmaps) -> int:
     end = 0
     for row in range(len(stops)):
-        text = texts[stops[row - 1] if row else 0 : stops[row]]
-        crop, height = blank(out, row, end), max(image_hw[row, 0], 1)
-        at = index = x = y = count = previous = 0
-        while at < len(text):
-            number, at = _read_count(text, at)
-            count, previous = number + (previous if index > 2 else 0), count
-            if index & 1 and count:
-                _flip(crop, x, y)
-                column, stop = x, y + count
-                while stop > height:
-                    column, stop = column + 1, stop - height
-                    _flip(crop, column, 0)
-                _flip(crop, column, stop)
-            x, y = _advance(x, y, count, height)
-            index += 1
+        crop, height = blank(out, row, end), image_hw[row, 0]
+        for i in range(stops[row - 1] if row else 0, stops[row], 2):
+            x, y = runs[i] >> 32, runs[i] & 0xFFFF_FFFF
+            _flip(crop, x, y)
+            y += runs[i + 1]
+            while y > height:
+                x, y = x + 1, y - height
+                _flip(crop, x, 0)
+            _flip(crop, x, y)
         _fill_down(crop)
         end = finish(out, row)
     return end
@@ -152,7 +154,7 @@ def _fill_runs(texts: Array, stops: Array, image_hw: Array, out: Bitmaps) -> int
 def _flip(crop: Crop, x: int, y: int) -> None:
     x, y = x - crop.left, y - crop.top
     if y < crop.height:
-        crop.words[(x >> 6) * crop.height + y] ^= 1 << (x & 63)
+        crop.words[np.uint64((x >> 6) * crop.height + y)] ^= 1 << (x & 63)
 
 
 @step

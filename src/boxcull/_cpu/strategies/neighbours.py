@@ -33,7 +33,8 @@ def lay_out(
     shapes: Shapes | Array, rows: Array, tree_from: int, scratch: Array
 ) -> tuple[Neighbours, Array]:
     """Also returns the rest of `scratch`."""
-    bounds, size, has_tree = extents_of(shapes)[0], len(rows), len(rows) >= tree_from
+    bounds, _, _ = extents_of(shapes)
+    size, has_tree = len(rows), len(rows) >= tree_from
     placed, scratch = carve(scratch, size + WIDTH, np.uint32)
     for i in range(size):
         placed[i] = rows[i]
