@@ -83,8 +83,13 @@ def _cells(path: Path, dialect: Dialect, names: list[str], encoding: str) -> pl.
     except pl.exceptions.PolarsError:
         return _mended_cells(path, dialect, names, encoding)
     # To Polars, a quote that follows a space is part of the text.
-    is_padded = cells.select(pl.all().str.starts_with(' "').any()).row(0)
-    return _mended_cells(path, dialect, names, encoding) if any(is_padded) else cells
+    is_padded = _has_quotes(path) and any(cells.select(pl.all().str.starts_with(' "').any()).row(0))
+    return _mended_cells(path, dialect, names, encoding) if is_padded else cells
+
+
+def _has_quotes(path: Path) -> bool:
+    with path.open("rb") as file:
+        return any(b'"' in block for block in iter(lambda: file.read(1 << 18), b""))
 
 
 def _mended_cells(path: Path, dialect: Dialect, names: list[str], encoding: str) -> pl.DataFrame:
@@ -120,7 +125,8 @@ def _filled_rows(cells: pl.DataFrame) -> pl.Series | None:
     def is_blank(column: pl.Expr) -> pl.Expr:
         return column.str.strip_chars().fill_null("") == ""
 
-    if not cells.select(is_blank(pl.last()).any()).item():
+    # A cell that holds only spaces sorts before "!".
+    if not cells.select((pl.last().fill_null("") < "!").any()).item():
         return None
     is_filled = cells.select(~pl.all_horizontal(is_blank(pl.all()))).to_series()
     return None if is_filled.all() else is_filled.arg_true()
