@@ -45,12 +45,19 @@ def emulator():
 
 @pytest.fixture
 def self_checks(put):
-    """Has the backend check its kernels afresh, which in the interpreter it otherwise skips."""
+    """Has the backend check its kernels afresh."""
     from boxcull._gpu import self_check
 
     self_check.suppression.cache_clear()
     self_check.overlaps.cache_clear()
     return self_check
+
+
+@pytest.fixture
+def only_requested_self_checks(request, monkeypatch):
+    if "self_checks" not in request.fixturenames:
+        for name in ("suppression", "overlaps"):
+            monkeypatch.setattr(f"boxcull._gpu.self_check.{name}", lambda *kind: None)
 
 
 @pytest.fixture
@@ -60,13 +67,11 @@ def interpreter(request, monkeypatch):
     tl = pytest.importorskip("triton.language")
     from triton.runtime import JITFunction, interpreter
 
-    from boxcull._gpu import rounds, self_check, sweep
+    from boxcull._gpu import rounds, sweep
 
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(guard, "_why_unsupported", lambda device: None)
-    if "self_checks" not in request.fixturenames:  # Each would take seconds.
-        for name in ("suppression", "overlaps"):
-            monkeypatch.setattr(self_check, name, lambda *kind: None)
+    request.getfixturevalue("only_requested_self_checks")  # Each would take seconds.
 
     # Small scenes must still go round every loop more than once.
     monkeypatch.setattr(rounds, "_TILES_AT_ONCE", tl.constexpr(2))
@@ -109,7 +114,7 @@ def set_rounds(put, monkeypatch):
 
 
 @pytest.fixture
-def launches(put, monkeypatch):
+def launches(put, only_requested_self_checks, monkeypatch):
     """The name of each round and sweep launched."""
     from boxcull._gpu import engine
 

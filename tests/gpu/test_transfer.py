@@ -5,9 +5,10 @@ import io
 import pytest
 import torch
 
+import boxcull
 from boxcull import _gpu
 from boxcull._gpu import transfer
-from tests.gpu.samples import piles
+from tests.gpu.samples import ids, piles
 
 
 @pytest.fixture
@@ -34,6 +35,20 @@ def test_columns_of_any_width_and_stride_share_one_transfer(put, copies, count, 
     for copy, tensor in zip(moved, given, strict=False):
         assert (copy.dtype, copy.tolist()) == (tensor.dtype, tensor.tolist())
         assert copy.data_ptr() != tensor.data_ptr()
+
+
+def test_a_small_call_makes_one_transfer(put, copies, monkeypatch):
+    monkeypatch.setenv("BOXCULL_GPU", "auto")
+    arrays = [*piles(20), ids([0, 1], 20), ids([3, 4], 20, seed=2)]
+    boxes, scores, labels, image_ids = tensors = list(map(put, arrays))
+    found = boxcull.soft_nms(boxes, scores, labels=labels, image_ids=image_ids)
+    overlaps = boxcull.iou(boxes, boxes[:3])
+    assert copies == [sum(tensor.nbytes for tensor in tensors), 23 * 16]
+
+    expected = boxcull.soft_nms(*arrays[:2], labels=arrays[2], image_ids=arrays[3])
+    assert [part.tolist() for part in found] == [part.tolist() for part in expected]
+    assert overlaps.tolist() == boxcull.iou(arrays[0], arrays[0][:3]).tolist()
+    assert {part.device for part in (*found, overlaps)} == {boxes.device}
 
 
 def test_large_and_empty_tensors_are_not_packed(put, copies, monkeypatch):

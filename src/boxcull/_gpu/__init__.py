@@ -49,10 +49,6 @@ _MOST_TO_SUPPRESS = 1 << 24
 _MOST_STEPS_IF_FORCED = 1 << 18
 
 
-def serves(tensor: Any, box_format: BoxFormat) -> bool:
-    return bool(tensor.is_cuda)
-
-
 def suppress(
     boxes: ArrayLike,
     scores: ArrayLike,
