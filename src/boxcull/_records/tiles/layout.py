@@ -10,7 +10,7 @@ from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy
 from boxcull._shapes import FORMATS
 
-_TILE_NAMES = (
+TILE_NAMES = (
     # DOTA's devkit writes the scale of the scene, and MMRotate and Ultralytics the tile's size.
     r"(?P<scene>.+)__(?P<size>\d{2,})__(?P<x>\d+)___(?P<y>\d+)",
     r"(?P<scene>.+)__(?P<scale>\d(?:\.\d+)?)__(?P<x>\d+)___(?P<y>\d+)",
@@ -26,7 +26,7 @@ class TileName(NamedTuple):
     scale: float  # By which the scene was resized before it was cut.
 
 
-def parse_tile_name(name: str, patterns: tuple[str, ...] = _TILE_NAMES) -> TileName | None:
+def parse_tile_name(name: str, patterns: tuple[str, ...] = TILE_NAMES) -> TileName | None:
     """The first of the regular expressions that fits the file's stem."""
     path = PureWindowsPath(name)  # It splits at either kind of slash.
     stem = path.stem if path.suffix[1:2].isalpha() else path.name
@@ -72,7 +72,7 @@ def find_scenes(given: ArrayLike, ids: Array, starts: Array, origins: Array) -> 
         return Scenes(None, numbers)  # One grid, which serves one scene or several.
 
     values = as_numpy("image_ids", given)[starts[tiles]]
-    if (names := _scene_names(values.tolist(), origins[tiles])) is not None:
+    if (names := scene_names(values.tolist(), origins[tiles])) is not None:
         names, numbers[tiles] = np.unique(names, return_inverse=True)
         return Scenes(names[numbers], numbers)
     if values.dtype.kind in "iu" and _count_up_in_batches(values, tiles, origins):
@@ -93,12 +93,12 @@ def find_scenes(given: ArrayLike, ids: Array, starts: Array, origins: Array) -> 
     return Scenes(None, numbers)
 
 
-def _scene_names(names: list[object], origins: Array) -> list[str] | None:
+def scene_names(names: list[object], origins: Array) -> list[str] | None:
     """If each name holds its tile's origin, as those of the files of tiles do."""
     scenes = []
     for name, origin in zip(names, origins[:, :2].tolist(), strict=True):
         readings = (
-            parse_tile_name(str(name), (pattern,)) for pattern in (*_TILE_NAMES, _PLAIN_NAME)
+            parse_tile_name(str(name), (pattern,)) for pattern in (*TILE_NAMES, _PLAIN_NAME)
         )
         tile = next(
             (t for t in readings if t and t.scale == 1 and [*t.corners[:2]] == origin), None

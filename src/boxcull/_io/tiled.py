@@ -1,0 +1,202 @@
+"""A file of detections from tiles: where each tile lies, and the file for the whole scenes."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import Array
+from boxcull._io import images, segmentation
+from boxcull._io.cells import as_ids, as_numbers, as_series
+from boxcull._io.options import ReadOptions
+from boxcull._io.table import Table
+from boxcull._ops.grouping import in_groups
+from boxcull._records.detections import Detections
+from boxcull._records.headings.options import as_names, either, listed
+from boxcull._records.tiles.layout import TILE_NAMES, parse_tile_name, scene_names
+from boxcull._records.tiles.tile_merging import merge_tiles
+
+_FIELDS = {"scene": ".+", "*": ".*"} | dict.fromkeys(("x", "y", "x2", "y2"), r"-?\d+(?:\.\d+)?")
+_SIZE = Option("tile_size", "WIDTH,HEIGHT")
+
+
+class FoundTiles(NamedTuple):
+    of_row: Array  # The rest are by tile.
+    scenes: list[Any]  # Each one's id; None if the file has none.
+    origins: Array
+    sizes: Array  # Width and height, or NaN.
+    scales: Array  # By which each scene was resized before it was cut.
+
+
+def find_tiles(
+    table: Table, options: ReadOptions, columns: str | None, pattern: str | None, size: str | None
+) -> FoundTiles:
+    """From the origins' `columns`, or else from the images' names."""
+    if columns is not None and pattern is not None:
+        raise InputError(
+            "pass ", *either(Option("origin_columns"), Option("name_pattern")), ", not both"
+        )
+    if columns is None:
+        listing = table.listings.images or {}
+        if options.images is not None and not any(listing.values()):
+            listing = images.as_listing(options.images)
+        tiles = _from_names(table, listing, pattern)
+    else:
+        tiles = _from_columns(table, as_names(columns))
+    if size is not None:
+        if not re.fullmatch(r"(\d*\.?\d+)(,\d*\.?\d+)?", size) or not all(
+            map(float, size.split(","))
+        ):
+            raise InputError(f"must be like 640 or 1280,720, not {size!r}", argument="tile_size")
+        tiles.sizes[:] = [float(side) for side in size.split(",")]
+    return tiles
+
+
+def _from_names(table: Table, listing: Any, pattern: str | None) -> FoundTiles:
+    """Tiles that are listed without detections count too, as they show how far a scene goes."""
+    used = [] if table.image_ids is None else table.image_ids.values().tolist()
+    ids = list(dict.fromkeys([*used, *(table.listings.images or ())]))
+    entries = images.entries_of(ids, listing)
+    names = [str(entry.get("file_name", key)) for key, entry in zip(ids, entries, strict=True)]
+    patterns = TILE_NAMES if pattern is None else (_as_regex(pattern),)
+    tiles = [tile for name in names if (tile := parse_tile_name(name, patterns))]
+    if len(tiles) < len(names) or len(used) < len(table):
+        odd = next((name for name in names if not parse_tile_name(name, patterns)), None)
+        problem = "no column names the tiles" if odd is None else f"the image {odd!r} is not named "
+        problem += (
+            "" if odd is None else "by that pattern" if pattern else "as DOTA's or SAHI's tiles are"
+        )
+        choices = Option("origin_columns", "X,Y"), Option("name_pattern", "{scene}_{x}_{y}")
+        raise InputError(f"{problem}; say where they lie with ", *either(*choices))
+
+    origins = np.array([tile.corners[:2] for tile in tiles]).reshape(-1, 2)
+    sizes = np.array([[e.get("width"), e.get("height")] for e in entries], float).reshape(-1, 2)
+    for place, tile in enumerate(tiles):
+        if len(tile.corners) == 4 and np.isnan(sizes[place]).any():
+            sizes[place] = tile.corners[2:] - origins[place]
+    place_of = {key: place for place, key in enumerate(ids)}
+    of_row = np.array([place_of[key] for key in used], np.int64)
+    scales = np.array([tile.scale for tile in tiles])
+    return FoundTiles(of_row, [tile.scene for tile in tiles], origins, sizes, scales)
+
+
+def _as_regex(pattern: str) -> str:
+    parts = re.split(r"\{(.*?)\}", pattern)
+    fields = [field for field in parts[1::2] if field != "*"]
+    is_known = {"x", "y"} <= set(fields) <= set(_FIELDS) and len(set(fields)) == len(fields)
+    if not is_known or ("x2" in fields) != ("y2" in fields):
+        problem = (
+            "must have {x} and {y}, and may have {scene}, {x2} with {y2}, and {*} for any text"
+        )
+        raise InputError(problem, argument="name_pattern")
+    parts[::2] = map(re.escape, parts[::2])
+    parts[1::2] = (_FIELDS[f] if f == "*" else f"(?P<{f}>{_FIELDS[f]})" for f in parts[1::2])
+    return "".join(parts)
+
+
+def _from_columns(table: Table, names: list[str]) -> FoundTiles:
+    if len(names) not in (2, 4) or not set(names) <= set(table.cells.columns):
+        problem = f"must name two or four of the columns {listed(table.cells.columns)}"
+        raise InputError(problem, argument="origin_columns")
+    corners = [as_numbers(table.cells[name], table.place, table.decimal) for name in names]
+    corners = np.column_stack(corners).astype(np.float64) + 0.0
+    codes = [] if table.image_ids is None else [table.image_ids.codes]
+    order, stops = in_groups(
+        len(table), [*(side.copy().view(np.int64) for side in corners.T), *codes]
+    )
+    of_row = np.empty(len(table), np.int64)
+    of_row[order] = np.arange(len(stops)).repeat(np.diff(stops, prepend=0))
+    corners, rows = corners[order[stops - 1]], order[stops - 1]
+
+    scenes: list[Any] = [None] * len(rows)
+    if table.image_ids is not None:
+        scenes = table.image_ids.take(rows).values().tolist()
+        if len(set(scenes)) == len(scenes) and (corners != corners[:1]).any():
+            scenes = scene_names(scenes, corners) or []
+        if len(scenes) < len(rows):
+            problem = "each tile is an image of its own, so none could join; name the scene with "
+            raise InputError(
+                problem,
+                Option("image_column", "NAME"),
+                ", or for one scene pass ",
+                Option("image_column", ""),
+            )
+    sizes = corners[:, 2:] - corners[:, :2] if len(names) == 4 else corners * np.nan
+    return FoundTiles(of_row, scenes, corners[:, :2], sizes, np.ones(len(rows)))
+
+
+def merged(table: Table, tiles: FoundTiles, **options: Any) -> Table:
+    """The rows that `merge_tiles` gives for each scene, under that scene's id."""
+    if len(table) == 0:
+        return table
+    table = _in_pixels(table, tiles.sizes[tiles.of_row], options["coordinates"])
+    every = Detections(
+        table.boxes,
+        table.scores,
+        table.labels and table.labels.codes,
+        box_format=table.columns.box_format,
+        columns={"row": np.arange(len(table))},
+        masks=table.masks,
+        keypoints=table.keypoints,
+    )
+    windows = tiles.origins
+    if not np.isnan(tiles.sizes).any():
+        windows = np.hstack([windows, windows + tiles.sizes]) / tiles.scales[:, None]
+    if (tiles.scales != 1).any():
+        if windows is tiles.origins:
+            raise InputError("its tiles were cut at several scales; pass ", _SIZE)
+        every = every._moved(1 / tiles.scales[tiles.of_row, None], (0, 0))  # type: ignore[arg-type]
+
+    numbers = {scene: number for number, scene in enumerate(dict.fromkeys(tiles.scenes))}
+    scene_of = np.array([numbers[scene] for scene in tiles.scenes])
+    by_scene = scene_of.argsort(kind="stable")
+    members = np.split(by_scene, scene_of[by_scene].searchsorted(np.arange(1, len(numbers))))
+    parts = []
+    for number, rows in every.replace(image_ids=scene_of[tiles.of_row])._rows_by_image().items():
+        batch = every[rows].replace(image_ids=members[number].searchsorted(tiles.of_row[rows]))
+        parts.append(merge_tiles(batch, windows[members[number]], **options))
+    return _as_table(table, Detections.concat(parts), tiles)
+
+
+def _in_pixels(table: Table, sizes: Array, coordinates: str) -> Table:
+    """With every shape decoded, as one that was left in its cells would not move."""
+    box_format = table.columns.box_format
+    if coordinates == "tile" and images.is_normalized(table.boxes, box_format):
+        if np.isnan(sizes).any():
+            raise InputError(
+                "its boxes are normalized; pass ", *either(_SIZE, Option("images", "FOLDER"))
+            )
+        table = segmentation.scaled(table, sizes).with_boxes(
+            images.scale(table.boxes, box_format, sizes)
+        )
+    if box_format in ("polygon", "mask"):
+        table = table.replace(masks=None)
+    elif table.masks is None and any(segmentation.outlines(table) or ()):
+        if np.isnan(sizes).any() or coordinates != "tile":
+            raise InputError(
+                "its outlines need their images' sizes; pass ",
+                *either(_SIZE, Option("images", "FOLDER")),
+            )
+        table = segmentation.with_shapes(table, sizes, "segm")
+    if table.keypoints is None and segmentation.KEYPOINTS in table.cells:
+        table = segmentation.with_shapes(table, sizes, "keypoints")
+    return table
+
+
+def _as_table(table: Table, result: Detections, tiles: FoundTiles) -> Table:
+    rows = result.columns["row"]
+    kept = table.take(rows).with_scores(result.scores).with_boxes(result.boxes)
+    if result.masks is not None:
+        kept = segmentation.with_masks(kept, result.masks)
+    if result.keypoints is not None:
+        kept = segmentation.with_keypoints(kept, result.keypoints)
+    kept = kept.replace(was_normalized=False, empty_rows=None)
+    if table.image_ids is None:
+        return kept
+    scenes = [tiles.scenes[tile] for tile in tiles.of_row[rows].tolist()]
+    if scenes == table.image_ids.take(rows).values().tolist():
+        return kept
+    kept = kept.with_image_ids(as_ids(as_series("", scenes), kept.place, may_mix=True))
+    is_listed = table.listings.images is not None
+    return kept.with_listings(images={scene: {} for scene in tiles.scenes} if is_listed else None)
