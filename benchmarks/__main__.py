@@ -18,6 +18,8 @@ MODULES = {
     "scale": "crowds millions floods unbounded batch",
     "shapes": "rotated masks spans polygons poses growth",
     "heads": "yolo",
+    "fusion": "fuse",
+    "tiles": "tiles tile_growth tile_accuracy",
     "wide": "wide",
     "dropins": "dropins",
     "tuning": "tune",

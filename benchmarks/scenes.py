@@ -184,27 +184,3 @@ def blobs(count, height, width, seed=0):
 def raw_heads(model):
     """The recorded raw outputs of one model, each with its letterbox and image id."""
     return [dict(np.load(path)) for path in sorted(DATA.glob(f"raw/{model}_*.npz"))]
-
-
-def tiled(overlap, noise, seed=0):
-    """A scene of known objects, as a detector sees it through 400 px tiles.
-
-    Returns the true boxes, each tile's clipped and jittered `Image`, and the tiles' windows. Some
-    objects are larger than a tile, and each of those has a small one of its class inside.
-    """
-    rng = np.random.default_rng(seed)
-    sites = np.indices((40, 40)).reshape(2, -1).T * 100 + rng.uniform(35, 65, (1600, 2))
-    giants = np.indices((4, 4)).reshape(2, -1).T * 1000 + rng.uniform(400, 600, (16, 2))
-    centres = np.vstack([sites, giants])
-    sizes = np.vstack([rng.uniform(15, 70, (1600, 2)), rng.uniform(200, 700, (16, 2))])
-    truth = np.hstack([centres - sizes / 2, centres + sizes / 2])
-
-    starts = np.arange(0, 4000 - overlap, 400 - overlap)
-    windows = np.array([[x, y, x + 400, y + 400] for y in starts for x in starts], float)
-    tiles = []
-    for window in windows:
-        seen = truth - np.tile(window[:2], 2)
-        seen = seen[(np.diff(seen.clip(0, 400).reshape(-1, 2, 2), axis=1) > 8).all(axis=(1, 2))]
-        seen = (seen.clip(0, 400) + rng.normal(0, noise, seen.shape)).clip(0, 400)
-        tiles.append(Image(seen, rng.uniform(0.3, 1, len(seen)), np.zeros(len(seen), np.int64)))
-    return truth, tiles, windows

@@ -52,6 +52,10 @@ def files(tmp_path, monkeypatch):
     Path("val2017").mkdir()
     for name in "street", "photo", "000000000139", "val2017/000000000139":
         Image.new("RGB", (64, 64)).save(f"{name}.jpg")
+    Path("tiles.csv").write_text(
+        "image,left,top,x1,y1,x2,y2,score\n"
+        "P1__1__0___0,0,0,400,100,635,300,0.9\nP1__1__512___0,512,0,0,100,488,300,0.8\n"
+    )
     Path("annotations").mkdir()
     Path("annotations/street.xml").write_text(
         "<annotation><object><name>cup</name><bndbox><xmin>10</xmin><ymin>10</ymin>"

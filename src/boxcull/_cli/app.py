@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxcull
-from boxcull._cli import combining, draw, evaluate, explaining, info, suppressing
+from boxcull._cli import combining, draw, evaluate, explaining, info, suppressing, tiling
 from boxcull._cli.options import command
 from boxcull._cli.terminal import errors_in_one_line, messages, results, say
 from boxcull._io.atomic import replacing
@@ -18,6 +18,7 @@ for function in (
     suppressing.soft_nms,
     combining.merge,
     combining.fuse,
+    tiling.merge_tiles,
     explaining.explain,
     evaluate.evaluate,
     evaluate.tune,
