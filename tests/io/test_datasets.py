@@ -104,6 +104,9 @@ def test_every_file_of_a_yolo_folder_is_read_and_written(put):
         put(f"in/{name}.txt", text)
     boxcull.write(boxcull.read("in", score_column="last"), "out")
     assert texts("out") == texts("in")
+    sizes = {key: {"width": 8, "height": 8} for key in ("x/a", "y/a", "labels")}
+    boxcull.write(boxcull.read("in", score_column="last", names=["a"], images=sizes), "a.json")
+    assert [result["image_id"] for result in loaded("a.json")] == ["labels", "x/a", "y/a"]
 
 
 def test_a_track_id_is_no_score(put):

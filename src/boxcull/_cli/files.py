@@ -25,6 +25,7 @@ from boxcull._io.table import Table
 from boxcull._records.detections import Detections
 from boxcull._records.headings.mapping import ColumnMap
 from boxcull._records.headings.options import listed
+from boxcull._records.lookup import some_of
 from boxcull._records.truth import Truth
 
 _READ_OPTIONS = {field.name for field in dataclasses.fields(ReadOptions)} - {"iou_type"}
@@ -124,7 +125,7 @@ def run_on(
 
     kept = whole.take(result.columns[_ROW])
     is_joined = len(tables) > 1  # Then the cells of the boxes and scores are yet to be filled.
-    if is_joined or not np.array_equal(kept.scores, result.scores):
+    if is_joined or np.any(kept.scores != result.scores):
         kept = kept.with_scores(result.scores)
     if isinstance(result.boxes, np.ndarray) and (is_joined or (kept.boxes != result.boxes).any()):
         kept = kept.with_boxes(result.boxes)
@@ -164,6 +165,9 @@ def check_output(output: Path | None) -> None:
 
 
 def save(table: Table, output: Path | None, options: ReadOptions) -> None:
+    is_table = output is None or output.suffix.lower() in (".csv", ".tsv", ".json")
+    if is_table and table.ids_are_stems and (empty := table.empty_images()):
+        say(f"{len(empty):,} of the images have no boxes, and so no rows: {some_of(empty)}")
     if output is None:
         _print(table)
         return

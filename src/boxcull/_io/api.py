@@ -9,7 +9,7 @@ from boxcull._forks import safe_after_fork
 from boxcull._inputs.options import as_limit, choose
 from boxcull._io import atomic, segmentation
 from boxcull._io.classes import counted_from_zero, with_names
-from boxcull._io.formats import COMMON_OPTIONS, FILE_FORMATS, FileFormat, yolo
+from boxcull._io.formats import COMMON_OPTIONS, FILE_FORMATS, FileFormat
 from boxcull._io.formats.folders import walk
 from boxcull._io.images import as_listing, in_pixels, is_normalized, sizes_of, with_listed_ids
 from boxcull._io.messages import errors_from, warn
@@ -130,12 +130,18 @@ def write(
     x1,y1,x2,y2,score,label
     1.0,2.0,3.0,4.0,0.9,'=1+1
     """
-    save(as_table(detections), path, ReadOptions(names=names, images=images, iou_type=iou_type))
+    table, options = (
+        as_table(detections),
+        ReadOptions(names=names, images=images, iou_type=iou_type),
+    )
+    file_format = output_format(path, table)
+    for name in sorted(options.given().keys() - {*file_format.write_options}):
+        warn(Option(name), f" has no effect on writing the format {file_format.name!r}")
+    save(table, path, options)
 
 
 def load(path: PathLike, options: ReadOptions) -> Table:
     source = Path(path)
-    source.stat()
     options = settled(options)
     if (
         options.file_format is None
@@ -151,8 +157,8 @@ def load(path: PathLike, options: ReadOptions) -> Table:
         listing = table.listings.images or {}
         if options.images is not None:
             listing = options.images
-            is_by_stem = file_format.suffixes[0] in (".txt", ".xml", ".yaml")
-            table = in_pixels(with_listed_ids(table, listing) if is_by_stem else table, listing)
+            table = with_listed_ids(table, listing) if table.ids_are_stems else table
+            table = in_pixels(table, listing)
         table = counted_from_zero(table, options.first_class or 0)
         table = table if options.names is None else with_names(table, options.names)
         is_wanted = options.iou_type or (options.decodes_all and segmentation.are_in(table))
@@ -168,13 +174,12 @@ def save(table: Table, path: PathLike, options: ReadOptions) -> None:
     assert file_format.write is not None
     with errors_from(path), atomic.replacing(path) as draft:
         left_out = file_format.write(_from_pixel_zero(table), draft, options)
-    if file_format.write is yolo.write:
-        left_out += [name for name in table.listings.about or () if name != "first_pixel"]
     if left_out:
         warn(f"{path} has no place for {listed(left_out)}")
 
 
 def format_of(path: Path, options: ReadOptions) -> FileFormat:
+    path.stat()  # Raises if it is missing.
     by_name = {file_format.name: file_format for file_format in FILE_FORMATS}
     if options.file_format is not None:
         return choose("file_format", options.file_format, by_name)

@@ -41,14 +41,16 @@ def images_in(folder: Path) -> list[Path]:
 
 def measured(files: Iterable[Path], root: Path) -> Listing:
     """Each image under its path from `root`, less its extension."""
-    listing = {}
+    listing: dict[str, dict[str, Any]] = {}
     for file in files:
         with Image.open(file) as image:
             is_turned = image.getexif().get(ExifTags.Base.Orientation) in _TURNED
             width, height = image.size[::-1] if is_turned else image.size
         name = file.relative_to(root)
         fields = {"file_name": name.as_posix(), "width": width, "height": height}
-        listing[name.with_suffix("").as_posix()] = fields
+        other = listing.setdefault(name.with_suffix("").as_posix(), fields)
+        if (other["width"], other["height"]) != (width, height):
+            raise InputError(f"{file} and {other['file_name']} share a stem; rename one")
     return listing
 
 
@@ -76,7 +78,8 @@ def with_listed_ids(table: Table, listing: Listing) -> Table:
         return table
     ids = as_series("", [id_of[stem] for stem in table.image_ids.values().tolist()])
     images = {id_of.get(stem, stem): listing.get(id_of.get(stem), {}) for stem in stems}
-    return table.with_image_ids(as_ids(ids, table.place, may_mix=True)).with_listings(images=images)
+    table = table.with_image_ids(as_ids(ids, table.place, may_mix=True))
+    return table.with_listings(images=images).replace(ids_are_stems=False)
 
 
 def is_normalized(boxes: Any, box_format: str) -> bool:

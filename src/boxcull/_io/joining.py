@@ -46,17 +46,9 @@ def _check_alike(table: Table, first_path: Path, first: Table) -> None:
             raise InputError(f"its {what} are {own}, but those of {first_path} are {other}")
 
     ours, theirs = _image_names(table), _image_names(first)
-    for names, other, where in (ours, first, first_path), (theirs, table, "it"):
-        ids = list(other.listings.images or {})
-        positions = find_images(sorted(names), other.listings.images or {}, are_names=True)
-        if any(_is_text(some) != _is_text(other) for some in (table, first)):
-            for name, position in zip(sorted(names), positions, strict=True):
-                if position >= 0 and nfc(str(ids[position])) != name:
-                    raise InputError(
-                        f"the image {name!r} has the id {ids[position]!r} in {where}; pass ",
-                        Option("images", "FILE"),
-                        " with that file",
-                    )
+    for named, numbered, where in (table, first, first_path), (first, table, "it"):
+        if named.ids_are_stems:
+            _check_stems(sorted(_image_names(named)), numbered.listings.images or {}, where)
     # Where some names agree, two folders may well each have an image of one name.
     folders_count = not ours.isdisjoint(theirs)
     alike = {_gist(name, folders_count): name for name in theirs - ours}
@@ -78,9 +70,15 @@ def _kind(ids: Ids | None, any_kind: str = "") -> str:
     )
 
 
-def _is_text(table: Table) -> bool:
-    ids = table.image_ids
-    return ids is not None and ids.distinct is not None and isinstance(ids.distinct[-1], str)
+def _check_stems(stems: list[str], listing: Listing, where: object) -> None:
+    """A file's stem is no id, even where it spells one."""
+    ids = list(listing)
+    for stem, position in zip(stems, find_images(stems, listing, are_names=True), strict=True):
+        if position >= 0 and nfc(str(ids[position])) != stem:
+            raise InputError(
+                f"the image {stem!r} has the id {ids[position]!r} in {where}; pass that file as ",
+                Option("images", "FILE"),
+            )
 
 
 def _image_names(table: Table) -> set[str]:
@@ -109,6 +107,11 @@ def _joined(tables: list[Table], every: list[Listings]) -> Table:
             column = as_series(field, [spellings.setdefault(str(v), v) for v in column.to_list()])
         return as_ids(column, first.place, may_mix=True)
 
+    def shapes(field: str, box_format: str) -> Any:
+        parts = [getattr(table, field) for table in tables]
+        is_whole = all(part is not None for part in parts)
+        return FORMATS[box_format].concatenate(field, parts) if is_whole else None
+
     def listed(listing: str) -> Listing | None:
         if getattr(first.listings, listing) is None:
             return None
@@ -129,7 +132,10 @@ def _joined(tables: list[Table], every: list[Listings]) -> Table:
         scores=np.concatenate([table.scores for table in tables]),
         labels=ids("labels"),
         image_ids=image_ids,
+        masks=shapes("masks", "mask"),
+        keypoints=shapes("keypoints", "pose"),
         from_text=is_uniform,
+        empty_rows=None,
         listings=first.listings._replace(images=listed("images"), categories=listed("categories")),
     )
     is_mixed = image_ids is not None and cells[first.columns.image[0]].dtype == pl.Object

@@ -37,7 +37,7 @@ class InputWarning(UserWarning):
 
 
 def warn(*problem: str | Option, source: Path | None = None) -> None:
-    parts = InputError(*problem, source=source and str(source))
+    parts = InputError(*problem, source=None if source is None else str(source))
     warning = InputWarning(str(parts))
     warning.parts = parts
     warnings.warn(warning, stacklevel=2)

@@ -29,6 +29,10 @@ _DONT_CARE_LABEL = re.compile(r"(?i)do ?n.?t.?care|ignored?.?regions?|###")
 _FLAG_WORDS = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
+class ListedDetections(Truth):
+    """A model's results, with the list of all the images that it saw. They are no annotations."""
+
+
 def as_record(table: Table) -> Detections:
     """`Truth` if the table has no scores, marks objects, or lists more than its rows show."""
     fields = {
@@ -45,9 +49,11 @@ def as_record(table: Table) -> Detections:
             for c in table.other_columns()
         },
     }
-    markers = markers_of(table)
-    is_annotated = table.scores is None or table.listings.about is not None
-    if not (is_annotated or any(map(np.any, markers.values())) or table.empty_images()):
+    markers: dict[str, Any] = markers_of(table)
+    is_marked = any(flags.any() for flags in markers.values())
+    if table.scores is not None and table.listings.about is None and not is_marked:
+        if table.empty_images():
+            return ListedDetections(**fields, **table.listings._asdict())
         return Detections(**fields)
     areas = _numbers(table, ("area",), np.nan)
     return Truth(**fields, **markers, area=areas[0] if areas else None, **table.listings._asdict())
@@ -69,8 +75,8 @@ def markers_of(table: Table) -> dict[str, Array]:
         names |= {
             key: key for key in (() if table.labels.distinct is None else table.labels.distinct)
         }
-        for key, name in names.items():
-            if isinstance(name, str) and _DONT_CARE_LABEL.fullmatch(name):
+        for key, label in names.items():
+            if isinstance(label, str) and _DONT_CARE_LABEL.fullmatch(label):
                 markers["dont_care"] |= table.labels.values() == key
     return markers
 
@@ -116,7 +122,7 @@ def as_table(record: Detections) -> Table:
     if taken := own.keys() & others.keys():
         raise InputError(f"columns[{taken.pop()!r}] has the name of a field; rename it")
     cells = as_frame(
-        values if name in sides else as_series(name, as_numpy(name, values))
+        sides[name] if name in sides else as_series(name, as_numpy(name, values))
         for name, values in (own | others).items()
     )
     ready = boxes if box_format == "mask" else None
@@ -132,10 +138,7 @@ def as_table(record: Detections) -> Table:
 
 
 def _with_annotations(table: Table, truth: Truth) -> Table:
-    # Scored rows are a whole document only if they came from one, which numbers or names things.
-    is_named = any("name" in fields for fields in truth.categories.values())
-    is_document = truth.scores is None or truth.about or is_named or "id" in truth.columns
-    about = truth.about if is_document else None
+    about = None if isinstance(truth, ListedDetections) else truth.about
     table = table.replace(listings=Listings(truth.images, truth.categories, about))
     for name, written in markers_of(table).items():
         if (written != getattr(truth, name)).any() or name in table.cells:

@@ -14,11 +14,11 @@ from boxcull._ops.conversion import convert
 from boxcull._shapes.masks import Masks
 
 SEGMENTATION, KEYPOINTS = "segmentation", "keypoints"  # As COCO has them.
-POLYGON = "polygon"  # One ring for each row, as YOLO has it.
+YOLO_POLYGON = "yolo_polygon"  # One flat ring for each row, or null for a plain box.
 
 
 def are_in(table: Table) -> bool:
-    return any(name in table.cells for name in (SEGMENTATION, KEYPOINTS, POLYGON))
+    return any(name in table.cells for name in (SEGMENTATION, KEYPOINTS, YOLO_POLYGON))
 
 
 def with_shapes(table: Table, sizes: Array | None, iou_type: str | None) -> Table:
@@ -59,10 +59,10 @@ def outlines(table: Table) -> list[Any] | None:
     """For each row, COCO's list of rings or its RLE."""
     if SEGMENTATION in table.cells:
         return [box_cells.from_json(cell) for cell in table.cells[SEGMENTATION].to_list()]
-    if POLYGON not in table.cells or POLYGON in table.columns.box:
+    if YOLO_POLYGON not in table.cells:
         return None
     # Among polygons, YOLO has some plain boxes.
-    rings = [box_cells.from_json(cell) for cell in table.cells[POLYGON].to_list()]
+    rings = [box_cells.from_json(cell) for cell in table.cells[YOLO_POLYGON].to_list()]
     corners = convert(table.boxes, table.columns.box_format, "quad").tolist()
     return [[ring or box] for ring, box in zip(rings, corners, strict=True)]
 
@@ -91,7 +91,7 @@ def with_masks(table: Table, masks: Masks) -> Table:
         return table.replace(masks=masks)
     for row, rle in zip(np.flatnonzero(is_stale), masks[is_stale].to_rle(), strict=True):
         cells[row] = rle
-    table = table.replace(masks=masks, cells=table.cells.drop(POLYGON, strict=False))
+    table = table.replace(masks=masks, cells=table.cells.drop(YOLO_POLYGON, strict=False))
     return table.with_columns(as_series(SEGMENTATION, cells))
 
 
@@ -106,15 +106,15 @@ def scaled(table: Table, factors: Array) -> Table:
         keypoints = table.keypoints.copy()
         keypoints[..., :2] *= factors[:, None]
         table = with_keypoints(table, keypoints)
-    if POLYGON not in table.cells or POLYGON in table.columns.box:
+    if YOLO_POLYGON not in table.cells:
         return table
     rings = [
         ring and (np.reshape(ring, (-1, 2)) * factor).ravel().tolist()
         for ring, factor in zip(
-            map(box_cells.from_json, table.cells[POLYGON].to_list()), factors, strict=True
+            map(box_cells.from_json, table.cells[YOLO_POLYGON].to_list()), factors, strict=True
         )
     ]
-    return table.with_columns(as_series(POLYGON, rings))
+    return table.with_columns(as_series(YOLO_POLYGON, rings))
 
 
 def traced(masks: Masks, row: int) -> list[Array]:

@@ -61,6 +61,7 @@ class Table:
     from_text: bool = False  # The file gave its cells no types.
     decimal: str | None = None  # That text's decimal mark, if it was not simply a point.
     was_normalized: bool = False  # The file's boxes were normalized, and are now in pixels.
+    ids_are_stems: bool = False  # The images are named by the files that held their rows.
     style: object = None  # What the writer of the same format needs, to make the file look alike.
     listings: Listings = dataclasses.field(default_factory=Listings)
     metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Parquet's.
@@ -107,7 +108,8 @@ class Table:
         every = _image_ids(cells, columns, place, from_text=table.from_text, decimal=table.decimal)
         if every is None:
             return table
-        images = {key: {} for key in every.values().tolist()} | dict(table.listings.images or {})
+        images: Listing = {key: {} for key in every.values().tolist()}
+        images = {**images, **(table.listings.images or {})}
         return table.replace(image_ids=every.take(rows.to_numpy())).with_listings(images=images)
 
     def __len__(self) -> int:
@@ -212,8 +214,10 @@ class Table:
         )
 
 
-def columns_of(cells: pl.DataFrame, options: ReadOptions) -> ColumnMap:
-    return find_columns(cells.columns, options, sample_of(cells))
+def columns_of(
+    cells: pl.DataFrame, options: ReadOptions, shape: ColumnMap | None = None
+) -> ColumnMap:
+    return find_columns(cells.columns, options, sample_of(cells), shape)
 
 
 def _image_ids(cells: pl.DataFrame, columns: ColumnMap, place: Place, **text: Any) -> Ids | None:

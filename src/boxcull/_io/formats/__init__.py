@@ -18,6 +18,7 @@ class FileFormat(NamedTuple):
     options: tuple[str, ...] = ()  # Those that it honours, beside `COMMON_OPTIONS`.
     # Where formats share a suffix, whether the content is this one's.
     recognizes: Callable[[Path], bool] = lambda path: True
+    write_options: tuple[str, ...] = ()
     suits: Callable[[Table], bool] = lambda table: True  # And whether a table is for it to write.
 
 
@@ -34,7 +35,14 @@ FILE_FORMATS = (
         "csv", (".csv", ".tsv"), delimited.read, delimited.write, (*_COLUMNS, *_TEXT, "header")
     ),
     FileFormat("parquet", (".parquet",), parquet.read, parquet.write, _COLUMNS),
-    FileFormat("coco", (".json",), coco.read, coco.write, ("encoding", "image_column")),
+    FileFormat(
+        "coco",
+        (".json",),
+        coco.read,
+        coco.write,
+        ("encoding", "image_column"),
+        write_options=("images",),
+    ),
     FileFormat("voc", (".xml",), voc.read, None, ("decimal",)),
     FileFormat(
         "yolo-dataset",
@@ -51,5 +59,12 @@ FILE_FORMATS = (
     FileFormat(
         "text", (".txt",), text.read, None, (*_COLUMNS, *_TEXT, "header"), lambda path: False
     ),
-    FileFormat("yolo", (".txt", ""), yolo.read, yolo.write, (*_TEXT, "keypoint_shape")),
+    FileFormat(
+        "yolo",
+        (".txt", ""),
+        yolo.read,
+        yolo.write,
+        (*_TEXT, "keypoint_shape"),
+        write_options=("names", "images", "iou_type"),
+    ),
 )

@@ -71,12 +71,15 @@ def read_kitti(path: Path, options: ReadOptions) -> Table:
 
 
 def is_mot(path: Path) -> bool:
-    """Ten columns that end in VisDrone's class, truncation and occlusion are not MOT's."""
-    line = first_line(path).replace(" ", "")
-    is_frame = re.fullmatch(
-        rf"\d+(?:\.0*)?,-?\d+(?:\.0*)?(?:,{_NUMBER}){{5}}(?:(?:,{_NUMBER}){{2,3}})?,?", line
+    """Detections have -1 for a track, and results for a place; the ground truth has a flag."""
+    start, box = r"\d+(?:\.0*)?", rf"(?:,{_NUMBER}){{4}}"
+    layouts = (
+        rf"{start},-1(?:\.0*)?{box},{_NUMBER}(?:(?:,{_NUMBER}){{2,3}})?",
+        rf"{start},{start}{box},{_NUMBER}(?:,-1(?:\.0*)?){{3}}",
+        rf"{start},{start}{box},[01],(?:-?\d+,[01](?:\.\d*)?|{_NUMBER},{_NUMBER},0)",
     )
-    return bool(is_frame) and not is_visdrone(path)
+    line = first_line(path).replace(" ", "").removesuffix(",")
+    return any(re.fullmatch(layout, line) for layout in layouts) and not is_visdrone(path)
 
 
 def read_mot(path: Path, options: ReadOptions) -> Table:
@@ -144,11 +147,10 @@ def _parse(
         if lines.is_folder:
             cells = cells.with_columns(lines.stems("sequence").str.replace("/(gt/gt|det/det)$", ""))
         columns = columns._replace(image=("sequence", "frame")[not lines.is_folder :])
-    chosen = ReadOptions(
-        options.box_format or columns.box_format,
-        columns.box,
-        columns.score or "" if options.score_column is None else options.score_column,
-        columns.label or "" if options.label_column is None else options.label_column,
-        columns.image or "",
-    )
-    return lines.parse(cells, columns_of(cells, chosen), options, style)
+    if options.score_column is None:
+        options = options.replace(score_column=columns.score or "")
+    if options.label_column is None:
+        options = options.replace(label_column=columns.label or "")
+    shape = columns._replace(box_format=options.box_format or columns.box_format)
+    columns = columns_of(cells, options.replace(image_column=columns.image), shape)
+    return lines.parse(cells, columns, options, style)

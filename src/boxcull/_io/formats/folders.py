@@ -53,7 +53,9 @@ def with_images(table: Table, images: Listing, owners: Array) -> Table:
     """Gives each row the stem of its file, which is always text, and lists the empty files too."""
     stems = pl.Series("image_id", list(images), pl.String)
     ids = as_ids(stems, lambda file: f"the file {stems[file]!r}")
-    table = table.with_columns(stems[owners]).with_listings(images=images)
+    table = (
+        table.with_columns(stems[owners]).with_listings(images=images).replace(ids_are_stems=True)
+    )
     return table.replace(
         columns=table.columns._replace(image=("image_id",)), image_ids=ids.take(owners)
     )

@@ -1,9 +1,10 @@
 """Between JSON's lists of objects and a frame's rows, with nothing changed on the way."""
 
+import io
 import itertools
 import json
 import re
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -48,6 +49,7 @@ def uniform_rows(text: bytes) -> pl.DataFrame | None:
     try:
         first = json.loads(text[1 : text.index(b"}") + 1])
         schema = {key: _dtype(value) for key, value in first.items()}
+        limits.check_width(len(schema))
         lines = text[1:-1].translate(None, b"\r\n").replace(b"},", b"}\n")
         cells = pl.read_ndjson(lines, schema=schema)
     except (ValueError, KeyError, RecursionError, pl.exceptions.PolarsError):
@@ -60,8 +62,13 @@ def uniform_rows(text: bytes) -> pl.DataFrame | None:
             return None
         if values.dtype == pl.Float64 and not (values.abs() < 2**53).all():
             return None
-        is_whole = type(example) is int and (column == column.floor()).all()
-        columns.append(column.cast(pl.Int64) if is_whole else column)
+        is_list = isinstance(example, list)
+        if (
+            set(map(type, example if is_list else [example])) == {int}
+            and (values == values.floor()).all()
+        ):
+            column = column.cast(pl.List(pl.Int64) if is_list else pl.Int64)
+        columns.append(column)
     return as_frame(columns)
 
 
@@ -78,7 +85,7 @@ def rows(entries: list[dict[str, Any]]) -> pl.DataFrame:
     return as_frame(as_series(key, [entry.get(key, ABSENT) for entry in entries]) for key in keys)
 
 
-def write(cells: pl.DataFrame, file: IO[bytes]) -> None:
+def write(cells: pl.DataFrame, file: io.BufferedIOBase) -> None:
     if all(map(_is_plain, cells)):
         cells.write_json(file)
         return
@@ -92,7 +99,7 @@ def write(cells: pl.DataFrame, file: IO[bytes]) -> None:
 
 def _is_plain(column: pl.Series) -> bool:
     """Whether Polars writes it as Python would. That is in ASCII, which every tool reads."""
-    values = column.explode() if column.dtype == pl.List(pl.Float64) else column
+    values = column.explode() if column.dtype == pl.List else column
     if values.dtype == pl.String:
         return column.name.isascii() and (values.str.len_bytes() == values.str.len_chars()).all()
     is_finite = values.dtype == pl.Float64 and values.is_finite().all()

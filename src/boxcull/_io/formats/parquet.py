@@ -27,7 +27,7 @@ def read(path: Path, options: ReadOptions) -> Table:
             values = [ABSENT if text is None else json.loads(text) for text in cells[name]]
             cells = cells.with_columns(as_series(name, values))
     images, categories, about = ours.get("listings", Listings())
-    listings = Listings(*(pairs and dict(pairs) for pairs in (images, categories)), about)
+    listings = Listings(images and dict(images), categories and dict(categories), about)
     return Table.parse_rows(
         cells,
         columns_of(cells, options),
@@ -70,9 +70,15 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
                 ours.setdefault("json_columns", []).append(column.name)
     images, categories, about = table.listings
     if about is not None or table.empty_images():
-        ours["listings"] = [*(some and list(some.items()) for some in (images, categories)), about]
+        ours["listings"] = [
+            *(list(it.items()) if it else None for it in (images, categories)),
+            about,
+        ]
     metadata = {**table.metadata, **({_OURS: to_json(ours)} if ours else {})}
-    as_frame(columns).write_parquet(path, metadata=metadata or None)
+    cells = as_frame(columns)
+    if table.empty_rows is not None and table.empty_rows.schema == cells.schema:
+        cells = cells.vstack(table.empty_rows)
+    cells.write_parquet(path, metadata=metadata or None)
     return []
 
 

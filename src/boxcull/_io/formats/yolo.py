@@ -18,11 +18,11 @@ from boxcull._io import box_cells, segmentation
 from boxcull._io.cells import as_numbers, as_series, refuse_first
 from boxcull._io.classes import class_numbers, names_by_number
 from boxcull._io.formats.text import Lines, Style, read_lines, write_lines
-from boxcull._io.images import SCALABLE, as_listing, is_normalized, required_sizes, scale
+from boxcull._io.images import SCALABLE, is_normalized, required_sizes, scale
 from boxcull._io.messages import notes, warn
 from boxcull._io.options import ReadOptions, as_names
 from boxcull._io.records import is_marker, markers_of
-from boxcull._io.segmentation import KEYPOINTS, POLYGON, SEGMENTATION
+from boxcull._io.segmentation import KEYPOINTS, SEGMENTATION, YOLO_POLYGON
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
 from boxcull._records.headings.mapping import ColumnMap
@@ -54,6 +54,8 @@ def parse(lines: Lines, options: ReadOptions, *, is_truth: bool = False) -> Tabl
         raise InputError(
             f"{lines.place(0)} has commas, and is not YOLO's; name its columns, as in ",
             Option("header", "frame,id,x1,y1,w,h,score"),
+            ", or pass ",
+            *either(Option("file_format", "mot"), Option("file_format", "visdrone")),
         )
     score_at = {"": None, "second": 1, "last": -1}
     score = choose("score_column", options.score_column or "", score_at)
@@ -107,44 +109,40 @@ def _numbers_of(table: Table) -> Array:
 
 def _kind(lines: Lines, counts: Array, options: ReadOptions, is_truth: bool) -> str:
     """A box format, "polygon" or "pose": what the options say, or else what the lines prove."""
+    widths, box_format = set(counts.tolist()), options.box_format
     if options.keypoint_shape is not None or options.iou_type == "keypoints":
         return "pose"
-    if options.box_format is not None:
-        choose("box_format", options.box_format, dict.fromkeys(SCALABLE))
-        if (
-            options.box_format == "polygon"
-            or not len(counts)
-            or counts[0] != FORMATS[options.box_format].columns + 1
-        ):
-            return options.box_format
-    widths = set(counts.tolist())
-    if widths <= {4}:
-        return "cxcywh"
-    if len(widths) == 1 and _has_visibility(lines, int(counts[0]), options):
+    if box_format is not None:
+        choose("box_format", box_format, dict.fromkeys(SCALABLE))
+    elif len(widths) == 1 and _has_visibility(lines, int(counts[0]), options):
         return "pose"
-    if all(width % 2 for width in widths) and not options.score_column and not is_truth:
+
+    # A shape has an even count of numbers, so one more is a score.
+    if widths and all(width % 2 for width in widths) and not (options.score_column or is_truth):
+        poses: list[str | Option] = ["; or if these are poses, ", Option("keypoint_shape", "17,3")]
         raise InputError(
             f"{lines.place(0)} has {lines.lengths[0]} columns, and the score may be second or "
             "last; pass ",
             Option("score_column", "second"),
             ", or for Ultralytics' files ",
             Option("score_column", "last"),
-            *["; or if these are poses, ", Option("keypoint_shape", "17,3")] * (min(widths) > 9),
+            *poses * (min(widths) > 9 and len(widths) == 1),
         )
-    if widths == {8} and is_truth and options.iou_type is None:
+    if box_format is not None or max(widths, default=0) < 6:
+        return box_format or "cxcywh"
+    if widths == {8} and is_truth and options.iou_type != "segm":
         return "quad"
-    if widths == {5} or widths == {4, 5}:
-        return "cxcywh"  # Its reader says which line is wrong.
     if len(widths) > 1 or is_truth or options.iou_type == "segm":
         return "polygon"
-    example = "label,cx,cy,w,h,score,track_id"
+    oriented: list[str | Option] = [", for oriented boxes ", Option("box_format", "quad")]
     raise InputError(
         f"{lines.place(0)} has {lines.lengths[0]} columns; for polygons pass ",
-        Option("iou_type", "segm"),
-        *[", for oriented boxes ", Option("box_format", "quad")] * (widths == {8}),
-        *[", for poses ", Option("keypoint_shape", "17,3"), " or theirs"] * (widths != {6}),
+        Option("box_format", "polygon"),
+        *oriented * (widths == {8}),
+        ", for poses their ",
+        Option("keypoint_shape"),
         ", or name the columns, as in ",
-        Option("header", example),
+        Option("header", "label,cx,cy,w,h,score,track_id"),
     )
 
 
@@ -184,7 +182,7 @@ def _parse_ragged(
             boxes[:] = np.hstack([(low + high) / 2, high - low])
         boxes[counts == 4] = numbers[starts[counts == 4, None] + np.arange(4)]
         rings = [ring.tolist() if len(ring) > 4 else None for ring in np.split(numbers, starts)[1:]]
-        cells = cells.with_columns(as_series(POLYGON, rings))
+        cells = cells.with_columns(as_series(YOLO_POLYGON, rings))
     cells = cells.with_columns(box_cells.write(boxes, columns))
     if score is not None:
         cells = cells.with_columns(lines.words.list.get(score).alias("score"))
@@ -193,8 +191,10 @@ def _parse_ragged(
         return segmentation.with_keypoints(table, keypoints)
     if options.box_format == "polygon" or (options.iou_type == "segm" and options.images is None):
         polygons = FORMATS["polygon"].read("polygons", segmentation.outlines(table))
-        columns = table.columns._replace(box=(POLYGON,), box_format="polygon")
-        return table.replace(cells=table.cells.drop(_BOX), columns=columns).with_boxes(polygons)
+        columns = table.columns._replace(box=("polygon",), box_format="polygon")
+        return table.replace(
+            cells=table.cells.drop(*_BOX, YOLO_POLYGON), columns=columns
+        ).with_boxes(polygons)
     return table
 
 
@@ -222,7 +222,7 @@ def _keypoint_shape(counts: Array, options: ReadOptions) -> tuple[int, int]:
 def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
     """Rows that came from text go back in that text's layout."""
     listing = table.listings.images or {}
-    known = listing if options.images is None else as_listing(options.images)
+    known = listing if options.images is None else options.images
     style = table.style
     if isinstance(style, Style) and style.headings and not _has_gaps(table, style.headings):
         return _write_as_read(table, style, path, options, known)
@@ -249,7 +249,7 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
     if names and path.is_dir():
         (path / _NAMES_FILE).write_text("".join(f"{name}\n" for name in names), "utf-8")
         notes.info("The classes are numbered from 0, in the order of %s", _NAMES_FILE)
-    others = (column.name for column in table.other_columns())
+    others = *(column.name for column in table.other_columns()), *(table.listings.about or ())
     return [name for name in others if name not in written and not is_marker(name)]
 
 
@@ -297,7 +297,7 @@ def _shapes(
     is_coco = table.listings.about is not None and "id" in table.cells
     if iou_type is None and not is_coco:
         has_outlines = (
-            POLYGON in table.cells
+            YOLO_POLYGON in table.cells
             or table.masks is not None
             or box_format in ("mask", "polygon", "circle")
         )
@@ -312,7 +312,7 @@ def _shapes(
             box / np.tile(size, 2) if ring is None else (ring / size).ravel()
             for ring, box, size in zip(rings, boxes, sizes, strict=True)
         ]
-        return shapes, [POLYGON, SEGMENTATION]
+        return shapes, [YOLO_POLYGON, SEGMENTATION]
     if iou_type == "keypoints":
         keypoints: Any = segmentation.with_shapes(table, None, iou_type).keypoints
         keypoints = keypoints.astype(np.float64)
@@ -330,14 +330,14 @@ def _rings(table: Table) -> list[Array | None]:
     if box_format != "mask" and not FORMATS[box_format].is_axis_aligned:
         polygons = FORMATS[box_format].outlines(table.boxes)
         return [_joined(polygons.rings(row)) for row in range(len(table))]
-    name = SEGMENTATION if SEGMENTATION in table.cells else POLYGON
+    name = SEGMENTATION if SEGMENTATION in table.cells else YOLO_POLYGON
     if name not in table.cells:
         raise InputError("there is no segmentation for ", Option("iou_type", "segm"))
     rings = []
     for cell in map(box_cells.from_json, table.cells[name].to_list()):
         if isinstance(cell, dict):
             cell = segmentation.traced(FORMATS["mask"].read("masks", [cell]), 0)
-        parts = [cell] if name == POLYGON and cell else cell or []
+        parts = [cell] if name == YOLO_POLYGON and cell else cell or []
         rings.append(_joined([np.reshape(part, (-1, 2)) for part in parts]))
     return rings
 

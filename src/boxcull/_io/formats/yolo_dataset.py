@@ -31,7 +31,8 @@ def read(path: Path, options: ReadOptions) -> Table:
     listing = measured(images, root)
 
     files = {}
-    for stem, image in zip(listing, images, strict=False):
+    for stem, fields in listing.items():
+        image = root / fields["file_name"]
         if (file := _labels_of(image.parent) / f"{image.stem}.txt").is_file():
             files[stem] = file
     every = {

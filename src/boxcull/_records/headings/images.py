@@ -42,6 +42,7 @@ _ORDINARY = re.compile(
     "|anchor|stride|level|scale|flip|row|unnamed|area|width|height|w|h|size|shape|count|fps|rate"
     "|colou?r|class|label|category|type|kind|status|flag|score|conf|version|annotator|user"
     "|iscrowd|difficult|truncated|occluded|pose|ignore|segmentation|keypoints|attributes"
+    "|rank|cluster|method|algorithm|fold|tta|epoch|offset|origin|x|y|col|start|end|duration"
 )
 _MEDIA_FILE = re.compile(
     r"(?i)\.(jpe?g|png|bmp|gif|tiff?|webp|jp2|dcm|svs|ndpi|nii|pdf|mp4|avi|mov|mkv|wav)(\?.*)?$"

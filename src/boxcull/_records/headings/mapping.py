@@ -65,7 +65,7 @@ _MORE_OF_A_SHAPE = re.compile(
 )
 _KEY = re.compile(r"""(\w+)["']?\s*[:=]""")
 
-_ROTATED = "rotated_deg", "rotated_rad", "cxcywhr"
+ROTATED = "rotated_deg", "rotated_rad", "cxcywhr"
 _CORNERS = "xyxy", "xyxy_inclusive"
 _IN_ROWS = [name for name, box_format in FORMATS.items() if box_format.columns]
 _ANGLE = "the angle's unit and direction are unknown (the last is anticlockwise)"
@@ -76,10 +76,10 @@ _OTHER_LAYOUTS = (
     _Layout("x y z l w h angle", None, ["rotated_3d"], _YAW),
     _Layout("x y z dx dy dz angle", None, ["rotated_3d"], _YAW),
     _Layout("cx cy cz l w h angle", None, ["rotated_3d"], "the yaw must be in radians; if it is"),
-    _Layout("cx cy w h angle", None, _ROTATED, _ANGLE),
-    _Layout("x1 y1 x2 y2 angle", None, _ROTATED, _ANGLE, "xyxy"),
-    _Layout("x1 y1 w h angle", None, _ROTATED, f"{_ANGLE}; if it turns about the centre", "xywh"),
-    _Layout("x y w h angle", None, _ROTATED, _ANGLE),
+    _Layout("cx cy w h angle", None, ROTATED, _ANGLE),
+    _Layout("x1 y1 x2 y2 angle", None, ROTATED, _ANGLE, "xyxy"),
+    _Layout("x1 y1 w h angle", None, ROTATED, f"{_ANGLE}; if it turns about the centre", "xywh"),
+    _Layout("x y w h angle", None, ROTATED, _ANGLE),
     _Layout("x0 y0 x1 y1", "xyxy", _CORNERS),
     _Layout("x y w h", None, ["xywh", "cxcywh"], "x and y may be the corner or the centre"),
     _Layout("x y r", "circle", ["circle"]),
@@ -100,23 +100,25 @@ _OTHERS = {
 
 
 def find_columns(
-    headings: Sequence[str], options: ColumnOptions, values: Sample | Callable[[str], Any] = NO_ROWS
+    headings: Sequence[str],
+    options: ColumnOptions,
+    values: Sample | Callable[[str], Any] = NO_ROWS,
+    shape: ColumnMap | None = None,
 ) -> ColumnMap:
     """Raises where the headings leave a doubt that neither the rows nor `options` settle.
 
     `values` may be a function that gives a column, or a sample of its rows, as a NumPy array.
+    A file format that fixes the columns of its `shape` passes those.
     """
     sample = values if isinstance(values, Sample) else Sample.of(values)
-    given_image = options.image_column or []
-    image = tuple(
-        existing(headings, name)
-        for name in ([given_image] if given_image in headings else as_names(given_image))
-    )
+    given = options.image_column or []
+    names = [str(given)] if given in headings else as_names(given)
+    image = tuple(existing(headings, name) for name in names)
     score, label = (
-        given and existing(headings, given)
-        for given in (options.score_column, options.label_column)
+        name and existing(headings, name)
+        for name in (options.score_column, options.label_column)
     )
-    found = _box(headings, options, sample, spare=(score, label, *image))
+    found = shape or _box(headings, options, sample, spare=(score, label, *image))
     free = [name for name in headings if name not in (*found.box, score, label, *image)]
     score = _other("score", free, sample) if score is None else score or None
     label = _other("label", free, sample) if label is None else label or None
