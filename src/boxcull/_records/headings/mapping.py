@@ -115,8 +115,7 @@ def find_columns(
     names = [str(given)] if given in headings else as_names(given)
     image = tuple(existing(headings, name) for name in names)
     score, label = (
-        name and existing(headings, name)
-        for name in (options.score_column, options.label_column)
+        name and existing(headings, name) for name in (options.score_column, options.label_column)
     )
     found = shape or _box(headings, options, sample, spare=(score, label, *image))
     free = [name for name in headings if name not in (*found.box, score, label, *image)]
