@@ -4,7 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from boxcull._io.formats import coco, datasets, delimited, parquet, text, voc, yolo, yolo_dataset
+from boxcull._io.formats import (
+    coco,
+    datasets,
+    delimited,
+    geojson,
+    geoparquet,
+    parquet,
+    text,
+    voc,
+    yolo,
+    yolo_dataset,
+)
 from boxcull._io.options import ReadOptions
 from boxcull._io.table import Table
 
@@ -34,7 +45,20 @@ FILE_FORMATS = (
     FileFormat(
         "csv", (".csv", ".tsv"), delimited.read, delimited.write, (*_COLUMNS, *_TEXT, "header")
     ),
+    FileFormat(
+        "geoparquet",
+        (".parquet",),
+        geoparquet.read,
+        geoparquet.write,
+        _COLUMNS,
+        geoparquet.is_geoparquet,
+        geoparquet.suits,
+    ),
     FileFormat("parquet", (".parquet",), parquet.read, parquet.write, _COLUMNS),
+    FileFormat("geojson", (".geojson",), geojson.read, geojson.write, (*_COLUMNS, "encoding")),
+    FileFormat(
+        "geojson", (".json",), geojson.read, None, (*_COLUMNS, "encoding"), geojson.is_geojson
+    ),
     FileFormat(
         "coco",
         (".json",),
