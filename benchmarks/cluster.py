@@ -27,8 +27,8 @@ def cluster():
     millions = int(os.environ.get("BOXCULL_SCENE_MILLIONS", 50))
     heading(
         f"{millions * _MILLION:,} boxes of one scene, from Parquet to Parquet",
-        *("Run", "Parts", "Time", "Peak memory", "Client's", "Copied across cuts"),
-        *("Left open after each round", "Kept"),
+        *("Run", "Parts", "Time", "Peak memory", "Client's", "Copied across splits"),
+        *("Undecided after each round", "Kept"),
     )
     with tempfile.TemporaryDirectory() as folder:
         scene, expected = Path(folder, "scene"), Path(folder, "expected.parquet")
@@ -107,14 +107,14 @@ def _on_workers(scene, output, part_size):
 
 
 def _copies(frame, part_size):
-    """How many rows the first round's shuffle moves. The cuts are seeded, so these are the same."""
+    """How many rows the first round's shuffle moves. The sample is seeded, so it repeats."""
     from boxcull._ops.settings import of_nms
+    from boxcull._records.headings.mapping import ColumnMap
     from boxcull.distributed import _columns, _frames, _partitioning
 
     rows = _frames.numbered(frame)
-    columns = _columns.find_columns(
-        frame.columns, of_nms(0.5, "xyxy", "iou", None, None), None, "score", None, None
-    )
+    found = ColumnMap(tuple(_SIDES), "xyxy", "score")
+    columns = _columns.Columns(found, of_nms(0.5, "xyxy", "iou", None, None))
     sample = _partitioning.take_sample(rows, columns, part_size)
     tree, _ = _partitioning.build_tree(sample, columns, part_size, "by position")
     counts = rows.map_partitions(lambda part: len(_partitioning.route(part, columns, tree)))

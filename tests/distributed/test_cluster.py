@@ -5,12 +5,14 @@ import signal
 
 import dask
 import dask.dataframe as dd
+import geopandas
 import numpy as np
 import pandas as pd
 import polars as pl
 import psutil
 import pyarrow as pa
 import pytest
+import shapely
 from distributed import wait
 
 import boxcull
@@ -26,6 +28,7 @@ from tests.distributed.test_frames import (
     mixed_table,
     on_one_machine,
     table_of,
+    twins,
 )
 
 
@@ -47,7 +50,7 @@ def test_real_tiles(recorded, name):
     assert agrees(table_of(scene, label=scene.labels), 9)[0].parts >= 8
 
 
-def test_a_chain_across_the_cuts():
+def test_a_chain_across_the_splits():
     assert agrees(chain(901), part_size=300)[0].parts >= 3
 
 
@@ -139,6 +142,36 @@ def test_the_commands_write_what_they_would_alone(command, tmp_path, arguments, 
     assert read(tmp_path / output).schema == read(expected).schema
 
 
+@pytest.mark.parametrize("output", ["kept", "kept.parquet", "kept.geojson"])
+def test_geoparquet_keeps_its_crs(command, tmp_path, output):
+    """The triangles share one bounding box. The first two overlap, and the third only touches."""
+    corners = [[(0, 0), (9, 0), (0, 9)], [(0, 0), (9, 1), (0, 9)], [(9, 9), (9, 0), (0, 9)]]
+    table = {"score": [0.5, 0.9, 0.7], "geometry": shapely.polygons(corners)}
+    given = geopandas.GeoDataFrame(table, crs=32633)
+    (folder := tmp_path / "in").mkdir()
+    given[:1].to_parquet(folder / "0.parquet", write_covering_bbox=True)
+    given[1:].to_parquet(folder / "1.parquet", write_covering_bbox=True)
+    assert command("nms", folder, "-o", tmp_path / output).exit_code == 0
+    kept = (geopandas.read_file if "json" in output else geopandas.read_parquet)(tmp_path / output)
+    assert kept.crs == given.crs
+    assert kept.geometry.tolist() == given.geometry[1:].tolist()
+
+    given.to_crs(4326).to_parquet(folder / "2.parquet", write_covering_bbox=True)
+    assert (
+        "2.parquet: it has geometries in 'geometry' with the CRS EPSG:4326"
+        in command("nms", folder).stderr
+    )
+
+
+def test_an_index_that_pandas_stored_as_a_range_is_the_image(command, tmp_path):
+    twins(video="a").set_axis(pd.RangeIndex(8, 14, 2, name="frame")).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    alone = run("nms", tmp_path / "a.parquet").stdout
+    assert command("nms", tmp_path).stdout == alone
+    assert [line.split(",")[0] for line in alone.split()] == ["frame", "8", "10", "12"]
+
+
 def test_a_folder_for_each_image_keeps_the_images_apart(command, tmp_path):
     box = pl.DataFrame({"x1": 0, "y1": 0, "x2": 5, "y2": 5, "score": [0.5, 0.75]})
     for image in 10, 2:
@@ -180,6 +213,8 @@ def test_a_failure_gives_one_line_and_no_output(command, tmp_path, column, value
         (["in", "--workers", 2], "pass only one"),
         (["in/*.csv"], "no Parquet files are there"),
         (["in", "-o", "in"], "the input is there"),
+        (["in", "--skip-rows", 1], "leave out --skip-rows"),
+        (["in", "--iou-type", "segm"], "--box-columns and --box-format"),
         (["in", "--score-column", ""], "pass --score-column NAME"),
     ],
 )

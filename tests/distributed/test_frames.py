@@ -8,12 +8,14 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import boxcull
 from benchmarks import scenes
 from boxcull import distributed
+from boxcull._shapes import FORMATS
 from boxcull.distributed import _partial_nms
 
 SIDES = ["x1", "y1", "x2", "y2"]
@@ -100,14 +102,14 @@ def test_any_scene_in_any_parts_gives_the_one_answer(seed):
     )
 
 
-def test_an_ordinary_scene_takes_a_second_round_only_for_boxes_near_the_cuts(loads):
+def test_an_ordinary_scene_takes_a_second_round_only_for_boxes_near_the_splits(loads):
     first, second = agrees(table_of(scenes.objects(160_000)), 8)
     assert first.parts == 8
     assert 0 < second.boxes < 0.05 * first.boxes
     assert max(loads) < 1.5 * 20_000
 
 
-def test_a_huge_image_among_small_ones_is_cut_too(loads):
+def test_a_huge_image_among_small_ones_is_split_too(loads):
     images = np.random.default_rng(0).integers(-400, 100, 20_000).clip(0)
     agrees(table_of(scenes.objects(20_000), image_id=images), part_size=2000, max_detections=700)
     assert max(loads) < 2 * 2000
@@ -125,7 +127,7 @@ def test_whole_images_need_one_round():
 
 
 @pytest.mark.parametrize("name", ["identical boxes", "one dense clump", "crossing thin boxes"])
-def test_boxes_that_no_cut_divides_still_fit_their_parts(name, loads):
+def test_boxes_that_no_split_divides_still_fit_their_parts(name, loads):
     agrees(table_of(scenes.flood(name, 4000)), part_size=1000)
     assert max(loads) < 1.7 * 1000
 
@@ -136,7 +138,7 @@ def test_boxes_that_nothing_can_suppress_need_one_round(name, threshold):
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_a_chain_of_ties_across_every_cut(step):
+def test_a_chain_of_ties_across_every_split(step):
     assert agrees(chain(1001)[::step], part_size=200)[0].parts >= 5
 
 
@@ -203,6 +205,106 @@ def test_soft_nms_decays_as_one_machine_does(options):
     assert_same(found, on_one_machine(boxcull.soft_nms, table, **options))
 
 
+def test_an_option_that_the_decay_ignores_warns_once():
+    with pytest.warns(UserWarning, match="ignores iou_threshold") as caught:
+        distributed.soft_nms(frame_of(chain(9)), iou_threshold=0.9).compute()
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_one_box_that_needs_float64_corners_widens_every_partition():
+    """As on one machine. The first two have an IoU of 1/10, which only float64 finds too high."""
+    boxes = np.float32([[0, 0, 10, 1], [0, 0, 1, 1], *[[500_000, 4_600_000, 0.4, 0.4]] * 2])
+    table = pd.DataFrame(boxes, columns=["left", "top", "w", "h"]).assign(score=0.5)
+    for rows, kept in (4, [0, 2]), (2, [0, 1]):
+        keep = boxcull.nms(boxes[:rows], [0.5] * rows, 0.1 - 1e-9, box_format="xywh")
+        found = distributed.nms(frame_of(table[:rows], [2]), 0.1 - 1e-9, part_size=2)
+        assert found.compute().index.tolist() == keep.tolist() == kept
+
+
+def other_shapes(name):
+    """Shapes as the arrays' calls take them, and a table of them."""
+    rotated, scores, _ = scenes.rotated(900)
+    shapes = rotated
+    if name == "circle":
+        shapes = rotated[:, :3] / np.float32([1, 1, 2])
+    elif name == "quad":
+        shapes = boxcull.convert(rotated, "rotated_deg", "quad")
+    elif name == "polygon":
+        outer = shapely.polygons(boxcull.convert(rotated, "rotated_deg", "polygon"))
+        shapes = shapely.difference(outer, shapely.buffer(shapely.centroid(outer), 4, quad_segs=2))
+        return shapes, pd.DataFrame({"score": scores, "geometry": shapes})
+    return shapes, pd.DataFrame(shapes, columns=FORMATS[name].headings).assign(score=scores)
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [
+        *((name, "iou") for name in ("rotated_deg", "quad", "circle", "polygon")),
+        ("rotated_deg", "probiou"),
+    ],
+)
+def test_other_shapes_are_split_and_give_the_rows_of_one_machine(name, metric):
+    (shapes, table), stages = other_shapes(name), []
+    keep = boxcull.nms(shapes, table["score"].to_numpy(), 0.3, box_format=name, metric=metric)
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = frame_of(table, 2)
+        found = distributed.nms(frame, 0.3, metric=metric, part_size=300, progress=stages.append)
+        assert_same(found, table.iloc[keep])
+    assert stages[1].parts >= 3
+    assert len(keep) < len(table) / 2
+
+
+@pytest.mark.parametrize(
+    "cell", [lambda box: [*box], lambda box: dict(zip(SIDES, box, strict=True))]
+)
+def test_a_box_in_one_column(cell):
+    table = chain(9)
+    cells = [cell(box) for box in table[SIDES].to_numpy()]
+    if isinstance(cells[0], dict):
+        cells = [dict(sorted(box.items())) for box in cells]  # x1, x2, y1, y2
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = frame_of(pd.DataFrame({"bbox": cells, "score": 0.5}), 2)
+        assert distributed.nms(frame, box_format="xyxy").compute().index.tolist() == [0, 2, 4, 6, 8]
+
+
+def twins(**columns):
+    """Three equal boxes."""
+    return pd.DataFrame([[0, 0, 5, 5, 0.5]] * 3, columns=[*SIDES, "score"]).assign(**columns)
+
+
+@pytest.mark.parametrize(
+    ("table", "kept"),
+    [
+        (twins(category_id=[1, 1, 2]), [0, 2]),
+        (twins(video=["b", "a", "a"], frame=[1, 10, 2]), [2, 1, 0]),
+        (twins(img_file=["a.jpg", "b.jpg", "a.jpg"]), [0, 1]),
+        (twins().rename_axis("frame"), [0, 1, 2]),
+        (twins(video=list("aab"), frame=1).set_index(["video", "frame"]), [0, 2]),
+        (twins(tile=[1, 2, 3], model=list("abc"), source="the same"), [0]),
+    ],
+)
+def test_rows_are_grouped_as_in_a_file(table, kept):
+    assert_same(distributed.nms(frame_of(table, [2]), max_detections=2), table.iloc[kept])
+
+
+def test_a_column_that_may_be_the_image_or_part_of_the_shape_is_refused():
+    """Only the last row of many shows it."""
+    table = chain(3000).assign(source=0, rotation=0)
+    for name, message in ("source", "'source' may tell images apart"), ("rotation", "angle's unit"):
+        frame = frame_of(table.assign(**{name: [0] * 2999 + [1]}), 2)
+        with pytest.raises(boxcull.InputError, match=message):
+            distributed.nms(frame)
+
+    times = twins(timestamp=pd.to_datetime([5, 5, 3], unit="s"))
+    assert_same(distributed.nms(frame_of(times, 2), image_column="timestamp"), times.iloc[[2, 0]])
+
+
+def test_columns_may_be_called_by_numbers():
+    table = pd.DataFrame(chain(5).to_numpy()).assign(other=1)
+    found = distributed.nms(frame_of(table, 2), box_columns=[0, 1, 2, 3], score_column=4)
+    assert_same(found, table[::2])
+
+
 def test_other_names_and_formats():
     scene = scenes.objects(3000, classes=3)
     boxes = boxcull.convert(scene.boxes, "xyxy", "cxcywh")
@@ -254,17 +356,6 @@ def test_names_are_one_however_their_accents_are_encoded(column):
     assert found.index.tolist() == table.index[expected].tolist()
 
 
-def test_a_label_is_quoted_as_it_is_in_an_error():
-    table = table_of(scenes.objects(100), label="field: row 3").astype({"label": object})
-    table.loc[70, "label"] = 5
-    complaint = "labels: row 70 is 5, but an earlier one is 'field: row 3'"
-    with (
-        dask.config.set({"dataframe.convert-string": False}),
-        pytest.raises(ValueError, match=complaint),
-    ):
-        distributed.nms(frame_of(table))
-
-
 def test_boxes_below_the_score_threshold_are_not_inspected():
     table = table_of(scenes.objects(1000))
     table.loc[table.score < 0.1, "x1"] = np.nan
@@ -279,10 +370,10 @@ def test_boxes_below_the_score_threshold_are_not_inspected():
         ({"max_detections": -1}, "max_detections must be 0 or more"),
         ({"part_size": 0}, "part_size must be 1 or more"),
         ({"part_size": -1}, "part_size must be 1 or more"),
-        ({"box_format": "quad"}, "box_format must be one of 'xyxy'"),
-        ({"box_format": "xywh"}, "which four columns"),
-        ({"box_columns": "bbox"}, "a list of four names"),
-        ({"label_column": "class"}, "no column 'class' among 'x1'.*pass label_column"),
+        ({"box_format": "quad"}, "do not name a box in 'quad'"),
+        ({"box_columns": "bbox"}, "no column 'bbox'"),
+        ({"label_column": "class"}, "no column 'class' among 'x1'"),
+        ({"score_column": ""}, "no column holds a score"),
     ],
 )
 def test_a_bad_option_is_refused_before_any_work(options, message):

@@ -376,6 +376,12 @@ def test_the_command_hides_low_scores_and_true_positives(run):
     assert same(errors, draw(IMAGE, FOUND[:2], truth=truth, only="errors"))
 
 
+def test_the_command_draws_yolo_polygons_as_masks(run, tmp_path):
+    (tmp_path / "0007.txt").write_text("0 0.25 0.25 0.75 0.25 0.25 0.75")
+    ink = changed(saved(run("0007.png 0007.txt --iou-type segm --no-captions")))
+    assert (ink[90, 120], ink[150, 200], ink[179, 200]) == (True, False, False)
+
+
 def test_the_command_against_coco_and_yolo_truth(run, tmp_path, written):
     annotation = {"id": 1, "image_id": 7, "category_id": 3, "bbox": [40, 60, 100, 140]}
     listed = {"images": [{"id": 7, "file_name": "other.png"}], "annotations": [annotation]}
@@ -406,7 +412,7 @@ def test_the_command_against_coco_and_yolo_truth(run, tmp_path, written):
         ("0007.png found.csv -o found.csv", "must end in"),
         ("0007.png found.csv -o other.png --nms 45", "--nms must lie between"),
         ("0007.png found.csv -o other.png --font-size 1e9", "larger than the picture"),
-        ("0007.png found.csv --only errors", "--only errors needs --truth"),
+        ("0007.png found.csv --only errors", "--only errors needs truth"),
         ("0007.png found.csv --nms 0.5 --score-column=", "--score-column"),
     ],
 )

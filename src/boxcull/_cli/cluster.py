@@ -1,7 +1,6 @@
 """`nms` and `soft-nms` on Dask. This loads Dask: import it only for --scheduler or --workers."""
 
 import contextlib
-import dataclasses
 import logging
 import sys
 import tempfile
@@ -10,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import distributed
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 import boxcull.distributed
 from boxcull._cli import files
 from boxcull._cli.terminal import messages, say
-from boxcull._errors import InputError
+from boxcull._errors import InputError, Option
 from boxcull._io import atomic, dataset
-from boxcull._io.column_mapping import Roles, find_roles
+from boxcull._io.formats import geoparquet
+from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
-from boxcull._io.table import naming
+from boxcull._records.headings.mapping import ColumnMap, find_columns
+from boxcull.distributed._columns import sample_of
 
 _SUBJECTS = {
     "boxes": "",
@@ -29,8 +27,10 @@ _SUBJECTS = {
     "labels": "has a label that ",
     "image_ids": "has an image that ",
 }
-_SIDES = [f"_boxcull_side_{side}" for side in range(4)]
 _CONNECT_TIMEOUT = "10s"
+_COLUMN_OPTIONS = "box_format", "box_columns", "score_column", "label_column", "image_column"
+_CHANGE_VALUES = "names", "first_class", "images"  # Applied to rows that are written from memory.
+_FORMATS_OF = {"segm": ("polygon", "mask"), "keypoints": ("pose",)}
 
 
 def suppress(
@@ -43,16 +43,14 @@ def suppress(
     workers: int | None,
 ) -> None:
     if scheduler is not None and workers is not None:
-        raise ValueError("--scheduler joins a cluster and --workers starts one; pass only one")
+        raise InputError("--scheduler joins a cluster and --workers starts one; pass only one")
     is_parquet = output is not None and output.suffix.lower() in ("", ".parquet")
-    if is_parquet and reading.names is not None:
-        raise ValueError("on Dask, Parquet keeps its labels as they are; leave out --names")
+    for name in reading.given().keys() - {*_COLUMN_OPTIONS, "iou_type"}:
+        if is_parquet or name not in _CHANGE_VALUES:
+            raise InputError(
+                "on Dask, Parquet keeps its values as they are; leave out ", Option(name)
+            )
     found = dataset.Dataset(str(source))
-    sample = found.sample()
-    with naming(source):
-        roles = find_roles(sample, reading)
-        if roles.score is None:
-            raise ValueError("no column holds a score; pass score_column='NAME' to name one")
     if output is not None:
         found.check_apart_from(output)
 
@@ -62,13 +60,38 @@ def suppress(
         else:
             draft = Path(stack.enter_context(tempfile.TemporaryDirectory()), "kept.parquet")
         with _client(scheduler, workers), _explained(found):
-            kept = _kept(call, found.frame(), roles, options)
+            with errors_from(source):
+                columns, reading = _find_columns(found, reading)
+            names = {name: getattr(reading, name) for name in _COLUMN_OPTIONS}
+            kept = getattr(boxcull.distributed, call)(
+                found.frame(), **names, **options, progress=_show
+            )
             with messages.status("Writing"):
-                count = dataset.write(kept, draft)
+                count = dataset.write(kept, draft, found.metadata)
         if not is_parquet:  # The other formats are written from memory.
-            settled = dataclasses.replace(reading, **_as_options(roles))
-            files.save(files.load(draft, settled), output, reading)
-    files.summarise(len(found), count, roles)
+            files.save(files.load(draft, reading.replace(decodes_all=False)), output, reading)
+    files.summarise(len(found), count, columns)
+
+
+def _find_columns(found: dataset.Dataset, reading: ReadOptions) -> tuple[ColumnMap, ReadOptions]:
+    """The columns, and options that give the same ones in any part of the rows."""
+    headings = found.schema.names
+    if found.geo is not None:
+        reading = geoparquet.choose_shape(headings, found.geo, reading)
+    sample = sample_of(found.frame(), {name: name for name in headings})
+    columns = find_columns(headings, reading, sample)
+    iou_type = next((k for k, some in _FORMATS_OF.items() if columns.box_format in some), "bbox")
+    if reading.iou_type not in (None, iou_type):
+        raise InputError(
+            "on Dask, choose the shapes with ",
+            Option("box_columns"),
+            " and ",
+            Option("box_format"),
+            ", not with ",
+            Option("iou_type"),
+        )
+    roles = {"score_column": columns.score or "", "label_column": columns.label or ""}
+    return columns, reading.replace(**roles, image_column=columns.image, iou_type=None)
 
 
 def local_cluster(workers: int, **options: Any) -> Any:
@@ -97,35 +120,6 @@ def _client(scheduler: str | None, workers: int | None) -> Iterator[None]:
         if not client.nthreads():
             say("The scheduler has no workers yet; waiting for one")
         yield
-
-
-def _kept(call: str, frame: Any, roles: Roles, options: dict[str, Any]) -> Any:
-    names, suppress = _as_options(roles), getattr(boxcull.distributed, call)
-    if len(roles.box) > 1:
-        return suppress(frame, **names, **options, progress=_show)
-    frame = frame.map_partitions(_with_sides, *roles.box, meta=_with_sides(frame._meta, *roles.box))
-    names["box_columns"] = _SIDES
-    return suppress(frame, **names, **options, progress=_show).drop(columns=_SIDES)
-
-
-def _as_options(roles: Roles) -> dict[str, Any]:
-    return {
-        "box_format": roles.box_format,
-        "box_columns": roles.box,
-        "score_column": roles.score,
-        "label_column": roles.label or "",
-        "image_column": roles.image or "",
-    }
-
-
-def _with_sides(part: Any, name: str) -> Any:
-    """Spreads a column of lists. One of another length gives gaps, which are refused by row."""
-    lists = pa.array(part[name])
-    if not pa.types.is_nested(lists.type):
-        raise ValueError(f"on Dask, {name!r} must hold lists of four numbers, not {lists.type}")
-    lists = pc.if_else(pc.equal(pc.list_value_length(lists), 4), lists, None)
-    sides = (pd.arrays.ArrowExtensionArray(pc.list_element(lists, side)) for side in range(4))
-    return part.assign(**dict(zip(_SIDES, sides, strict=True)))
 
 
 def _show(stage: boxcull.distributed.Stage) -> None:

@@ -1,20 +1,21 @@
 """The command `draw`."""
 
-import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import boxcull
-from boxcull._cli.options import Metric, Source
+from boxcull._cli.options import IouType, Metric, Source
 from boxcull._cli.terminal import messages, say
 from boxcull._errors import InputError, Option
 from boxcull._io.atomic import replacing
+from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
 
 if TYPE_CHECKING:
     from boxcull import Detections
+    from boxcull._io.table import Table
 
 _SUFFIXES = ".png", ".jpg", ".jpeg", ".webp"
 
@@ -43,6 +44,7 @@ def draw(
     iou_threshold: Annotated[
         float, typer.Option(help="With --truth: the least overlap for a match.")
     ] = 0.5,
+    iou_type: IouType = None,
     only: Annotated[
         str | None,
         typer.Option(metavar="errors", help="With --truth: show only false positives and misses."),
@@ -62,9 +64,7 @@ def draw(
     boxcull draw street.jpg candidates.csv --nms 0.5 --score-threshold 0.25
     boxcull draw 000000000139.jpg results.json --truth instances.json --only errors
     """
-    from boxcull._cli import files
     from boxcull._drawing.images import as_rgb
-    from boxcull._drawing.picture import id_of_file, rows_of_image
     from boxcull._inputs.options import as_fraction
 
     if output.suffix.lower() not in _SUFFIXES:
@@ -72,18 +72,9 @@ def draw(
     if output.exists() and output.samefile(path):
         problem = "it is the image itself; choose another "
         raise InputError(problem, Option("output"), source=str(output))
-    image, iou_type = as_rgb(path), getattr(reading, "iou_type", None)
-    found, objects = _in_pixels(files.load_record(source, reading), image.size), None
-    if truth is not None:
-        objects = _in_pixels(files.load_record(truth, truth_reading, "truth-"), image.size)
-
-    chosen = id_of_file(path, found, objects) if image_id is None else image_id
-    if chosen is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
-        chosen = path.name  # The rows name their images, so none may be taken for this one.
-    try:
-        found = found[rows_of_image(found, objects, chosen)[0]].replace(image_ids=None)
-    except InputError as error:
-        raise error.replace(source=str(path)) from None
+    image = as_rgb(path)
+    inputs = [(source, reading, ""), *[(truth, truth_reading, "truth-")] * (truth is not None)]
+    found, objects, *_ = *_records_of_image(inputs, path, image_id, image.size, iou_type), None
 
     if found.scores is None and len(found) and (nms is not None or score_threshold is not None):
         problem = "no column holds a score; pass "
@@ -108,7 +99,6 @@ def draw(
             iou_threshold=iou_threshold,
             iou_type=iou_type,
             only=only,
-            image_id=chosen,
             captions=captions,
             scale=scale,
             font=font,
@@ -119,12 +109,43 @@ def draw(
     say(f"Saved {output}, of {len(found):,} detection{'s' * (len(found) != 1)}")
 
 
-def _in_pixels(record: "Detections", size: tuple[int, int]) -> "Detections":
-    """YOLO text, and some tables, hold normalized boxes."""
-    from boxcull._inputs.units import are_normalized
-    from boxcull._io.pixels import SCALABLE
+def _records_of_image(
+    inputs: list[Any], path: Path, image_id: Any, size: tuple[int, int], iou_type: str | None
+) -> list["Detections"]:
+    """From each file, and its options and their prefix, the rows of the image at `path`."""
+    from boxcull._cli import files
+    from boxcull._drawing.picture import id_of_file, rows_of_image
+    from boxcull._io.records import as_record
 
-    boxes = record.boxes
-    if record.box_format not in SCALABLE or not are_normalized(boxes):
-        return record
-    return dataclasses.replace(record, boxes=boxes * (size * (boxes.shape[1] // 2)))
+    tables, records = [], []
+    for source, options, prefix in inputs:
+        tables.append(
+            files.load(source, options.replace(iou_type=iou_type, decodes_all=False), prefix)
+        )
+        with errors_from(source):
+            records.append(as_record(tables[-1]))
+    found, truth, *_ = *records, None
+
+    image_id = id_of_file(path, found, truth) if image_id is None else image_id
+    if image_id is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
+        image_id = path.name  # The rows name their images, so none may be taken for this one.
+    with errors_from(path):
+        rows = rows_of_image(found, truth, image_id)
+    for i, table in enumerate(tables):
+        with errors_from(inputs[i][0]):
+            records[i] = as_record(_in_pixels(table, rows[i], size, iou_type))._with(image_ids=None)
+    return records
+
+
+def _in_pixels(table: "Table", rows: Any, size: tuple[int, int], iou_type: str | None) -> "Table":
+    """Those rows, with their masks and keypoints. YOLO text holds normalized shapes."""
+    import numpy as np
+
+    from boxcull._io import images, segmentation
+
+    box_format, sizes = table.columns.box_format, np.full((len(rows), 2), size, float)
+    is_normalized, table = images.is_normalized(table.boxes, box_format), table.take(rows)
+    if is_normalized:
+        boxes = images.scale(table.boxes, box_format, sizes)
+        table = segmentation.scaled(table, sizes).with_boxes(boxes)
+    return segmentation.with_shapes(table, sizes, iou_type)

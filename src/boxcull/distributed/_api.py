@@ -1,5 +1,6 @@
 """`nms` and `soft_nms`: check the rows, suppress them in parts, and sort the result."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -8,13 +9,15 @@ from typing import Any, NamedTuple
 import dask
 import dask.dataframe as dd
 from dask.utils import typename
+from pandas.api.types import is_list_like
 
 import boxcull
-from boxcull._errors import InputError
+from boxcull._errors import InputError, Option
 from boxcull._inputs.options import as_number
 from boxcull._ops.settings import Settings, of_nms, of_soft_nms, warn_of_unused
+from boxcull._records.headings.options import ColumnOptions
 from boxcull._rules import Hard
-from boxcull.distributed._columns import Columns, find_columns
+from boxcull.distributed._columns import Columns, map_columns
 from boxcull.distributed._frames import (
     ROW,
     Frame,
@@ -42,11 +45,11 @@ def nms(
     metric: str = "iou",
     score_threshold: float | None = None,
     max_detections: int | None = None,
-    box_format: str = "xyxy",
-    box_columns: Sequence[str] | None = None,
-    score_column: str = "score",
+    box_format: str | None = None,
+    box_columns: str | Sequence[str] | None = None,
+    score_column: str | None = None,
     label_column: str | None = None,
-    image_column: str | None = None,
+    image_column: str | Sequence[str] | None = None,
     part_size: int | None = None,
     progress: Progress | None = None,
 ) -> dd.DataFrame:
@@ -59,13 +62,13 @@ def nms(
     Parameters
     ----------
     frame : Dask DataFrame
-        With the columns x1, y1, x2, y2 and score, optionally label and image_id, and any others.
+        With columns for a shape and a score, optionally for a label and an image, and any others.
+        They are found by their names, as `boxcull.read` finds them; a named index counts too.
     iou_threshold, metric, score_threshold, max_detections
         As in `boxcull.nms`.
-    box_format : str
-        One of the formats of axis-aligned boxes.
-    box_columns, score_column, label_column, image_column : optional
-        Other names for those columns. "" ignores a label or image_id that the frame has.
+    box_format, box_columns, score_column, label_column, image_column : optional
+        As in `boxcull.read`, for names that do not say enough. Polygons are in one column, as
+        Shapely geometries, WKB, WKT or lists of points.
     part_size : int, optional
         About how many boxes one task takes. By default as many as the frame's largest partition,
         but from 20,000 to 1,000,000.
@@ -87,11 +90,17 @@ def nms(
     1   1   0  11  10    0.9
     2  20   0  30  10    0.3
     """
-    settings = of_nms(iou_threshold, box_format, metric, score_threshold, max_detections)
-    columns = _columns(frame, settings, box_columns, score_column, label_column, image_column)
+    names = _names(box_format, box_columns, score_column, label_column, image_column)
+    shared = metric, score_threshold, max_detections
     options = {"iou_threshold": iou_threshold, "metric": metric, "score_threshold": score_threshold}
-    call = functools.partial(boxcull.nms, box_format=box_format, **options)
-    return _suppress(frame, columns, settings, call, part_size, progress)
+    return _suppress(
+        frame,
+        names,
+        lambda box_format: of_nms(iou_threshold, box_format, *shared),
+        functools.partial(boxcull.nms, **options),
+        part_size,
+        progress,
+    )
 
 
 def soft_nms(
@@ -103,11 +112,11 @@ def soft_nms(
     metric: str = "iou",
     score_threshold: float | None = 0.001,
     max_detections: int | None = None,
-    box_format: str = "xyxy",
-    box_columns: Sequence[str] | None = None,
-    score_column: str = "score",
+    box_format: str | None = None,
+    box_columns: str | Sequence[str] | None = None,
+    score_column: str | None = None,
     label_column: str | None = None,
-    image_column: str | None = None,
+    image_column: str | Sequence[str] | None = None,
     part_size: int | None = None,
     progress: Progress | None = None,
 ) -> dd.DataFrame:
@@ -133,47 +142,66 @@ def soft_nms(
     0   0   0  10  10    0.9
     1   0   0  10   5    0.4
     """
+    names = _names(box_format, box_columns, score_column, label_column, image_column)
     shared = metric, score_threshold, max_detections
-    settings = of_soft_nms(decay, sigma, iou_threshold, box_format, *shared)
     warn_of_unused(decay, sigma, iou_threshold)
-    columns = _columns(frame, settings, box_columns, score_column, label_column, image_column)
     # Only the option that this decay uses, so that no task warns again.
     options: Any = {"iou_threshold": iou_threshold} if decay == "linear" else {"sigma": sigma}
     options |= {"decay": decay, "metric": metric, "score_threshold": score_threshold}
-    call = functools.partial(boxcull.soft_nms, box_format=box_format, **options)
-    return _suppress(frame, columns, settings, call, part_size, progress)
+    return _suppress(
+        frame,
+        names,
+        lambda box_format: of_soft_nms(decay, sigma, iou_threshold, box_format, *shared),
+        functools.partial(boxcull.soft_nms, **options),
+        part_size,
+        progress,
+    )
 
 
-def _columns(frame: Frame, settings: Settings, *names: Any) -> Columns:
-    if not isinstance(frame, dd.DataFrame):
-        raise TypeError(
-            f"frame must be a Dask DataFrame, not {typename(type(frame), short=True)}; "
-            "make one with dask.dataframe.from_pandas or read_parquet"
-        )
-    return find_columns(list(frame.columns), settings, *names)
+def _names(box_format: str | None, *given: Any) -> ColumnOptions:
+    """As text, since pandas' columns may be called by numbers."""
+    box, score, label, image = (
+        names if names is None else [*map(str, names)] if is_list_like(names) else str(names)
+        for names in given
+    )
+    if box_format is None and isinstance(box, list) and len(box) == 4:
+        box_format = "xyxy"
+    return ColumnOptions(box_format, box, score, label, image)  # type: ignore[arg-type]
 
 
 def _suppress(
     frame: Frame,
-    columns: Columns,
-    settings: Settings,
+    names: ColumnOptions,
+    settings_for: Callable[[str], Settings],
     call: Callable[..., Any],
     part_size: int | None,
     progress: Progress | None,
 ) -> Frame:
     """`call` is the same suppression on arrays."""
+    if not isinstance(frame, dd.DataFrame):
+        raise TypeError(
+            f"frame must be a Dask DataFrame, not {typename(type(frame), short=True)}; "
+            "make one with dask.dataframe.from_pandas or read_parquet"
+        )
     if part_size is not None and not 1 <= as_number("part_size", part_size) < math.inf:
         raise InputError(f"must be 1 or more, not {part_size}", argument="part_size")
     part_size = part_size and int(part_size)
-    _check(frame._meta, columns, call)
 
-    # Optimised first, so that both readings see the same partitions and number the rows alike.
-    rows = numbered(frame.optimize())
+    # Optimised first, so that every reading sees the same partitions and numbers the rows alike.
+    rows, index_names = numbered(frame.optimize()), list(frame._meta.index.names)
+    found = map_columns(rows, index_names, names)
+    if found.score is None:
+        raise InputError("no column holds a score; pass ", Option("score_column", "NAME"))
+    settings = settings_for(found.box_format)
+    columns = Columns(found, settings)
+    call = functools.partial(call, box_format=found.box_format)
+
     tasks = small_results(rows, _scan, columns=columns, call=call, part_size=part_size)
     scans = dask.compute(*start("checking", None, len(tasks), tasks, progress))
     _raise_first_error(scans)
     sample = Sample.joined([scan.outcome for scan in scans])
     part_size = part_size or _default_part_size(max(scan.rows for scan in scans))
+    columns = dataclasses.replace(columns, needs_float64=any(scan.is_widened for scan in scans))
 
     rows = map_parts(rows, columns.above_score_threshold, rows._meta)
     if type(settings.rule) is Hard:
@@ -184,8 +212,7 @@ def _suppress(
         kept = map_parts(parts, _soft_nms, _soft_nms(parts._meta, **soften), **soften)
         kept = start("round 1", sample.boxes, parts.npartitions, kept, progress)
     kept = sample_sort(kept, columns, part_size, progress, settings.limit)
-    index_name = frame._meta.index.name
-    return map_parts(kept, unnumbered, unnumbered(kept._meta, index_name), index_name=index_name)
+    return map_parts(kept, unnumbered, unnumbered(kept._meta, index_names), index_names=index_names)
 
 
 class _Scan(NamedTuple):
@@ -193,29 +220,28 @@ class _Scan(NamedTuple):
 
     rows: int
     outcome: Any  # A `Sample` of the rows that pass the score threshold, or an exception.
+    is_widened: bool = False
 
 
 def _scan(part: Part, columns: Columns, call: Callable[..., Any], part_size: int | None) -> _Scan:
     part = part[columns.names]
     try:
-        _check(part, columns, call)
+        columns.labels(part)
+        columns.image_ids(part)
+        boxes = columns.boxes(part)
+        # A call that may return nothing only checks its arguments.
+        call(boxes, part[columns.of.score].to_numpy(), max_detections=0)
     except (TypeError, ValueError) as error:
         return _Scan(len(part), error.with_traceback(None))
     part_size = part_size or _default_part_size(len(part))
-    return _Scan(len(part), Sample.of(columns.above_score_threshold(part), columns, part_size))
-
-
-def _check(part: Part, columns: Columns, call: Callable[..., Any]) -> None:
-    """A call that may return nothing only checks its arguments."""
-    columns.labels(part)
-    columns.image_ids(part)
-    call(columns.boxes(part), part[columns.score].to_numpy(), max_detections=0)
+    sample = Sample.of(columns.above_score_threshold(part), columns, part_size)
+    return _Scan(len(part), sample, columns.is_widened(boxes))
 
 
 def _raise_first_error(scans: Sequence[_Scan]) -> None:
     """Its row is counted from the top of the frame."""
     rows_above = 0
-    for rows, outcome in scans:
+    for rows, outcome, _ in scans:
         if isinstance(outcome, InputError) and outcome.row is not None:
             raise outcome.replace(row=rows_above + outcome.row)
         if isinstance(outcome, Exception):
@@ -230,7 +256,7 @@ def _default_part_size(rows: int) -> int:
 def _soft_nms(part: Part, columns: Columns, call: Callable[..., Any], limit: int) -> Part:
     """The picked rows of whole groups, with their decayed scores."""
     part = part.drop(columns=FLAGS).sort_values(ROW)
-    given = part[columns.score]
+    given = part[columns.of.score]
     keep, scores = call(
         columns.boxes(part),
         given.to_numpy(),
@@ -238,5 +264,6 @@ def _soft_nms(part: Part, columns: Columns, call: Callable[..., Any], limit: int
         image_ids=columns.image_ids(part),
         max_detections=limit,
     )
-    picked = part.take(keep).assign(**{columns.score: scores}).reset_index(drop=True)
-    return picked.astype({columns.score: given.dtype}) if given.dtype.kind == "f" else picked
+    picked = part.take(keep).reset_index(drop=True)
+    picked[columns.of.score] = scores
+    return picked.astype({columns.of.score: given.dtype}) if given.dtype.kind == "f" else picked

@@ -1,68 +1,146 @@
 """Which columns of a frame mean what, and their values as the kernels take them."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.ids import as_group_ids, nfc
-from boxcull._inputs.options import choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
+from boxcull._io.outlines import read_outlines
+from boxcull._ops.conversion import convert
 from boxcull._ops.settings import Settings
-from boxcull._shapes import FORMATS
-from boxcull.distributed._frames import ROW, Part
+from boxcull._records.headings.keys import HEAD, Sample
+from boxcull._records.headings.mapping import ColumnMap, find_columns
+from boxcull._records.headings.options import ColumnOptions
+from boxcull.distributed._frames import ROW, Frame, Part, index_columns, map_parts
 
-_FORMATS = {name: code for name, code in FORMATS.items() if code.is_axis_aligned}
-_CORNERS = "x1", "y1", "x2", "y2"
+
+def map_columns(rows: Frame, index_names: Sequence[Any], options: ColumnOptions) -> ColumnMap:
+    """By the rules for files. `rows` is `numbered`, and a named index counts as a column."""
+    index = dict(zip(index_columns(rows._meta), index_names, strict=True))
+    column_of = {str(name): name for name in rows.columns if name != ROW and name not in index}
+    for column, name in index.items():
+        if name is not None:
+            column_of.setdefault(str(name), column)
+    found = find_columns(list(column_of), options, sample_of(rows, column_of))
+    score, label = (name and column_of[name] for name in (found.score, found.label))
+    box, image = (tuple(column_of[name] for name in some) for some in (found.box, found.image))
+    return found._replace(box=box, score=score, label=label, image=image)
 
 
-@dataclass(frozen=True)
+def sample_of(frame: Frame, column_of: dict[str, Any]) -> Sample:
+    """Reads the frame only if a heading leaves a doubt. It counts in all the rows, as for files."""
+
+    @functools.cache
+    def top() -> Part:
+        tops = [frame._meta]
+        for number in range(frame.npartitions):
+            if sum(map(len, tops)) < HEAD:
+                tops.append(map_parts(frame.partitions[number], _top, frame._meta).compute())
+        return pd.concat(tops[1:] or tops)[:HEAD]
+
+    @functools.cache
+    def count_distinct(*names: str) -> int:
+        some = frame[[column_of[name] for name in names]]
+        return len(map_parts(some, _row_hashes, _row_hashes(some._meta)).drop_duplicates())
+
+    def head(name: str) -> list[Any]:
+        return [None if value is pd.NA else value for value in top()[column_of[name]].tolist()]
+
+    return Sample(head, lambda names: count_distinct(*sorted(set(names))))
+
+
+def _top(part: Part) -> Part:
+    return part[:HEAD]
+
+
+def _row_hashes(part: Part) -> Part:
+    hashes = pd.util.hash_pandas_object(part, index=False, categorize=False)
+    return pd.DataFrame({"hash": hashes.unique()})
+
+
+@dataclasses.dataclass(frozen=True)
 class Columns:
-    box: tuple[str, ...]
-    score: str
-    label: str | None
-    image: str | None
+    """Reads the partitions of one frame, for one suppression."""
+
+    of: ColumnMap
     settings: Settings
+    needs_float64: bool = False  # In some partition, and so for one answer in all of them.
 
     @property
     def threshold(self) -> float:
         return self.settings.rule.threshold
 
     @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.box, self.score, *self._grouping, ROW]))
+    def names(self) -> list[Any]:
+        return [*self.of.box, self.of.score, *self._grouping, ROW]
 
     @property
-    def _grouping(self) -> list[str]:
-        return [name for name in (self.image, self.label) if name is not None]
+    def _grouping(self) -> list[Any]:
+        return [*self.of.image, *[self.of.label] * (self.of.label is not None)]
 
-    def boxes(self, part: Part) -> Array:
-        # Column by column, since pandas turns a table of nullable numbers into objects.
-        sides = np.column_stack([part[name].to_numpy() for name in self.box])
-        boxes: Array = self.settings.box_format.read("boxes", sides)
-        return boxes
+    def boxes(self, part: Part) -> Any:
+        box_format, names = self.settings.box_format, self.of.box
+        if len(names) > 1:
+            # Column by column, since pandas turns a table of nullable numbers into objects.
+            values = np.column_stack([part[name].to_numpy() for name in names])
+            if not box_format.columns:
+                values = values.reshape(len(part), len(names) // 2, 2)
+        elif box_format.columns:
+            values = _numbers(part[names[0]], self.of.keys, box_format.columns)
+        else:
+            values = _ragged(part[names[0]], box_format.name)
+        boxes = box_format.read("boxes", values)
+        if self.of.unrotated:
+            boxes = np.hstack([convert(boxes[:, :4], self.of.unrotated, "cxcywh"), boxes[:, 4:]])
+        return boxes.astype(np.float64) if self.needs_float64 else boxes
 
     def shapes(self, part: Part) -> Shapes:
         box_format, metric = self.settings.box_format, self.settings.metric
         return box_format.to_shapes(self.boxes(part), metric, self.threshold)
 
+    def reach(self, part: Part) -> Array:
+        """An xyxy box for each shape. One suppresses another only if these intersect."""
+        box_format, metric = self.settings.box_format, self.settings.metric
+        return box_format.reach(self.boxes(part), metric, self.threshold)
+
+    def is_widened(self, boxes: Any) -> bool:
+        """Whether float32 corners would lose the size of one of these boxes."""
+        box_format = self.settings.box_format
+        if not box_format.is_axis_aligned:
+            return False
+        return bool(box_format.to_shapes(boxes, self.settings.metric).bounds.dtype != boxes.dtype)
+
     def scores(self, part: Part) -> Array:
-        return as_scores(part[self.score].to_numpy(), len(part))
+        return as_scores(part[self.of.score].to_numpy(), len(part))
 
     def above_score_threshold(self, part: Part) -> Part:
         scores = self.scores(part)
-        precision = precision_of(part[self.score].to_numpy(), scores)
+        precision = precision_of(part[self.of.score].to_numpy(), scores)
         return part[scores >= lowest_passing(self.settings.score_threshold, precision)]
 
     def labels(self, part: Part) -> Array | None:
-        return None if self.label is None else ranks("labels", part[self.label])
+        return None if self.of.label is None else _ranks("labels", part[self.of.label])
 
     def image_ids(self, part: Part) -> Array | None:
-        return None if self.image is None else ranks("image_ids", part[self.image])
+        """Several columns order the images by the first, and then by the next."""
+        ranks = [_ranks("image_ids", part[name]) for name in self.of.image]
+        if len(ranks) < 2:
+            return ranks[0] if ranks else None
+        ids: Array = pd.DataFrame(dict(enumerate(ranks))).groupby([*range(len(ranks))]).ngroup()
+        return np.asarray(ids, np.int64)
+
+    def image_at(self, part: Part, position: int) -> tuple[Any, ...]:
+        return tuple(nfc(part[name].iloc[position]) for name in self.of.image)
 
     def groups(self, part: Part) -> Array:
         """A hash of the image and label, alike in every partition whatever types they have there.
@@ -71,51 +149,60 @@ class Columns:
         """
         hashes = np.zeros(len(part), np.uint64)
         for name in self._grouping:
-            codes, distinct = pd.factorize(part[name])
-            ids = distinct.to_numpy().tolist()
-            words = [str(nfc(x) if isinstance(x, str | bytes) else int(x)) for x in ids]
+            codes, distinct = _factorized(part[name])
+            words = [
+                str(nfc(x) if isinstance(x, str | bytes) else int(x)) for x in distinct.tolist()
+            ]
             hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(np.array(words, object))[codes])
         return hashes
 
 
-def find_columns(
-    present: Sequence[str],
-    settings: Settings,
-    box: Sequence[str] | None,
-    score: str,
-    label: str | None,
-    image: str | None,
-) -> Columns:
-    box_format = settings.box_format.name
-    choose("box_format", box_format, _FORMATS)
-    if box is None and not box_format.startswith("xyxy"):
-        raise ValueError(f"say which four columns hold a box in {box_format!r}, with box_columns")
-    sides = _CORNERS if box is None else tuple(box)
-    if isinstance(box, str) or len(sides) != 4:
-        raise ValueError(f"box_columns must be a list of four names, not {box!r}")
-    if label is None and "label" in present:
-        label = "label"
-    if image is None and "image_id" in present:
-        image = "image_id"
-
-    wanted = [("box_columns", name) for name in sides] + [("score_column", score)]
-    wanted += [("label_column", label)] if label else []
-    wanted += [("image_column", image)] if image else []
-    for argument, name in wanted:
-        if name not in present:
-            listed = ", ".join(map(repr, present))
-            raise ValueError(f"frame has no column {name!r} among {listed}; pass {argument}")
-    return Columns(sides, score, label or None, image or None, settings)
+def _factorized(ids: pd.Series) -> tuple[Array, Array]:
+    """Each row's code, and the distinct ids. A time, such as a frame's, becomes text."""
+    codes, distinct = pd.factorize(ids)
+    if distinct.dtype.kind == "M":
+        return np.asarray(codes), np.array([time.isoformat() for time in distinct], object)
+    return np.asarray(codes), distinct.to_numpy()
 
 
-def ranks(name: str, ids: pd.Series) -> Array:
+def _ranks(name: str, ids: pd.Series) -> Array:
     """Integers that are equal and ordered as `ids` are. Python sees only the distinct ones."""
     if ids.hasnans:
         row = int(ids.isna().argmax())
         raise InputError("is missing; drop such rows first", argument=name, row=row)
     try:
-        codes, distinct = pd.factorize(ids)
-        return np.take(as_group_ids(name, distinct.to_numpy(), len(distinct)), np.asarray(codes))
+        codes, distinct = _factorized(ids)
+        return np.take(as_group_ids(name, distinct, len(distinct)), codes)
     except (TypeError, ValueError):
         pass  # The whole column gives an error with the right row.
     return as_group_ids(name, ids.to_numpy(object), len(ids))
+
+
+def _numbers(cells: pd.Series, keys: Sequence[str], count: int) -> Array:
+    """From a column of lists, or of mappings with those `keys`."""
+    if not len(cells):
+        return np.empty((0, count))
+    values = pa.chunked_array(pa.array(cells, from_pandas=True))
+    if keys and pa.types.is_struct(values.type):
+        sides = [pc.struct_field(values, key) for key in keys]
+    elif hasattr(values.type, "value_field"):  # Any of Arrow's lists.
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        if (is_odd := lengths != count).any():
+            row = int(is_odd.argmax())
+            raise InputError(f"has {lengths[row]} numbers, not {count}", argument="boxes", row=row)
+        sides = [pc.list_element(values, side) for side in range(count)]
+    else:
+        raise InputError(
+            f"on Dask, {cells.name!r} must hold lists or mappings, not {values.type}; Dask makes "
+            "text of Python objects unless its 'dataframe.convert-string' is False"
+        )
+    return np.column_stack([side.to_numpy() for side in sides])
+
+
+def _ragged(cells: pd.Series, box_format: str) -> Any:
+    values = [None if cell is pd.NA else cell for cell in cells.tolist()]
+    if box_format == "polygon":
+        return read_outlines(values)
+    # COCO's keypoints are one flat list of x, y and visibility.
+    is_flat = box_format == "pose" and values and np.ndim(values[0]) == 1
+    return [np.reshape(pose, (-1, 3)) for pose in values] if is_flat else values

@@ -16,7 +16,7 @@ Frame: TypeAlias = Any  # A Dask DataFrame.
 Part: TypeAlias = Any  # One of its partitions, a pandas DataFrame.
 
 ROW = "_boxcull_row"  # Increases down the given frame, and so breaks ties.
-_INDEX = "_boxcull_index"  # The given index, which a shuffle would lose.
+_INDEX = "_boxcull_index"  # And a level's number. A shuffle would lose the given index.
 _DESTINATION = "_boxcull_destination"
 
 
@@ -58,11 +58,16 @@ def numbered(frame: Frame) -> Frame:
 
 def _numbered(part: Part, partition_info: Any = None) -> Part:
     rows = np.arange(len(part), dtype=np.int64) + (partition_info["number"] << 32)
-    return part.assign(**{ROW: rows, _INDEX: part.index}).reset_index(drop=True)
+    levels = {f"{_INDEX}{i}": part.index.get_level_values(i) for i in range(part.index.nlevels)}
+    return part.assign(**{ROW: rows}, **levels).reset_index(drop=True)
 
 
-def unnumbered(part: Part, index_name: Any) -> Part:
-    return part.drop(columns=ROW).set_index(_INDEX).rename_axis(index_name)
+def index_columns(part: Part) -> list[str]:
+    return [name for name in part.columns if str(name).startswith(_INDEX)]
+
+
+def unnumbered(part: Part, index_names: list[Any]) -> Part:
+    return part.drop(columns=ROW).set_index(index_columns(part)).rename_axis(index_names)
 
 
 def with_destinations(part: Part, destinations: Array) -> Part:
@@ -90,6 +95,8 @@ def _suits_arrow(dtype: Any) -> bool:
     """A cluster's usual shuffle goes through Arrow, and finds each type again by its name."""
     if isinstance(dtype, pd.CategoricalDtype):
         return not isinstance(dtype.categories.dtype, pd.IntervalDtype)
+    if not type(dtype).__module__.startswith(("numpy", "pandas")):  # GeoPandas' geometries.
+        return False
     try:
         pd.api.types.pandas_dtype(str(dtype))
     except (TypeError, NotImplementedError):  # Arrow's own lists and decimals, for example.

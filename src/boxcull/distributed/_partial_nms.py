@@ -109,7 +109,7 @@ def _confirm(
     first = 0
     for stop in stops:
         rows, first = search.rows[first:stop], stop
-        group, _ = lay_out(shapes.bounds, rows, search.tree_from, search.scratch)
+        group, _ = lay_out(shapes, rows, search.tree_from, search.scratch)
         for row in rows:
             if may_keep[row]:
                 count = list_neighbours(shapes, search, group, row)

@@ -108,7 +108,7 @@ class _Boxes(NamedTuple):
 
     @classmethod
     def of(cls, part: Part, columns: Columns) -> "_Boxes":
-        bounds, rows = columns.shapes(part).bounds, part[ROW].to_numpy()
+        bounds, rows = columns.reach(part), part[ROW].to_numpy()
         return cls(bounds, columns.groups(part), columns.scores(part), rows)
 
     def sides(self, some: Array, axis: int, at: Any) -> tuple[Array, Array]:

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.ids import nfc
 from boxcull._ops.grouping import by_image_then_score
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._frames import (
@@ -76,11 +75,7 @@ def _tail(part: Part, columns: Columns) -> tuple[Any, int]:
     if not len(part):
         return None, 0
     images = _images(part, columns)
-    return _image_at(part, columns, -1), int((images == images[-1]).sum())
-
-
-def _image_at(part: Part, columns: Columns, place: int) -> Any:
-    return None if columns.image is None else nfc(part[columns.image].iloc[place])
+    return columns.image_at(part, -1), int((images == images[-1]).sum())
 
 
 def _capped(
@@ -92,7 +87,7 @@ def _capped(
 ) -> Part:
     if not len(part):
         return part
-    images, first = _images(part, columns), _image_at(part, columns, 0)
+    images, first = _images(part, columns), columns.image_at(part, 0)
     earlier = sum(count for image, count in tails[: partition_info["number"]] if image == first)
     places = np.arange(len(part)) - images.searchsorted(images) + earlier * (images == images[0])
     return part[places < limit]
