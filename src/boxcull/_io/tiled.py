@@ -99,8 +99,8 @@ def _from_columns(table: Table, names: list[str]) -> FoundTiles:
     if len(names) not in (2, 4) or not set(names) <= set(table.cells.columns):
         problem = f"must name two or four of the columns {listed(table.cells.columns)}"
         raise InputError(problem, argument="origin_columns")
-    corners = [as_numbers(table.cells[name], table.place, table.decimal) for name in names]
-    corners = np.column_stack(corners).astype(np.float64) + 0.0
+    sides = [as_numbers(table.cells[name], table.place, table.decimal) for name in names]
+    corners = np.column_stack(sides).astype(np.float64) + 0.0  # The two zeros get the same bits.
     codes = [] if table.image_ids is None else [table.image_ids.codes]
     order, stops = in_groups(
         len(table), [*(side.copy().view(np.int64) for side in corners.T), *codes]

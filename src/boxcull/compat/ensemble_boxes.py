@@ -199,6 +199,8 @@ def _fused(
     threshold = as_number("iou_thr", iou_thr)
     if not shares.all():
         pool = pool.take(shares[pool.models].nonzero()[0])
+        pool = pool._replace(models=shares.nonzero()[0].searchsorted(pool.models))
+        shares = shares[shares > 0]
     if len(pool.scores) == 0:
         return np.zeros((0, 4)), np.zeros(0), np.zeros(0)
     if pool.scores[pool.scores.argmin()] < 0:

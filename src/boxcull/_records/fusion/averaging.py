@@ -107,7 +107,7 @@ def _vote(
     start = 0
     for stop in stops:
         rows, start = search.rows[start:stop], stop
-        group, _ = lay_out(shapes.bounds, rows, search.tree_from, search.scratch)
+        group, _ = lay_out(shapes, rows, search.tree_from, search.scratch)
         best = _LIGHTEST
         for row in rows:
             best = max(best, scores[row])
@@ -192,7 +192,7 @@ def _cluster(
     start = found = 0
     for stop in stops:
         rows, start = search.rows[start:stop], stop
-        group, _ = lay_out(shapes.bounds, rows, search.tree_from, search.scratch)
+        group, _ = lay_out(shapes, rows, search.tree_from, search.scratch)
         clear(group.nodes)
         for i in range(len(group.table)):
             group.table[i] = 0  # A box without area matches nothing.

@@ -23,7 +23,7 @@ class Fusion(NamedTuple):
     clusters: Clusters
     weighted: Array  # By row: the score times its source's weight.
     sources: Array  # By row.
-    weights: Array  # By source, scaled to a sum of 1.
+    weights: Array  # By source: positive, and scaled to a sum of 1.
 
     def weight_of_members(self) -> Array:
         return np.bincount(self.clusters.cluster_of, self.weights[self.sources])
@@ -34,8 +34,8 @@ class Fusion(NamedTuple):
 
 
 def _average(f: Fusion) -> Array:
-    members = f.clusters.members
-    return np.asarray(f.clusters.total / members * np.minimum(members, np.count_nonzero(f.weights)))
+    """The mean score, scaled down where a cluster has fewer members than there are sources."""
+    return np.asarray(f.clusters.total / np.maximum(f.clusters.members / len(f.weights), 1))
 
 
 def _maximum(f: Fusion) -> Array:

@@ -52,7 +52,7 @@ def as_origins(origins: ArrayLike, count: int | None) -> Array:
             problem = f"must have shape ({count}, 2) or ({count}, 4), not {given.shape}"
             raise InputError(problem, argument="origins")
         return np.empty((0, 4))
-    FORMATS["xyxy"].checked_bounds("origins", given if given.shape[1] == 4 else np.tile(given, 2))
+    FORMATS["xyxy"].checked_bounds("origins", np.tile(given, 2) if given.shape[1] == 2 else given)
     return given
 
 
@@ -73,8 +73,8 @@ def find_scenes(given: ArrayLike, ids: Array, starts: Array, origins: Array) -> 
 
     values = as_numpy("image_ids", given)[starts[tiles]]
     if (names := scene_names(values.tolist(), origins[tiles])) is not None:
-        names, numbers[tiles] = np.unique(names, return_inverse=True)
-        return Scenes(names[numbers], numbers)
+        distinct, numbers[tiles] = np.unique(names, return_inverse=True)
+        return Scenes(distinct[numbers], numbers)
     if values.dtype.kind in "iu" and _count_up_in_batches(values, tiles, origins):
         return None
 

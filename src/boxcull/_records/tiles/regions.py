@@ -3,6 +3,8 @@
 Their bounds are not enough: those of two ships moored side by side on a diagonal nearly coincide.
 """
 
+from typing import Any
+
 import numpy as np
 
 from boxcull._cpu.pairwise import overlaps
@@ -23,7 +25,7 @@ def match_regions(
 ) -> Matches:
     """As `match_views`, by the IoU within the seam. A thin one compares the extents along it."""
     shapes = box_format.to_shapes(rows, IOU)
-    bounds = shapes.bounds.take(views.rows, axis=0)  # type: ignore[attr-defined]
+    bounds = shapes.bounds.take(views.rows, axis=0)
     first, second = seams.repeat(np.diff(views.stops[1::2], prepend=0), axis=0).T
     starts = np.maximum(tiles.windows[first, :2], tiles.windows[second, :2])
     stops = np.minimum(tiles.windows[first, 2:], tiles.windows[second, 2:])
@@ -41,11 +43,10 @@ def match_regions(
 
     # Bounds can agree less than their shapes do, as when a mask has a stray pixel.
     a, b, agreement = match_views(views, tiles, seams, ids, threshold / 2)
-    ours, theirs = shapes.take(views.rows[a]), shapes.take(views.rows[b])
-    iou = overlaps(ours, theirs, IOU, True)
-    shared = np.minimum(
-        iou / (1 + iou) * (ours.sizes + theirs.sizes), np.minimum(areas[a], areas[b])
-    )
+    iou: Any = overlaps(shapes.take(views.rows[a]), shapes.take(views.rows[b]), IOU, True)
+    sizes = box_format.areas(rows)[views.rows]
+    # A rotated box may overshoot its tile, so not all that two share need lie in the seam.
+    shared = np.minimum(iou / (1 + iou) * (sizes[a] + sizes[b]), np.minimum(areas[a], areas[b]))
     in_seam = shared / np.maximum(areas[a] + areas[b] - shared, np.finfo(float).tiny)
     agreement = np.where(is_thin[a].any(axis=1), agreement, in_seam)
     agrees = agreement > threshold

@@ -106,7 +106,7 @@ def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: A
                 window[0] - box[2], window[1] - box[3], box[0] - window[2], box[1] - window[3]
             )
             if gap > slack and _area(box) > 0:  # An empty mask's bounds are at 0.
-                return np.int64(row)
+                return np.int64(row)  # type: ignore[return-value]
     return -1
 
 
