@@ -52,7 +52,7 @@ FILE_FORMATS = (
         geoparquet.write,
         _COLUMNS,
         geoparquet.is_geoparquet,
-        geoparquet.suits,
+        suits=geoparquet.suits,
     ),
     FileFormat("parquet", (".parquet",), parquet.read, parquet.write, _COLUMNS),
     FileFormat("geojson", (".geojson",), geojson.read, geojson.write, (*_COLUMNS, "encoding")),

@@ -40,10 +40,8 @@ def read(path: Path, options: ReadOptions) -> Table:
     if not is_geoparquet(path):
         raise InputError("it is not Parquet with 'geo' metadata")
     with path.open("rb") as file:
-        headings, geo = (
-            list(pl.read_parquet_schema(file)),
-            parse(pl.read_parquet_metadata(file)["geo"]),
-        )
+        geo = parse(pl.read_parquet_metadata(file)["geo"])
+        headings = list(pl.read_parquet_schema(file))
     table = parquet.read(path, choose_shape(headings, geo, options))
     if table.columns.box == (name := geo["primary_column"],):
         # As Shapely's, which formats of text write as WKT.
@@ -52,34 +50,25 @@ def read(path: Path, options: ReadOptions) -> Table:
 
 
 def suits(table: Table) -> bool:
-    """Polygons that Parquet gave in a type of its own go back as they came."""
-    box, box_format = table.columns[:2]
-    if (
-        box_format == "polygon"
-        and len(box) == 1
-        and table.cells[box[0]].dtype in (pl.Object, pl.String)
-    ):
-        return True
-    has_crs = CRS in table.cells or "geo" in table.metadata
-    return has_crs and (box_format == "polygon" or geometry_column(table) is not None)
+    """Polygons that plain Parquet held as lists or bytes go back as they came."""
+    box, is_polygon = table.columns.box, table.columns.box_format == "polygon"
+    if CRS in table.cells or "geo" in table.metadata:
+        return is_polygon or geometry_column(table) is not None
+    return is_polygon and len(box) == 1 and table.cells[box[0]].dtype in (pl.Object, pl.String)
 
 
 def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
-    name, crs, metadata = geometry_column(table), table_crs(table), dict(table.metadata)
-    cells = table.typed_cells().drop(
-        CRS, *(table.columns.box if name is None else ()), strict=False
-    )
-    is_described = name is not None and "geo" in metadata
-    name = name or unused(GEOMETRY, cells.columns)
-    if not (is_described and cells[name].dtype != pl.Object):
+    own, crs, metadata = geometry_column(table), table_crs(table), dict(table.metadata)
+    cells = table.typed_cells().drop(CRS, *(() if own else table.columns.box), strict=False)
+    name, is_described = own or unused(GEOMETRY, cells.columns), own and "geo" in metadata
+    if not is_described or cells[name].dtype == pl.Object:
         geometries = geometries_of(table)
         wkb = require("shapely", "GeoParquet").to_wkb(geometries, flavor="iso")
         cells = cells.with_columns(pl.Series(name, wkb.tolist(), pl.Binary))
         if not is_described:
             metadata["geo"] = json.dumps(_describe(name, geometries, crs))
-    return parquet.write(
-        table.replace(cells=cells, metadata=metadata, from_text=False), path, options
-    )
+    table = table.replace(cells=cells, metadata=metadata, from_text=False)
+    return parquet.write(table, path, options)
 
 
 # The metadata
@@ -129,28 +118,30 @@ def _summary(geo: Geo | None) -> str:
 
 def choose_shape(headings: Sequence[str], geo: Geo, options: ReadOptions) -> ReadOptions:
     """Options that select the geometry, unless other columns hold a box or the user names one."""
+    name, columns = geo["primary_column"], geo["columns"]
+    kinds = columns[name].get("geometry_types") or ["Polygon"]
+    has_area = any("Polygon" in kind or "Collection" in kind for kind in kinds)
     if options.box_columns is not None or options.box_format not in (None, "polygon"):
         return options
-    name, columns = geo["primary_column"], geo["columns"]
-    # A covering is the geometry's bounds, kept only as an index.
-    paths = [p for c in columns.values() for p in c.get("covering", {}).get("bbox", {}).values()]
-    others = [h for h in headings if h not in columns and all(h != path[0] for path in paths)]
-    if options.box_format is None and options.iou_type != "segm" and (box := _box_among(others)):
-        if options.iou_type is None:
-            notes.info("The shapes are %s; --iou-type segm takes %r instead", listed(box.box), name)
-        return options.replace(box_columns=box.box, box_format=box.box_format)
+    if options.box_format is None and options.iou_type != "segm":
+        if box := _box_among([heading for heading in headings if heading not in columns]):
+            if has_area and options.iou_type is None:
+                notes.info("The shapes are %s; --iou-type segm takes %r instead", listed(box), name)
+            return options
+        if not has_area:
+            return options
     if (encoding := columns[name]["encoding"]) != "WKB":
         raise InputError(f"its geometries are encoded as {encoding!r}; save them as WKB")
     return options.replace(box_columns=[name], box_format="polygon")
 
 
-def _box_among(headings: Sequence[str]) -> Any:
+def _box_among(headings: Sequence[str]) -> tuple[str, ...]:
+    """A box in one column, such as `bbox`, is only GeoParquet's index of the geometries."""
+    only_the_box = ReadOptions(score_column="", label_column="", image_column="")
     with contextlib.suppress(InputError):
-        found = find_columns(
-            headings, ReadOptions(score_column="", label_column="", image_column="")
-        )
-        return found if len(found.box) >= 4 else None
-    return None
+        if len(box := find_columns(headings, only_the_box).box) >= 4:
+            return box
+    return ()
 
 
 def _describe(name: str, geometries: Array, crs: str | None) -> Geo:
