@@ -16,7 +16,7 @@ from boxcull._cpu.simd.bits import count_ones, trailing_zeros, unsigned
 from boxcull._errors import InputError
 from boxcull._shapes.bitmaps import Bitmaps, Crop, blank, build, crop_of, finish
 
-LONGEST_SIDE = 1 << 26  # So that an image's pixels can be counted exactly in float64.
+LONGEST_SIDE = 1 << 25  # So that an image's pixels can be counted exactly in float64.
 
 # A compressed count is five bits to a character, lowest first, from the character "0" on.
 _ZERO, _DIGIT, _NEGATIVE, _MORE = 48, 0x1F, 0x10, 0x20
@@ -88,7 +88,7 @@ def _read_numbers(text: Array, numbers: Array) -> int:
 
 @Kernel
 def _find_runs(texts: Array, stops: Array, image_hw: Array, runs: Array, windows: Array) -> int:
-    """List each run of 1s as its first pixel, `x << 32 | y`, and its length.
+    """List each run of 1s as the place of its first pixel, and its length.
 
     Afterwards `stops` marks where each mask's runs end. Returns the first bad row, or -1.
     """
@@ -98,38 +98,36 @@ def _find_runs(texts: Array, stops: Array, image_hw: Array, runs: Array, windows
         count, start = _read_numbers(texts[start : stops[row]], numbers), stops[row]
         if count < 0 or min(height, width) < 0 or max(height, width) > LONGEST_SIDE:
             return row
-        left, top, right, bottom = width, height, 0, 0
-        x = y = gap = length = found = 0
-        remaining = height * width
+        top, bottom, place, gap, length, found = height, 0, 0, 0, 0, 0
         for i in range(0, count, 2):
             # From the fourth on, a count is written as its difference from the last but one.
-            gap = numbers[i] + (gap if i > 2 else 0)
-            length = numbers[i + 1] + length if i + 1 < count else 0
-            remaining -= gap + length
-            if gap | length | remaining < 0:
+            gap = numbers[unsigned(i)] + (gap if i > 2 else 0)
+            length = numbers[unsigned(i + 1)] + length if i + 1 < count else 0
+            first, place = place + gap, place + gap + length
+            if gap < 0 or length < 0 or place > height * width:
                 return row
-            x, y = _advance(x, y, gap, height)
             if length:
-                numbers[found], numbers[found + 1], found = x << 32 | y, length, found + 2
-                wraps = y + length > height
-                left, top = min(left, x), 0 if wraps else min(top, y)
-                bottom = height if wraps else max(bottom, y + length)
-                x, y = _advance(x, y, length, height)
-                right = x + (y > 0)
-        if remaining:
+                _, y = _pixel(first, height)
+                top, bottom = min(top, y), max(bottom, y + length)
+                numbers[unsigned(found)], numbers[unsigned(found + 1)] = first, length
+                found += 2
+        if place != height * width:
             return row
-        window, end = windows[row], end + found
-        window[0], window[1] = min(left, right), min(top, bottom)
-        window[2], window[3], stops[row] = right, bottom, end
+        window = windows[row]
+        window[0] = window[1] = window[2] = window[3] = 0
+        if found:
+            window[0] = numbers[0] // height
+            window[2] = (numbers[found - 2] + numbers[found - 1] - 1) // height + 1
+            window[1], window[3] = (top, bottom) if bottom <= height else (0, height)
+        end = stops[row] = end + found
     return -1
 
 
 @inlined
-def _advance(x: int, y: int, pixels: int, height: int) -> tuple[int, int]:
-    y += pixels
-    if y >= 2 * height > 0:  # Rare, so most runs need no division.
-        return x + y // height, y % height
-    return (x + 1, y - height) if y >= height else (x, y)
+def _pixel(place: int, height: int) -> tuple[int, int]:
+    """`divmod`, by a multiplication that is exact for any image that we take."""
+    x = int((place + 0.5) * (1 / height))
+    return x, place - x * height
 
 
 @Kernel
@@ -138,7 +136,7 @@ def _fill_runs(runs: Array, stops: Array, image_hw: Array, out: Bitmaps) -> int:
     for row in range(len(stops)):
         crop, height = blank(out, row, end), image_hw[row, 0]
         for i in range(stops[row - 1] if row else 0, stops[row], 2):
-            x, y = runs[i] >> 32, runs[i] & 0xFFFF_FFFF
+            x, y = _pixel(runs[i], height)
             _flip(crop, x, y)
             y += runs[i + 1]
             while y > height:
