@@ -1,43 +1,59 @@
 """The table of box formats. Each file here holds one kind of shape: its format and its kernels."""
 
+import functools
 import math
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any
 
 from boxcull._geometry import CXCYWH, XYWH, XYXY, XYXY_INCLUSIVE, YXYX
 from boxcull._inputs.options import choose
-from boxcull._shapes.axis_aligned import AxisAlignedFormat
 from boxcull._shapes.base import BoxFormat
-from boxcull._shapes.circles import CircleFormat
-from boxcull._shapes.cuboids import CuboidFormat
-from boxcull._shapes.intervals import IntervalFormat
-from boxcull._shapes.masks import MaskFormat
-from boxcull._shapes.polygons import PolygonFormat
-from boxcull._shapes.poses import PoseFormat
-from boxcull._shapes.prisms import PrismFormat
-from boxcull._shapes.rotated import QuadFormat, RotatedFormat
 
 __all__ = ["FORMATS", "BoxFormat", "as_format"]
 
-FORMATS: dict[str, BoxFormat] = {
-    box_format.name: box_format
-    for box_format in (
-        AxisAlignedFormat("xyxy", "x1 y1 x2 y2", XYXY),
-        AxisAlignedFormat("yxyx", "y1 x1 y2 x2", YXYX),
-        AxisAlignedFormat("xyxy_inclusive", "x1 y1 x2 y2", XYXY_INCLUSIVE),
-        AxisAlignedFormat("xywh", "x1 y1 w h", XYWH),
-        AxisAlignedFormat("cxcywh", "cx cy w h", CXCYWH),
-        RotatedFormat("rotated_deg", "cx cy w h angle_deg_cw", math.pi / 180),
-        RotatedFormat("rotated_rad", "cx cy w h angle_rad_cw", 1.0),
-        RotatedFormat("cxcywhr", "cx cy w h angle_deg_ccw", -math.pi / 180),
-        QuadFormat("quad", "x1 y1 x2 y2 x3 y3 x4 y4"),
-        IntervalFormat("interval", "start end"),
-        CuboidFormat("xyzxyz", "x1 y1 z1 x2 y2 z2"),
-        PrismFormat("rotated_3d", "cx cy cz length width height yaw"),
-        CircleFormat("circle", "cx cy r"),
-        PolygonFormat("polygon"),
-        MaskFormat("mask"),
-        PoseFormat("pose"),
-    )
+# Each format's class, and the arguments that follow its name: first, the headings of its columns.
+_TABLE: dict[str, tuple[Any, ...]] = {
+    "xyxy": ("axis_aligned.AxisAlignedFormat", "x1 y1 x2 y2", XYXY),
+    "yxyx": ("axis_aligned.AxisAlignedFormat", "y1 x1 y2 x2", YXYX),
+    "xyxy_inclusive": ("axis_aligned.AxisAlignedFormat", "x1 y1 x2 y2", XYXY_INCLUSIVE),
+    "xywh": ("axis_aligned.AxisAlignedFormat", "x1 y1 w h", XYWH),
+    "cxcywh": ("axis_aligned.AxisAlignedFormat", "cx cy w h", CXCYWH),
+    "rotated_deg": ("rotated.RotatedFormat", "cx cy w h angle_deg_cw", math.pi / 180),
+    "rotated_rad": ("rotated.RotatedFormat", "cx cy w h angle_rad_cw", 1.0),
+    "cxcywhr": ("rotated.RotatedFormat", "cx cy w h angle_deg_ccw", -math.pi / 180),
+    "quad": ("rotated.QuadFormat", "x1 y1 x2 y2 x3 y3 x4 y4"),
+    "interval": ("intervals.IntervalFormat", "start end"),
+    "xyzxyz": ("cuboids.CuboidFormat", "x1 y1 z1 x2 y2 z2"),
+    "rotated_3d": ("prisms.PrismFormat", "cx cy cz length width height yaw"),
+    "circle": ("circles.CircleFormat", "cx cy r"),
+    "polygon": ("polygons.PolygonFormat",),
+    "mask": ("masks.MaskFormat",),
+    "pose": ("poses.PoseFormat",),
 }
+
+
+@functools.cache
+def _load(name: str) -> BoxFormat:
+    path, *arguments = _TABLE[name]
+    module, kind = path.split(".")
+    box_format: BoxFormat = getattr(import_module(f"{__name__}.{module}"), kind)(name, *arguments)
+    return box_format
+
+
+class _Formats(Mapping[str, BoxFormat]):
+    """A shape's file is imported on first use, so that plain boxes do not wait for the others."""
+
+    __getitem__ = staticmethod(_load)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_TABLE)
+
+    def __len__(self) -> int:
+        return len(_TABLE)
+
+
+FORMATS = _Formats()
 
 
 def as_format(box_format: str, argument: str = "box_format") -> BoxFormat:

@@ -207,7 +207,7 @@ class BoxFormat:
 
     def converted(self, xp: Any, rows: Rows, source: "BoxFormat") -> Any:
         """Valid rows of `source`, in this format."""
-        if source is not self or not self.columns:
+        if source.name != self.name or not self.columns:
             raise NoConversionError
         return xp.stack(columns_of(rows), 1)
 

@@ -257,7 +257,7 @@ class MaskFormat(BoxFormat):
         return tuple(rows._bits.bounds.T)
 
     def converted(self, xp: Any, rows: Any, source: BoxFormat) -> Any:
-        return rows if source is self else super().converted(xp, rows, source)
+        return rows if source.name == self.name else super().converted(xp, rows, source)
 
     def transformed(
         self, name: str, rows: Masks, scale: Any, shift: Any, image_hw: Any = None

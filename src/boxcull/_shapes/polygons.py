@@ -162,7 +162,7 @@ class PolygonFormat(BoxFormat):
         return _with_points(rows, (rows.points * scale + shift).astype(rows.points.dtype))
 
     def converted(self, xp: Any, rows: Any, source: BoxFormat) -> Any:
-        return rows if source is self else source.ring(xp, rows)
+        return rows if source.name == self.name else source.ring(xp, rows)
 
     def outlines(self, rows: Polygons) -> Polygons:
         return rows

@@ -201,7 +201,7 @@ class PoseFormat(BoxFormat):
         return Poses(keypoints, areas, rows.sigmas, rows.min_confidence)
 
     def converted(self, xp: Any, rows: Any, source: BoxFormat) -> Any:
-        if source is not self:
+        if source.name != self.name:
             return super().converted(xp, rows, source)
         return self.transformed("boxes", rows, 1, 0)
 

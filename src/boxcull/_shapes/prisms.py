@@ -45,7 +45,7 @@ class PrismFormat(BoxFormat):
         return {f"has a negative side; {hint}": (columns[3:6] < 0).any(axis=0)}
 
     def converted(self, xp: Any, rows: Any, source: BoxFormat) -> Any:
-        if source is self:
+        if source.name == self.name:
             return super().converted(xp, rows, source)
         ends = source.extent_3d(xp, rows)
         centre = [(ends[axis] + ends[axis + 3]) / 2 for axis in range(3)]
