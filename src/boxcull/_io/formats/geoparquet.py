@@ -41,6 +41,7 @@ def read(path: Path, options: ReadOptions) -> Table:
         raise InputError("it is not Parquet with 'geo' metadata")
     with path.open("rb") as file:
         geo = parse(pl.read_parquet_metadata(file)["geo"])
+        file.seek(0)
         headings = list(pl.read_parquet_schema(file))
     table = parquet.read(path, choose_shape(headings, geo, options))
     if table.columns.box == (name := geo["primary_column"],):
