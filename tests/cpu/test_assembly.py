@@ -31,7 +31,7 @@ def test_overlaps_are_exact_vector_code(monkeypatch, module, name, call):
     monkeypatch.setattr(module, name, kernel)
     monkeypatch.setattr(module, "_KERNELS", {})
     monkeypatch.setattr(suppression, "_IMMUTABLE", frozenset())
-    monkeypatch.setitem(overlap._PLANS["xyxy"], "iou", (*overlap._PLANS["xyxy"]["iou"][:2], {}))
+    monkeypatch.setattr(overlap, "_PLANS", {})
     call()
     (assembly,) = kernel.inspect_asm().values()
     for instruction in "divps", "minps", "maxps":

@@ -19,15 +19,12 @@ from boxcull._inputs.arrays import (
     viewed,
 )
 from boxcull._memory import check_matrix_fits
-from boxcull._shapes import FORMATS, BoxFormat, as_format
+from boxcull._shapes import BoxFormat, as_format
 
 _LARGE = 1 << 23  # From so many overlaps, memory is checked and threads share the work.
 
 # For each format and metric: their records, and a place to keep the kernel of each dtype.
-_PLANS: dict[str, dict[str, tuple[BoxFormat, int, dict[Any, Any]]]] = {
-    name: {metric: (box_format, code, {}) for metric, code in box_format.metrics.items()}
-    for name, box_format in FORMATS.items()
-}
+_PLANS: dict[str, dict[str, tuple[BoxFormat, int, dict[Any, Any]]]] = {}
 
 
 def iou(
@@ -71,8 +68,9 @@ def iou(
     try:
         shape_format, metric_code, kernels = _PLANS[box_format][metric]
     except (KeyError, TypeError):
-        as_format(box_format).metric(metric)  # Says which name is wrong.
-        raise
+        shape_format, kernels = as_format(box_format), {}
+        metric_code = shape_format.metric(metric)
+        _PLANS.setdefault(box_format, {})[metric] = shape_format, metric_code, kernels
 
     tensor = None if type(a) is type(b) is ndarray else first_tensor(a, b)
     if tensor is not None:

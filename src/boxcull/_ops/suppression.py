@@ -16,7 +16,7 @@ from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.scores import SUBNORMAL, as_scores, in_precision, lowest_passing, precision_of
 from boxcull._ops.settings import Settings, of_matrix_nms, of_nms, of_soft_nms, warn_of_unused
-from boxcull._rules import Hard
+from boxcull._rules import Hard, least_overlap
 
 # Options of these types can key a cache. A tensor, say, could change once it was there.
 _IMMUTABLE = frozenset({float, int, str, type(None), np.float32, np.float64, np.int64})
@@ -179,7 +179,7 @@ def _suppress(
 
     is_key = _IMMUTABLE.issuperset(map(type, options))
     checked = _CHECKED.get(options) if is_key else None
-    settings, box_format, metric, rule, limit, plans = checked or _check(parse, options, is_key)
+    settings, box_format, metric, least, limit, plans = checked or _check(parse, options, is_key)
     if tensor is not None:
         if tensor.is_cuda:
             on_device = _gpu.suppress(boxes, scores, labels, image_ids, *settings)
@@ -195,7 +195,7 @@ def _suppress(
         labels = as_group_ids("labels", labels, count)
     if image_ids is not None:
         image_ids = as_group_ids("image_ids", image_ids, count)
-    shapes = box_format.to_shapes(rows, metric, rule.threshold)
+    shapes = box_format.to_shapes(rows, metric, least)
 
     precision = values.dtype if values is scores else precision_of(scores, values)
     key = shapes.bounds.dtype, precision, SUBNORMAL > 0
@@ -206,7 +206,7 @@ def _suppress(
     values = ascontiguousarray(values, score_type)
     result = batches.suppress(engine, shapes, values, labels, image_ids, lowest, limit)
     if result is None:
-        raise_for_scores(values, name="scores", negative_is_bad=type(rule) is not Hard)
+        raise_for_scores(values, name="scores", negative_is_bad=type(settings.rule) is not Hard)
         box_format.raise_for_bad_row("boxes", rows, shapes.bounds, among=values >= lowest)
         raise AssertionError("the kernel refused input that passes every check")
 
@@ -223,8 +223,9 @@ def _suppress(
 def _check(parse: Callable[..., Settings], options: tuple[Any, ...], remember: bool) -> Any:
     """The settings, those of them that every call needs, and a place to keep their plans."""
     settings = parse(*options)
+    rule, box_format, metric, _, limit = settings
     plans: dict[Any, Any] = {}
-    checked = settings, settings.box_format, settings.metric, settings.rule, settings.limit, plans
+    checked = settings, box_format, metric, least_overlap(rule), limit, plans
     if remember:
         if len(_CHECKED) >= 256:
             _CHECKED.clear()
