@@ -37,6 +37,13 @@ def test_mot_detections(put, run, options):
     assert texts("out") == dict.fromkeys(["a.txt", "b.txt"], Path("det.txt").read_text())
 
 
+@pytest.mark.parametrize("separator", [", ", ";", "\t", " "])
+@pytest.mark.parametrize("header", ["", "frame,id,left,top,w,h,conf,a,b,c\n"])
+def test_text_with_any_separator_and_with_a_header(put, separator, header):
+    found = boxcull.read(put("det.txt", (header + MOT).replace(",", separator)))
+    assert (found.image_ids.tolist(), found.scores.tolist()) == ([1, 1, 2], [0.9, 0.5, 0.7])
+
+
 def test_mot_truth(put):
     put("train/MOT17-02/gt/gt.txt", "1,1,20,20,80,60,1,1,0.5\n2,2,20,20,80,60,0,7,1\n")
     truth = boxcull.read("train")

@@ -172,7 +172,10 @@ def save(table: Table, output: Path | None, options: ReadOptions) -> None:
         _print(table)
         return
     with messages.status(Text(shown(f"Writing {output}"))):
-        api.save(table, output, options)
+        # To compare boxes is no reason to drop the masks.
+        api.save(
+            table, output, options.replace(iou_type=None) if options.iou_type == "bbox" else options
+        )
 
 
 def summarise(given: int, kept: int, columns: ColumnMap) -> None:

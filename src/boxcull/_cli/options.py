@@ -15,7 +15,7 @@ Source = Annotated[
     Path,
     typer.Argument(
         metavar="INPUT",
-        help="A table, COCO .json, or a folder of text (YOLO, DOTA, KITTI, MOT...) or VOC XML.",
+        help="A table, .json, .geojson, or a file or folder of text (YOLO, MOT...) or VOC XML.",
         show_default=False,
     ),
 ]
@@ -24,7 +24,7 @@ Output = Annotated[
     typer.Option(
         "--output",
         "-o",
-        help="A .csv, .tsv, .parquet or .json file, or a folder for YOLO text.",
+        help="A .csv, .tsv, .parquet, .json or .geojson file, or a folder for YOLO text.",
         show_default="CSV on stdout",
     ),
 ]

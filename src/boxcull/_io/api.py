@@ -50,8 +50,8 @@ def read(
     Parameters
     ----------
     path : a file or a folder
-        A .csv, .tsv or .parquet table; COCO .json; a YOLO data.yaml; or one file or a folder of VOC
-        .xml, or of YOLO, DOTA, KITTI, MOT or VisDrone .txt.
+        A .csv, .tsv or .parquet table; COCO .json; .geojson; a YOLO data.yaml; or one file or a
+        folder of VOC .xml, or of YOLO, DOTA, KITTI, MOT or VisDrone .txt.
     box_format : str, optional
         What the box's numbers mean, where the headings do not say.
     box_columns : list of names, optional
@@ -116,7 +116,7 @@ def write(
     Parameters
     ----------
     detections : Detections or Truth
-    path : a .csv, .tsv, .parquet or .json file, or without an extension a folder of YOLO text
+    path : a .csv, .tsv, .parquet, .json or .geojson file; or without an extension, a YOLO folder
         JSON is COCO's results, or for a `Truth` its annotations.
     names, images
         As in `read`. YOLO text needs them to turn names into numbers, and to normalize pixels.

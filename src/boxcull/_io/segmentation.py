@@ -103,7 +103,7 @@ def with_keypoints(table: Table, keypoints: Array) -> Table:
 def scaled(table: Table, factors: Array) -> Table:
     """With its keypoints and YOLO's polygons stretched by an x and a y for each row."""
     if table.keypoints is not None:
-        keypoints = table.keypoints.copy()
+        keypoints = table.keypoints.astype(np.float64)
         keypoints[..., :2] *= factors[:, None]
         table = with_keypoints(table, keypoints)
     if YOLO_POLYGON not in table.cells:

@@ -23,7 +23,6 @@ from boxcull._io.cells import (
     sample_of,
     typed,
 )
-from boxcull._io.messages import errors_from as naming  # noqa: F401
 from boxcull._io.options import ReadOptions
 from boxcull._ops.conversion import convert
 from boxcull._records.headings.mapping import ColumnMap, find_columns

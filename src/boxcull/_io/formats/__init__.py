@@ -39,12 +39,11 @@ COMMON_OPTIONS = (
 )
 _COLUMNS = "box_columns", "image_column"
 _TEXT = "encoding", "decimal", "skip_rows"
+_TABLE = *_COLUMNS, *_TEXT, "header"
 
 # The first whose suffix fits and that recognizes a path reads it. Writers are chosen alike.
 FILE_FORMATS = (
-    FileFormat(
-        "csv", (".csv", ".tsv"), delimited.read, delimited.write, (*_COLUMNS, *_TEXT, "header")
-    ),
+    FileFormat("csv", (".csv", ".tsv"), delimited.read, delimited.write, _TABLE),
     FileFormat(
         "geoparquet",
         (".parquet",),
@@ -75,14 +74,13 @@ FILE_FORMATS = (
         None,
         (*_TEXT, "split", "keypoint_shape"),
     ),
+    FileFormat("csv", (".txt",), delimited.read, None, _TABLE, text.has_header),
     FileFormat("dota", (".txt",), datasets.read_dota, None, _TEXT, datasets.is_dota),
     FileFormat("kitti", (".txt",), datasets.read_kitti, None, _TEXT, datasets.is_kitti),
     FileFormat("mot", (".txt",), datasets.read_mot, None, _TEXT, datasets.is_mot),
     FileFormat("visdrone", (".txt",), datasets.read_visdrone, None, _TEXT, datasets.is_visdrone),
     # Any other text, whose columns the option `header` names.
-    FileFormat(
-        "text", (".txt",), text.read, None, (*_COLUMNS, *_TEXT, "header"), lambda path: False
-    ),
+    FileFormat("text", (".txt",), text.read, None, _TABLE, lambda path: False),
     FileFormat(
         "yolo",
         (".txt", ""),

@@ -73,12 +73,15 @@ def read_kitti(path: Path, options: ReadOptions) -> Table:
 def is_mot(path: Path) -> bool:
     """Detections have -1 for a track, and results for a place; the ground truth has a flag."""
     start, box = r"\d+(?:\.0*)?", rf"(?:,{_NUMBER}){{4}}"
-    layouts = (
+    layouts: Sequence[str] = (
         rf"{start},-1(?:\.0*)?{box},{_NUMBER}(?:(?:,{_NUMBER}){{2,3}})?",
         rf"{start},{start}{box},{_NUMBER}(?:,-1(?:\.0*)?){{3}}",
         rf"{start},{start}{box},[01],(?:-?\d+,[01](?:\.\d*)?|{_NUMBER},{_NUMBER},0)",
     )
-    line = first_line(path).replace(" ", "").removesuffix(",")
+    line = first_line(path)
+    # With spaces, the last layout could be a class and a quad.
+    layouts = layouts if re.search("[,;]", line) else layouts[:2]
+    line = re.sub(r"[\s,;]+", ",", line).removesuffix(",")
     return any(re.fullmatch(layout, line) for layout in layouts) and not is_visdrone(path)
 
 
@@ -95,7 +98,7 @@ def read_mot(path: Path, options: ReadOptions) -> Table:
         and not cells["considered"].cast(pl.Float64, strict=False).is_in([0.0, 1.0]).all()
     ):
         is_truth, cells = False, cells.rename({"considered": "score"})
-    style = Style(cells.columns, ",")
+    style = Style(cells.columns, lines.separator)
     if is_truth:
         cells = cells.with_columns(ignore=_is_zero("considered"))
     columns = ColumnMap(_SIZED, "xywh", None if is_truth else "score")
@@ -104,7 +107,7 @@ def read_mot(path: Path, options: ReadOptions) -> Table:
 
 def is_visdrone(path: Path) -> bool:
     ending = r"(?:[01]|[01]?\.\d+(?:e-\d+)?),(?:\d|1[01]),(?:-1|[012]),(?:-1|[012]),?"
-    line = first_line(path).replace(" ", "")
+    line = first_line(path).replace(" ", "").replace(";", ",")
     return bool(re.fullmatch(rf"(?:\d+,-?\d+,)?(?:{_NUMBER},){{4}}{ending}", line))
 
 
@@ -119,7 +122,7 @@ def read_visdrone(path: Path, options: ReadOptions) -> Table:
         .all()
     )
     cells = cells.rename({"score": "considered"}) if is_truth else cells
-    style = Style(cells.columns, ",")
+    style = Style(cells.columns, lines.separator)
     cells = cells.with_columns(ignore=_is_zero("considered")) if is_truth else cells
     columns = ColumnMap(_SIZED, "xywh", None if is_truth else "score", "label")
     table = _parse(lines, cells, columns, options, style)

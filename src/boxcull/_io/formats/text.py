@@ -16,11 +16,11 @@ from boxcull._io.cells import as_frame
 from boxcull._io.formats.folders import files_in, walk, with_images, write_files
 from boxcull._io.options import ReadOptions, as_names
 from boxcull._io.table import Table, columns_of
-from boxcull._records.headings.mapping import ColumnMap
+from boxcull._records.headings.mapping import ColumnMap, names_a_box
 from boxcull._records.lookup import Listing
 
 _COMMENT = "#"
-_COMMA_FIRST = re.compile(r"[^\s,]+\s*,")
+_FIRST_MARK = re.compile(r"[^\s,;]+\s*([,;])")
 
 
 class Style(NamedTuple):
@@ -86,13 +86,19 @@ def read_lines(
     owners = np.arange(len(files)).repeat(counts)
     numbers = np.arange(1, len(owners) + 1) - (counts.cumsum() - counts).repeat(counts)
     lines = by_file.explode().drop_nulls().str.strip_chars(" \t\xa0\ufeff")
-    is_other = (lines == "") | lines.str.starts_with(_COMMENT) | lines.str.contains(title)
+    is_other = (
+        (lines.str.strip_chars(",; ") == "")
+        | lines.str.starts_with(_COMMENT)
+        | lines.str.contains(title)
+    )
     rows = np.flatnonzero(~is_other.to_numpy() & (numbers > options.skip_rows))
     lines = lines[rows]
 
-    has_commas = len(lines) and options.decimal != "," and _COMMA_FIRST.match(lines[0])
-    separator, spacing = (",", r"\s+,\s*|,\s+") if has_commas else (" ", r"\s{2,}|[^\S ]")
-    words = lines.str.replace_all(spacing, separator).str.strip_suffix(",").str.split(separator)
+    mark = _FIRST_MARK.match(lines[0]) if len(lines) else None
+    separator = mark[1] if mark and mark[1] != options.decimal else " "
+    spacing = r"\s{2,}|[^\S ]" if separator == " " else rf"\s+{separator}\s*|{separator}\s+"
+    lines = lines.str.replace_all(spacing, separator).str.replace_all('"', "", literal=True)
+    words = lines.str.strip_suffix(separator).str.split(separator)
     is_folder = path.suffix.lower() != ".txt" or path.is_dir()
     return Lines(words, owners[rows], numbers[rows], files, separator, is_folder)
 
@@ -103,10 +109,18 @@ def first_line(path: Path) -> str:
         limits.check_files(file)
         with file.open(encoding="utf-8-sig", errors="ignore") as opened:
             for line in iter(lambda: opened.readline(limits.LONGEST_LINE), ""):
-                line = line.replace("\0", "").strip()  # UTF-16 has a zero beside each letter.
-                if line and not line.startswith(_COMMENT):
+                line = re.sub('[\0"]', "", line).strip()  # UTF-16 has a zero beside each letter.
+                if line.strip(",; ") and not line.startswith(_COMMENT):
                     return line
     return ""
+
+
+def has_header(path: Path) -> bool:
+    """Whether it is a table like a CSV, under another extension."""
+    headings = re.split(
+        r"[,;\t|]" if re.search(r"[,;\t|]", line := first_line(path)) else " ", line
+    )
+    return path.is_file() and names_a_box(headings, ReadOptions())
 
 
 def read(path: Path, options: ReadOptions) -> Table:

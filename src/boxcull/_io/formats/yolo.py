@@ -5,7 +5,6 @@ The shape is a box, a box and its keypoints, an oriented box's corners, or a pol
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -50,9 +49,10 @@ def read(path: Path, options: ReadOptions) -> Table:
 
 def parse(lines: Lines, options: ReadOptions, *, is_truth: bool = False) -> Table:
     """A data set's labels, for which `is_truth`, have no scores and declare their keypoints."""
-    if lines.separator == "," and lines.lengths[0] not in (5, 6):
+    if lines.separator != " " and lines.lengths[0] not in (5, 6):
         raise InputError(
-            f"{lines.place(0)} has commas, and is not YOLO's; name its columns, as in ",
+            f"{lines.place(0)} has {lines.separator!r} between columns, and is not YOLO's; "
+            "name its columns, as in ",
             Option("header", "frame,id,x1,y1,w,h,score"),
             ", or pass ",
             *either(Option("file_format", "mot"), Option("file_format", "visdrone")),
@@ -240,11 +240,9 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
 
     classes, names = class_numbers(table, options.names)
     shapes, written = _shapes(table, known, options.iou_type)
-    scores = [[]] * len(table) if table.scores is None else [[str(s)] for s in table.scores]
-    lines = [
-        " ".join([str(label), *map(repr, shape.round(_DIGITS).tolist()), *score])
-        for label, shape, score in zip(classes, shapes, scores, strict=True)
-    ]
+    scores = [] if table.scores is None else [pl.Series(table.scores)]
+    words = pl.Series(classes), shapes.cast(pl.List(pl.String)).list.join(" "), *scores
+    lines = pl.select(pl.concat_str(words, separator=" ")).to_series().to_list()
     write_lines(lines, owners, path, listing, known, isinstance(style, Style))
     if names and path.is_dir():
         (path / _NAMES_FILE).write_text("".join(f"{name}\n" for name in names), "utf-8")
@@ -284,44 +282,43 @@ def _write_as_read(
     ]
 
 
-def _shapes(
-    table: Table, listing: Listing, iou_type: str | None
-) -> tuple[Sequence[Array], list[str]]:
-    """Each row's normalized numbers, and the columns that they stand for.
-
-    COCO's own segmentation and keypoints are written only if `iou_type` asks for them.
-    """
+def _shapes(table: Table, listing: Listing, iou_type: str | None) -> tuple[pl.Series, list[str]]:
+    """A list of normalized numbers for each row, and the columns that they stand for."""
     box_format = table.columns.box_format
     if box_format in ("interval", "xyzxyz", "rotated_3d"):
         raise InputError(f"YOLO text cannot hold {box_format!r}; write a table, such as CSV")
-    is_coco = table.listings.about is not None and "id" in table.cells
-    if iou_type is None and not is_coco:
-        has_outlines = (
-            YOLO_POLYGON in table.cells
-            or table.masks is not None
-            or box_format in ("mask", "polygon", "circle")
-        )
-        iou_type = "keypoints" if table.keypoints is not None else "segm" if has_outlines else None
-    boxes = convert(table.boxes, box_format, "cxcywh").astype(np.float64)
-    sizes = np.ones((len(table), 2))
-    if len(table) and not is_normalized(boxes, "cxcywh"):
-        sizes = required_sizes(table, listing)
-    if iou_type == "segm":
-        rings = _rings(table)
-        shapes = [
-            box / np.tile(size, 2) if ring is None else (ring / size).ravel()
-            for ring, box, size in zip(rings, boxes, sizes, strict=True)
-        ]
-        return shapes, [YOLO_POLYGON, SEGMENTATION]
-    if iou_type == "keypoints":
-        keypoints: Any = segmentation.with_shapes(table, None, iou_type).keypoints
-        keypoints = keypoints.astype(np.float64)
-        keypoints[..., :2] /= sizes[:, None]
-        flat = keypoints.reshape(len(table), keypoints.shape[1] * keypoints.shape[2])
-        return list(np.hstack([boxes / np.tile(sizes, 2), flat])), [KEYPOINTS]
+    numbers = convert(table.boxes, box_format, "cxcywh").astype(np.float64)
+    is_scaled = len(table) > 0 and not is_normalized(numbers, "cxcywh")
+    sizes = required_sizes(table, listing) if is_scaled else np.ones((len(table), 2))
     if FORMATS[box_format].columns in (5, 8):
-        boxes = convert(table.boxes.astype(np.float64), box_format, "quad")
-    return list(boxes / np.tile(sizes, boxes.shape[1] // 2)), []
+        numbers = convert(table.boxes.astype(np.float64), box_format, "quad")
+    numbers = scale(numbers, "xyxy", 1 / sizes) if is_scaled else numbers
+
+    iou_type, written = iou_type or _fullest_shape(table), []
+    if iou_type == "keypoints":
+        table = segmentation.scaled(segmentation.with_shapes(table, None, iou_type), 1 / sizes)
+        assert table.keypoints is not None
+        numbers = np.hstack([numbers, *table.keypoints.transpose(1, 0, 2)])
+        written = [KEYPOINTS]
+    shapes = pl.Series(numbers, dtype=pl.Array(pl.Float64, numbers.shape[1])).arr.to_list()
+    if iou_type == "segm":
+        rows = zip(_rings(table), numbers, sizes, strict=True)
+        flat = [box if ring is None else (ring / size).ravel() for ring, box, size in rows]
+        shapes = pl.Series([some.tolist() for some in flat], dtype=pl.List(pl.Float64))
+        written = [YOLO_POLYGON, SEGMENTATION]
+    return shapes.list.eval(pl.element().round(_DIGITS)) if is_scaled else shapes, written
+
+
+def _fullest_shape(table: Table) -> str:
+    """But COCO's annotations, which nearly all have polygons, are mostly wanted as boxes."""
+    if table.listings.about is not None and "id" in table.cells:
+        return "bbox"
+    if table.keypoints is not None:
+        return "keypoints"
+    is_outline = table.columns.box_format in ("mask", "polygon", "circle")
+    return (
+        "segm" if is_outline or table.masks is not None or YOLO_POLYGON in table.cells else "bbox"
+    )
 
 
 def _rings(table: Table) -> list[Array | None]:
