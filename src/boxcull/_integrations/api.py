@@ -20,7 +20,7 @@ class _Library(NamedTuple):
 
 
 _LIBRARIES = {
-    "torchvision": _Library("torchvision", (0, 29), (0, 29), has_models=True),
+    "torchvision": _Library("torchvision", (0, 26), (0, 29), has_models=True),
     "ultralytics": _Library("ultralytics.utils.nms", (8, 4), (8, 4), has_models=True),
     "supervision": _Library("supervision", (0, 34), (0, 34)),
     "sahi": _Library("sahi.postprocess.combine", (0, 12), (0, 12)),

@@ -42,7 +42,12 @@ class Changes:
         """If someone else then sets the attribute, their value stays after `undo`."""
         original = getattr(owner, name)
         setattr(owner, name, value)
-        self.on_undo(lambda: getattr(owner, name) is value and setattr(owner, name, original))
+
+        def restore() -> None:
+            if getattr(owner, name) is value:
+                setattr(owner, name, original)
+
+        self.on_undo(restore)
 
     def with_fallback(self, name: str, ours: Callable[..., Any], original: Any) -> Any:
         """A function that calls `original` for whatever `ours` declines, by None or `InputError`.

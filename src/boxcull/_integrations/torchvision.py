@@ -37,9 +37,9 @@ def _register_kernel(changes: Changes) -> None:
                 return _nms(boxes.numpy(force=True), scores, None, iou_threshold)
             except InputError:
                 pass
-        return original.call_boxed(keys, boxes, scores, iou_threshold)  # type: ignore[attr-defined]
+        return original.call_boxed(keys, boxes, scores, iou_threshold)
 
-    library = torch.library.Library("torchvision", "IMPL")
+    library: Any = torch.library.Library("torchvision", "IMPL")  # type: ignore[no-untyped-call]
     changes.on_undo(library._destroy)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")

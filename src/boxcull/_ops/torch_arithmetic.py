@@ -67,7 +67,7 @@ def _diagonal_angle(width: Tensor, height: Tensor) -> Tensor:
 
 def iou(a: ArrayLike, b: ArrayLike, box_format: BoxFormat, metric: str, paired: bool) -> Tensor:
     if torch_graphs.breaks_graph(a, b):
-        call = torch.compiler.disable(boxcull.iou)
+        call = torch_graphs.outside_graph(boxcull.iou)
         overlaps: Tensor = call(a, b, box_format=box_format.name, metric=metric, paired=paired)
         return overlaps
     if box_format.layout is None:

@@ -18,6 +18,7 @@ from boxcull._inputs.arrays import ArrayLike
 from boxcull._ops import settings, torch_onnx
 
 is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+outside_graph: Callable[..., Any] = torch.compiler.disable
 
 _CALLS: dict[Any, str] = {
     settings.of_nms: "nms",
@@ -52,7 +53,7 @@ def suppress(
     call = _CALLS[parse]
     ids = (each for each in (labels, image_ids) if each is not None)
     if breaks_graph(boxes, scores, *ids):
-        result = torch.compiler.disable(_run)(call, boxes, scores, labels, image_ids, *options)
+        result = outside_graph(_run)(call, boxes, scores, labels, image_ids, *options)
         return (result, None) if call == "nms" else result
 
     tensors = (

@@ -89,7 +89,7 @@ def _survives(corners: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     limits = torch.tensor([NO_LIMIT]), torch.tensor([iou_threshold]), torch.tensor([0.0])
     inputs = corners[None], scores[None], *limits
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-        selected: Tensor = _TracedOperator.apply(*inputs)  # type: ignore[no-untyped-call]
+        selected: Tensor = _TracedOperator.apply(*inputs)
     else:
         # Only a symbol for the unknown length. Nothing reads it, so the exporter drops this step.
         count = corners[:, 0].nonzero().shape[0]

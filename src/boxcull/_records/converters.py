@@ -195,7 +195,8 @@ def from_frame(cls: type[Record], frame: Any, options: dict[str, Any]) -> Record
 
     boxes = _shapes_in([columns.pop(name) for name in found.box], found)
     scores, labels = (name and columns.pop(name) for name in (found.score, found.label))
-    fields = {"scores": scores if scores is None else as_floats("scores", scores), "labels": labels}
+    scores = scores if scores is None else as_floats("scores", scores)
+    fields: dict[str, Any] = {"scores": scores, "labels": labels}
     if len(found.image) == 1:
         fields["image_ids"] = columns.pop(found.image[0])
     elif found.image:

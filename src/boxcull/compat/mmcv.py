@@ -138,12 +138,18 @@ def box_iou_rotated(
     array([[1.]])
     """
     is_iof = choose("mode", mode, {"iou": False, "iof": True})
-    a, b = (
-        _turned_clockwise(_lenient.unflipped(name, boxes, "rotated_rad"), clockwise)
-        for name, boxes in (("bboxes1", bboxes1), ("bboxes2", bboxes2))
-    )
     metric = "ios" if is_iof else "iou"
-    overlaps = boxcull.iou(a, b, box_format="rotated_rad", metric=metric, paired=aligned)
+    measure = functools.partial(
+        boxcull.iou, box_format="rotated_rad", metric=metric, paired=aligned
+    )
+    a = _turned_clockwise(as_floats("bboxes1", bboxes1), clockwise)
+    b = _turned_clockwise(as_floats("bboxes2", bboxes2), clockwise)
+    try:
+        overlaps = measure(a, b)
+    except InputError:
+        a = _lenient.unflipped("bboxes1", a, "rotated_rad")
+        b = _lenient.unflipped("bboxes2", b, "rotated_rad")
+        overlaps = measure(a, b)
     if is_iof:
         own, other = a[:, 2] * a[:, 3], b[:, 2] * b[:, 3]
         own = own if aligned else own[:, None]
@@ -211,9 +217,9 @@ def _soft_nms(
     if decay:
         decayed = functools.partial(boxcull.soft_nms, scores=scores, **decay, **shared)
         try:
-            keep, final = decayed(boxes)
+            keep, final = decayed(boxes=boxes)
         except InputError:
-            keep, final = decayed(_lenient.unflipped("boxes", boxes, "xyxy"))
+            keep, final = decayed(boxes=_lenient.unflipped("boxes", boxes, "xyxy"))
     else:
         keep = _lenient.nms(boxes, scores, reached, **shared)
         final = scores[keep]
