@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torchvision import ops
+from torchvision.tv_tensors import BoundingBoxes
 
 import boxcull
 from benchmarks import scenes
@@ -164,6 +165,15 @@ def test_onnx_runtime_answers_for_new_input(export, function):
 def test_what_onnx_cannot_hold_raises(function, cause):
     with pytest.raises(boxcull.InputError, match=cause):
         onnx_by_trace(function)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_tag_is_read_before_a_graph_drops_it():
+    def tagged(boxes, scores, *_):
+        return boxcull.nms(BoundingBoxes(boxes, format="XYWH", canvas_size=(9, 9)), scores)
+
+    with pytest.raises(boxcull.InputError, match="is tagged XYWH"):
+        traced(tagged)
 
 
 def record(boxes, scores):

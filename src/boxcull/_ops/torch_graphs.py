@@ -16,6 +16,7 @@ import boxcull
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import ArrayLike
 from boxcull._ops import settings, torch_onnx
+from boxcull._shapes import as_format
 
 is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 outside_graph: Callable[..., Any] = torch.compiler.disable
@@ -56,13 +57,15 @@ def suppress(
         result = outside_graph(_run)(call, boxes, scores, labels, image_ids, *options)
         return (result, None) if call == "nms" else result
 
+    refuse_traced_options(*options)
+    *_, box_format, _, _, _ = options
+    as_format(box_format).check_tag("boxes", boxes)  # A graph's tensors lose their tags.
     tensors = (
         as_tensor("boxes", boxes).detach(),
         as_tensor("scores", scores).detach(),
         None if labels is None else as_tensor("labels", labels),
         None if image_ids is None else as_tensor("image_ids", image_ids),
     )
-    refuse_traced_options(*options)
     if call == "nms":
         return nms(*tensors, *options), None
     if torch.onnx.is_in_onnx_export():

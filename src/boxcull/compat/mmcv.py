@@ -16,7 +16,9 @@ import boxcull
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import (
     ArrayLike,
+    as_floats,
     first_tensor,
+    in_graph,
     is_tensor,
     to_device_of,
 )
@@ -223,7 +225,7 @@ def _soft_nms(
     else:
         keep = _lenient.nms(boxes, scores, reached, **shared)
         final = scores[keep]
-    if len(keep) == 0 and len(scores):
+    if not (is_tensor(keep) and in_graph()) and len(keep) == 0 and len(scores):
         keep = scores.argmax()[None]
         final = scores[keep]
     return keep, final
