@@ -1,5 +1,6 @@
 """`boxcull nms` on large files, beside the least that a program could do with them."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+import boxcull
 from benchmarks import scenes
-from benchmarks.timing import duration, heading, row
+from benchmarks.timing import Table, duration, heading, row
 
 # It writes nothing, and knows the columns.
 _BARE = """
@@ -43,6 +45,43 @@ def _run(*arguments):
     command = [sys.executable, "-S", "-c", starter, sys.executable, *map(str, arguments)]
     done = subprocess.run(command, check=True, capture_output=True, env=environment)
     return time.perf_counter() - start, int(done.stdout)
+
+
+def _with_json(path):
+    """The arrays that `read` gives, by the standard library."""
+    rows = json.loads(path.read_bytes())
+    fields = "bbox", "score", "category_id", "image_id"
+    return {field: np.array([entry[field] for entry in rows]) for field in fields}
+
+
+def _dump(fields, path):
+    rows = zip(*(values.tolist() for values in fields.values()), strict=True)
+    path.write_text(json.dumps([dict(zip(fields, entry, strict=True)) for entry in rows]))
+
+
+def coco_json():
+    count, table = 100_000, Table("COCO results as JSON, for each row", ["json"])
+    rows = _table(count)
+    corners = rows.select("x1", "y1", "x2", "y2").to_numpy()
+    given = boxcull.Detections(
+        corners, *(rows[c].to_numpy() for c in ("score", "label", "image_id"))
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = Path(folder, "ours.json"), Path(folder, "theirs.json")
+        boxcull.write(given, ours)
+        _dump(fields := _with_json(ours), theirs)
+        found = boxcull.read(theirs)
+        assert np.array_equal(found.boxes, fields["bbox"])
+        assert np.array_equal(found.scores, fields["score"])
+        table.add(
+            "`read`", lambda: boxcull.read(theirs), {"json": lambda: _with_json(theirs)}, count
+        )
+        table.add(
+            "`write`",
+            lambda: boxcull.write(found, ours),
+            {"json": lambda: _dump(fields, theirs)},
+            count,
+        )
 
 
 def commands():

@@ -272,6 +272,23 @@ def test_results_without_a_box_are_compared_by_their_shape(put, run):
     assert loaded("out.json") == boxed
 
 
+@pytest.mark.parametrize("box_format", ["polygon", "mask"])
+def test_a_union_rewrites_the_segmentation(put, run, box_format):
+    squares = [[[x, 0, x + 8, 0, x + 8, 8, x, 8]] for x in (0, 2)]
+    shapes = squares if box_format == "polygon" else Masks.from_polygons(squares, (9, 12)).to_rle()
+    put("in.json", [{"image_id": 1, "segmentation": shape, "score": 0.5} for shape in shapes])
+    run("merge in.json -o out.json --method union")
+    found = boxcull.read("out.json", iou_type="segm")
+    assert (found.box_format, found.masks.areas.tolist()) == (box_format, [80])
+
+
+def test_rotated_boxes_are_fused_whatever_their_unit(put, run):
+    put("a.csv", "cx,cy,w,h,angle_deg_cw,score\n10,10,8,4,0,0.5\n")
+    put("b.csv", f"cx,cy,w,h,angle_rad_cw,score\n11,10,4,8,{np.pi / 2},0.5\n")
+    run("fuse a.csv b.csv -o out.csv")
+    np.testing.assert_allclose(boxcull.read("out.csv").boxes, [[10.5, 10, 8, 4, 0]], atol=1e-9)
+
+
 def test_keypoints_without_a_box(put):
     rows = [{"image_id": 1, "keypoints": [1, 2, 1, 3, 4.5, 1], "score": 0.5}]
     found = boxcull.read(put("in.json", rows))

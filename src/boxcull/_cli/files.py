@@ -127,7 +127,8 @@ def run_on(
     is_joined = len(tables) > 1  # Then the cells of the boxes and scores are yet to be filled.
     if is_joined or np.any(kept.scores != result.scores):
         kept = kept.with_scores(result.scores)
-    if isinstance(result.boxes, np.ndarray) and (is_joined or (kept.boxes != result.boxes).any()):
+    old, new = (getattr(some.boxes, "points", some.boxes) for some in (kept, result))  # Polygons'.
+    if result.box_format != "mask" and (is_joined or not np.array_equal(old, new)):
         kept = kept.with_boxes(result.boxes)
     masks = result.boxes if result.box_format == "mask" else result.masks
     if masks is not None:

@@ -46,9 +46,11 @@ def read(cells: pl.DataFrame, columns: ColumnMap, place: Place, decimal: str | N
 def write(boxes: Any, columns: ColumnMap) -> list[pl.Series]:
     names = columns.box
     if columns.box_format == "polygon" and len(names) > 1:
-        boxes = np.array([boxes.rings(row)[0] for row in range(len(boxes))]).reshape(-1, len(names))
-    elif to_cells := _RAGGED.get(columns.box_format):
-        return [as_series(names[0], to_cells(boxes))]
+        raise InputError("polygons that change need one column of points; convert the table first")
+    if (columns.box_format, names) == ("polygon", ("segmentation",)):
+        return [as_series(names[0], coco_rings(boxes))]
+    if to_cells := _RAGGED.get(columns.box_format):
+        return [pl.Series(names[0], to_cells(boxes), pl.Object)]
     if columns.unrotated:
         boxes = np.hstack([convert(boxes[:, :4], "cxcywh", columns.unrotated), boxes[:, 4:]])
     if len(names) == 1 and not columns.keys:
@@ -62,6 +64,13 @@ def _polygon_cells(polygons: Any) -> list[Any]:
     if len(polygons.is_hole) == len(polygons):
         return [polygons.rings(row)[0].tolist() for row in range(len(polygons))]
     return [shape.wkt for shape in polygons.to_shapely()]
+
+
+def coco_rings(polygons: Any) -> list[Any]:
+    """For each polygon, a flat list of x and y for each of its parts."""
+    if polygons.is_hole.any():
+        raise InputError("COCO's polygons cannot have holes; write a table, or GeoJSON")
+    return [[ring.ravel().tolist() for ring in polygons.rings(row)] for row in range(len(polygons))]
 
 
 def keypoint_cells(keypoints: Any) -> list[Any]:

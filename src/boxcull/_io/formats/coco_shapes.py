@@ -7,7 +7,7 @@ import polars as pl
 
 from boxcull._errors import InputError, Option
 from boxcull._io import segmentation
-from boxcull._io.box_cells import from_json
+from boxcull._io.box_cells import coco_rings, from_json
 from boxcull._io.cells import Place, as_frame, as_series
 from boxcull._io.segmentation import KEYPOINTS, SEGMENTATION
 from boxcull._io.table import Table
@@ -93,7 +93,7 @@ def write(table: Table, *, is_as_read: bool) -> list[pl.Series]:
     if len(box) == 1 and (is_as_read or box_format in ("mask", "pose")):
         return [_parsed(table.cells[box[0]])]
     if box_format in ("quad", "polygon"):
-        return [_polygons(table)]
+        return [as_series(SEGMENTATION, coco_rings(FORMATS[box_format].outlines(table.boxes)))]
     if box_format in ROTATED:
         return _rotated(table)
     fields = [bbox(table.axis_aligned_boxes("xywh", "COCO JSON"))]
@@ -114,14 +114,6 @@ def _parsed(column: pl.Series) -> pl.Series:
         if isinstance(cell, list) and all(isinstance(point, list) for point in cell):
             cells[row] = [number for point in cell for number in (*point, 2)[:3]]
     return as_series(column.name, cells)
-
-
-def _polygons(table: Table) -> pl.Series:
-    polygons = FORMATS[table.columns.box_format].outlines(table.boxes)
-    if polygons.is_hole.any():
-        raise InputError("COCO's polygons cannot have holes; write a table, or GeoJSON")
-    rings = [[ring.ravel().tolist() for ring in polygons.rings(row)] for row in range(len(table))]
-    return as_series(SEGMENTATION, rings)
 
 
 def _rotated(table: Table) -> list[pl.Series]:
