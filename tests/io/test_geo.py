@@ -122,6 +122,8 @@ def test_a_bad_feature_is_named(tmp_path, geometry, message):
 def test_what_cannot_be_kept_is_refused(tmp_path):
     with pytest.raises(boxcull.InputError, match="save them as WKB"):
         boxcull.read(save(buildings(), tmp_path / "a.parquet", geometry_encoding="geoarrow"))
+    with pytest.raises(boxcull.InputError, match="'interval' has no outline"):
+        boxcull.write(boxcull.Detections([[0, 1]], box_format="interval"), tmp_path / "a.geojson")
     both = [boxcull.read(save(buildings(crs), tmp_path / "a.parquet")) for crs in (32633, 32634)]
     with pytest.raises(boxcull.InputError, match="reproject them"):
         boxcull.write(boxcull.Detections.concat(both), tmp_path / "out.geojson")

@@ -23,6 +23,7 @@ from boxcull._io.table import Table
 from boxcull._records.headings.mapping import find_columns
 from boxcull._records.headings.options import listed
 from boxcull._shapes import FORMATS
+from boxcull._shapes.base import NoConversionError
 
 CRS, GEOMETRY = "geometry_crs", "geometry"
 LONGITUDE_LATITUDE = "OGC:CRS84"  # What this format and GeoJSON mean where they name no CRS.
@@ -177,6 +178,8 @@ def with_crs(table: Table, crs: str | None) -> Table:
 
 
 def table_crs(table: Table) -> str | None:
+    if not len(table) and "geo" in table.metadata:
+        return crs_of(parse(table.metadata["geo"]))
     distinct = list(dict.fromkeys(table.cells[CRS].to_list() if CRS in table.cells else []))
     if len(distinct) > 1:
         problem = f"the rows differ in {CRS!r}, as in {distinct[0]!r:.40} and {distinct[1]!r:.40}"
@@ -199,7 +202,11 @@ def geometries_of(table: Table) -> Array:
     """Shapely's: those that the table holds, or else the outlines of its shapes."""
     shapely, name = require("shapely", "writing geometries"), geometry_column(table)
     if name is None:
-        return FORMATS[table.columns.box_format].outlines(table.boxes).to_shapely()
+        box_format = FORMATS[table.columns.box_format]
+        try:
+            return box_format.outlines(table.boxes).to_shapely()
+        except NoConversionError:
+            raise InputError(f"{box_format!r} has no outline; write a table, such as CSV") from None
     cells = np.fromiter(table.cells[name].to_list(), object)
     try:
         geometries: Array = cells if shapely.is_geometry(cells).any() else shapely.from_wkb(cells)
