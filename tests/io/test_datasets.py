@@ -181,6 +181,15 @@ def test_a_data_set_has_splits_names_and_background_images(dataset):
         boxcull.read(path, split="test")
 
 
+@pytest.mark.parametrize("names", ["", "--names set/data.yaml --truth-names set/data.yaml"])
+def test_ultralytics_predictions_meet_their_own_labels(put, run, dataset, names):
+    dataset("0 0.5 0.5 0.5 0.5")
+    row = {"image_id": "a", "file_name": "a.png", "category_id": 1, "bbox": [10, 5, 20, 10]}
+    put("predictions.json", [row | {"score": 0.9}])
+    for truth in "set", "set/labels/val --images set/images/val":
+        assert "1 true, 0 false" in run(f"evaluate predictions.json {truth} {names}").stdout
+
+
 def test_a_data_set_of_polygons_oriented_boxes_or_poses(dataset):
     truth = boxcull.read(dataset("0 0.1 0.1 0.9 0.1 0.5 0.9\n1 0.25 0.25 0.5 0.5"))
     np.testing.assert_allclose(truth.boxes, [[20, 10, 32, 16], [10, 5, 20, 10]])

@@ -15,7 +15,7 @@ from boxcull._cli.terminal import WORKING, messages, say, shown
 from boxcull._errors import InputError, Option
 from boxcull._io import api, segmentation
 from boxcull._io.atomic import check_writable
-from boxcull._io.formats import COMMON_OPTIONS, delimited
+from boxcull._io.formats import COMMON_OPTIONS, coco, delimited
 from boxcull._io.images import is_normalized
 from boxcull._io.joining import joined
 from boxcull._io.messages import errors_from
@@ -29,6 +29,7 @@ from boxcull._records.lookup import some_of
 from boxcull._records.truth import Truth
 
 _READ_OPTIONS = {field.name for field in dataclasses.fields(ReadOptions)} - {"iou_type"}
+_IOU_TYPES = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
 _ROW = "row"  # The column by which a result's rows are traced to the table's.
 
 
@@ -85,10 +86,15 @@ def load_with_truth(
     if images is None and isinstance(truth, Truth):
         is_listed = any(truth.images.values())
         images = truth if is_listed and not is_normalized(truth.boxes, truth.box_format) else None
-    found = load_record(path, options.replace(images=images, iou_type=iou_type, decodes_all=False))
-    if iou_type is None and found.box_format in ("mask", "polygon", "pose"):
-        # Results without boxes are compared by the shapes that they have.
-        kind = "keypoints" if found.box_format == "pose" else "segm"
+    own = options.replace(images=images, iou_type=iou_type, decodes_all=False)
+    is_yolo = api.format_of(truth_path, truth_options).name.startswith("yolo")
+    if is_yolo and own.first_class is None and coco.is_from_ultralytics(path):
+        say(f"{path} is Ultralytics', so its classes count from 1; if not, pass --first-class 0")
+        own = own.replace(first_class=1)
+    found = load_record(path, own)
+    # Results without boxes are compared by the shapes that they have.
+    kind = _IOU_TYPES.get(found.box_format)
+    if iou_type is None and kind and segmentation.are_in(truth.columns):
         return load_with_truth(path, options, truth_path, truth_options, kind)
     return found, truth
 
@@ -168,7 +174,7 @@ def check_output(output: Path | None) -> None:
 def save(table: Table, output: Path | None, options: ReadOptions) -> None:
     is_table = output is None or output.suffix.lower() in (".csv", ".tsv", ".json")
     if is_table and table.ids_are_stems and (empty := table.empty_images()):
-        say(f"{len(empty):,} of the images have no boxes, and so no rows: {some_of(empty)}")
+        say(f"Images without boxes get no row: {some_of(empty)}")
     if output is None:
         _print(table)
         return

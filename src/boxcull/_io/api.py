@@ -9,7 +9,7 @@ from boxcull._forks import safe_after_fork
 from boxcull._inputs.options import as_limit, choose
 from boxcull._io import atomic, segmentation
 from boxcull._io.classes import counted_from_zero, with_names
-from boxcull._io.formats import COMMON_OPTIONS, FILE_FORMATS, FileFormat
+from boxcull._io.formats import COMMON_OPTIONS, FILE_FORMATS, FileFormat, yolo_dataset
 from boxcull._io.formats.folders import walk
 from boxcull._io.images import as_listing, in_pixels, is_normalized, sizes_of, with_listed_ids
 from boxcull._io.messages import errors_from, warn
@@ -20,8 +20,6 @@ from boxcull._records.detections import Detections
 from boxcull._records.headings.options import either, listed
 
 PathLike = str | os.PathLike[str]
-
-_DATASET_FILE = "data.yaml"
 
 
 @safe_after_fork("polars")
@@ -143,12 +141,6 @@ def write(
 def load(path: PathLike, options: ReadOptions) -> Table:
     source = Path(path)
     options = settled(options)
-    if (
-        options.file_format is None
-        and options.header is None
-        and (source / _DATASET_FILE).is_file()
-    ):
-        source /= _DATASET_FILE
     with errors_from(path):
         file_format = format_of(source, options)
         for name in options.given().keys() - {*COMMON_OPTIONS, *file_format.options}:
@@ -161,7 +153,9 @@ def load(path: PathLike, options: ReadOptions) -> Table:
             table = in_pixels(table, listing)
         table = counted_from_zero(table, options.first_class or 0)
         table = table if options.names is None else with_names(table, options.names)
-        is_wanted = options.iou_type or (options.decodes_all and segmentation.are_in(table))
+        is_wanted = options.iou_type or (
+            options.decodes_all and segmentation.are_in(table.cells.columns)
+        )
         if options.iou_type == "bbox" or not is_wanted:
             return table
         in_fractions = is_normalized(table.boxes, table.columns.box_format)
@@ -183,6 +177,8 @@ def format_of(path: Path, options: ReadOptions) -> FileFormat:
     by_name = {file_format.name: file_format for file_format in FILE_FORMATS}
     if options.file_format is not None:
         return choose("file_format", options.file_format, by_name)
+    if options.header is None and (path / yolo_dataset.USUAL_NAME).is_file():
+        return by_name["yolo-dataset"]
     suffix = _suffix_within(path) if path.is_dir() else path.suffix.lower()
     if suffix == ".txt" and options.header is not None:
         return by_name["text"]

@@ -24,7 +24,13 @@ def counted_from_zero(table: Table, first_class: int) -> Table:
     if table.labels is None or table.labels.distinct is not None or own_names(table):
         raise InputError("it has no class numbers for ", Option("first_class"), " to lower")
     given = pl.Series(table.columns.label, table.labels.codes).cast(pl.Int64)
-    refuse_first(given < first_class, given, table.place, f"a class counted from {first_class}")
+    refuse_first(
+        given < first_class,
+        given,
+        table.place,
+        f"a class counted from {first_class}; check ",
+        Option("first_class"),
+    )
     lowered = given - first_class
     return table.with_columns(lowered).replace(labels=Ids(lowered.to_numpy()))
 

@@ -1,5 +1,6 @@
 """Masks and keypoints, which a file holds in columns beside its boxes."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,15 @@ from boxcull._io.cells import ABSENT, as_series
 from boxcull._io.messages import notes
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
+from boxcull._shapes import FORMATS
 from boxcull._shapes.masks import Masks
 
 SEGMENTATION, KEYPOINTS = "segmentation", "keypoints"  # As COCO has them.
 YOLO_POLYGON = "yolo_polygon"  # One flat ring for each row, or null for a plain box.
 
 
-def are_in(table: Table) -> bool:
-    return any(name in table.cells for name in (SEGMENTATION, KEYPOINTS, YOLO_POLYGON))
+def are_in(headings: Container[str]) -> bool:
+    return any(name in headings for name in (SEGMENTATION, KEYPOINTS, YOLO_POLYGON))
 
 
 def with_shapes(table: Table, sizes: Array | None, iou_type: str | None) -> Table:
@@ -43,7 +45,7 @@ def _masks(table: Table, sizes: Array | None, is_required: bool) -> Masks | None
         return Masks.concat([table.boxes])
     shapes = outlines(table)
     if not any(shapes or ()):
-        if is_required and len(table) and table.columns.box_format != "polygon":
+        if is_required and len(table) and FORMATS[table.columns.box_format].is_axis_aligned:
             raise InputError("it has no segmentation for ", Option("iou_type", "segm"))
         return Masks.concat([]) if is_required and not len(table) else None
     assert shapes is not None

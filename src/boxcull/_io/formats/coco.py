@@ -1,6 +1,7 @@
 """COCO JSON: a list of results, or a document of annotations."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from boxcull._io.table import Listings, Table, columns_of
 from boxcull._ops.conversion import convert
 from boxcull._records.lookup import Listing
 
+_ULTRALYTICS = re.compile(rb'\[\{"image_id": [^{}]+, "file_name": [^{}]+, "category_id": [1-9]')
 _AS_READ = object()  # The style of a table that came from JSON, to which we add nothing.
 _SECTIONS = "images", "categories", "annotations"
 
@@ -48,6 +50,14 @@ def read(path: Path, options: ReadOptions) -> Table:
         options = options.replace(label_column="category_id")
     columns = columns_of(cells, options, shape)
     return Table.parse(cells, columns, place, listings=listings, style=_AS_READ)
+
+
+def is_from_ultralytics(path: Path) -> bool:
+    """Whether it starts with the fields of a predictions.json, whose classes count from 1."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_ULTRALYTICS.match(file.read(4096)))
 
 
 def _document(document: Any) -> tuple[pl.DataFrame, str, Listings]:

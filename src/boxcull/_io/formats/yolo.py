@@ -118,7 +118,8 @@ def _kind(lines: Lines, counts: Array, options: ReadOptions, is_truth: bool) -> 
         return "pose"
 
     # A shape has an even count of numbers, so one more is a score.
-    if widths and all(width % 2 for width in widths) and not (options.score_column or is_truth):
+    is_odd = min(widths, default=0) > 4 and all(width % 2 for width in widths)
+    if is_odd and not (options.score_column or is_truth):
         poses: list[str | Option] = ["; or if these are poses, ", Option("keypoint_shape", "17,3")]
         raise InputError(
             f"{lines.place(0)} has {lines.lengths[0]} columns, and the score may be second or "
@@ -313,7 +314,7 @@ def _fullest_shape(table: Table) -> str:
     """But COCO's annotations, which nearly all have polygons, are mostly wanted as boxes."""
     if table.listings.about is not None and "id" in table.cells:
         return "bbox"
-    if table.keypoints is not None:
+    if table.keypoints is not None or table.columns.box_format == "pose":
         return "keypoints"
     is_outline = table.columns.box_format in ("mask", "polygon", "circle")
     return (

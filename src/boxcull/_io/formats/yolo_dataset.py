@@ -16,11 +16,13 @@ from boxcull._io.options import ReadOptions
 from boxcull._io.table import Table
 from boxcull._records.headings.options import either
 
+USUAL_NAME = "data.yaml"
 _SPLITS = "val", "test", "train", "minival"
 
 
 def read(path: Path, options: ReadOptions) -> Table:
     """An image without a label file is background."""
+    path = path / USUAL_NAME if path.is_dir() else path
     description = read_yaml(path, options.encoding)
     sources = [_located(entry, path, description) for entry in _entries(description, options.split)]
     images = [image for source in sources for image in _images(source)]
