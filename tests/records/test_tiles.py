@@ -75,10 +75,10 @@ def test_a_piece_that_stops_short_of_the_edge_is_no_whole_view(origins, short):
 
 
 def test_the_margin_is_honoured():
-    tiles = [Detections([[400, 100, 615, 300]], [0.9]), Detections([[0, 100, 300, 300]], [0.8])]
+    tiles = [Detections([[560, 100, 615, 300]], [0.9]), Detections([[0, 100, 300, 300]], [0.8])]
     abutting = [[0, 0, 640, 640], [640, 0, 1280, 640]]
     assert len(merge_tiles(tiles, abutting)) == 2
-    assert merge_tiles(tiles, abutting, margin=30).boxes.tolist() == [[400, 100, 940, 300]]
+    assert merge_tiles(tiles, abutting, margin=30).boxes.tolist() == [[560, 100, 940, 300]]
 
 
 def test_a_small_object_inside_a_cut_one_is_spared():

@@ -58,15 +58,17 @@ class Columns(NamedTuple):
         fields["boxes"] = shapes
         for name in record._row_fields:
             if name not in fields and (values := getattr(record, name)) is not None:
-                values = take(values, rows)
-                is_numeric = (
-                    tensor is not None and type(values) is ndarray and values.dtype.kind in "biuf"
-                )
-                fields[name] = (
-                    to_device_of(tensor, values) if is_numeric and values.dtype.isnative else values
-                )
+                fields[name] = _to_device(tensor, take(values, rows))
         columns = {key: take(values, rows) for key, values in record.columns.items()}
         return record._with(columns=columns, **fields)
+
+
+def _to_device(tensor: Any, values: ArrayLike) -> ArrayLike:
+    """Text, masks and the like stay on the host."""
+    if tensor is None or type(values) is not ndarray:
+        return values
+    is_numeric = values.dtype.kind in "biuf" and values.dtype.isnative
+    return to_device_of(tensor, values) if is_numeric else values
 
 
 def as_columns(records: dict[str, Detections], *, weighing: bool) -> Columns:
@@ -74,9 +76,8 @@ def as_columns(records: dict[str, Detections], *, weighing: bool) -> Columns:
     every = list(records.values()) or [_EMPTY]
     # A record without rows has no say in which fields there are, or in their types.
     present = {name: record for name, record in records.items() if len(record.boxes)}
-    present = present or {
-        "": max(every, key=lambda record: len(record._present(("labels", "masks"))))
-    }
+    if not present:
+        present = {"": max(every, key=lambda record: len(record._present(record._row_fields)))}
     box_format = FORMATS[next(iter(present.values())).box_format]
     if box_format.is_axis_aligned and FORMATS[every[0].box_format].is_axis_aligned:
         box_format = FORMATS[every[0].box_format]

@@ -21,11 +21,11 @@ from boxcull._margins import INDEX
 from boxcull._ops.grouping import in_groups
 
 # The next three are shares of a tile's size. Real detectors stop short of an edge that cuts an
-# object. On COCO, margins from 1% to 4% are within 0.5 AP; abutting tiles need the wider ones.
+# object. Overlapping tiles do well with any margin from 1% to 4%; abutting ones need the wider.
 _MARGIN = 0.02
 _ROUNDING = 0.005  # Edges this close together are the same edge.
 _FAR = 0.1  # A box that misses its tile by this much is in other coordinates.
-# A side counts as cut only this near the edge, in sizes of its own box: small objects stay whole.
+# The default margin is at most this share of a box's own size, so that small objects stay whole.
 _OWN_SHARE = 0.25
 _LIGHTEST = 1e-200  # Where no score is positive, the mean is a plain one.
 
@@ -34,6 +34,7 @@ class Tiles(NamedTuple):
     windows: Array  # (T, 4): the part of the scene that each tile sees.
     edges: Array  # The same, but infinite where the scene ends too, since that cuts nothing.
     margins: Array  # (T, 2): how far short of an edge a cut box may stop, in x and y.
+    own_share: float  # The most that a margin can be, in sizes of the box itself.
     starts: Array  # (T + 1,): each tile's first row.
 
 
@@ -61,7 +62,7 @@ class Objects(NamedTuple):
 def _is_cut(box: Array, side: int, tiles: Tiles, tile: int) -> bool:
     """Whether a side lies near or past an edge of the tile, with more of the scene behind it."""
     axis, inside = side & 1, box[side] - tiles.edges[tile, side]
-    margin = min(tiles.margins[tile, axis], (box[axis + 2] - box[axis]) * _OWN_SHARE)
+    margin = min(tiles.margins[tile, axis], (box[axis + 2] - box[axis]) * tiles.own_share)
     return bool((inside if side < 2 else -inside) <= margin)
 
 
@@ -78,8 +79,8 @@ def survey(
     boxes: Array, windows: Array, starts: Array, scenes: Array, margin: float | None
 ) -> tuple[Tiles, int]:
     """The tiles' edges and margins, and the first row that lies far outside its tile, or -1."""
-    count = len(windows)
-    tiles = Tiles(windows, np.empty((count, 4)), np.empty((count, 2)), starts)
+    count, own_share = len(windows), _OWN_SHARE if margin is None else 1e100
+    tiles = Tiles(windows, np.empty((count, 4)), np.empty((count, 2)), own_share, starts)
     extents = np.empty((count + 1, 4))
     extents.fill(-np.inf)
     return tiles, _survey(boxes, tiles, scenes, -1.0 if margin is None else margin, extents)
@@ -146,7 +147,8 @@ def _find_seams(tiles: Tiles, scenes: Array, scratch: Array, out: Array) -> int:
             if scenes[other] != scenes[tile] or b[axis] > a[axis + 2] + slack:
                 break
             width, height = _shared(a, b)
-            is_corner = width <= tiles.margins[tile, 0] and height <= tiles.margins[tile, 1]
+            # Where only corners meet, any two boxes that are cut there would agree.
+            is_corner = width <= (a[2] - a[0]) * _MARGIN and height <= (a[3] - a[1]) * _MARGIN
             if min(width, height) >= -slack and not is_corner:
                 if count < len(out):
                     out[count, 0], out[count, 1] = min(tile, other), max(tile, other)

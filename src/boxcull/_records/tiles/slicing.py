@@ -124,7 +124,11 @@ def sliced(
     windows = tile_grid((height, width), size, overlap)
     if as_limit("batch_size", batch_size) < 1 or batch_size is None:
         raise InputError(f"must be 1 or more, not {batch_size}", argument="batch_size")
-    options: dict[str, Any] = {"iou_threshold": iou_threshold, "margin": margin}
+    options: dict[str, Any] = {
+        "iou_type": iou_type,
+        "iou_threshold": iou_threshold,
+        "margin": margin,
+    }
     merge_tiles([], [], **options)  # So that a bad option shows before the work is done.
 
     tiles: list[Detections] = []
@@ -143,7 +147,7 @@ def sliced(
         )
         windows = np.vstack([windows, [0, 0, width, height]])
     try:
-        return merge_tiles(tiles, windows, iou_type=iou_type, **options)
+        return merge_tiles(tiles, windows, **options)
     except InputError as error:
         if not {"coordinates", "images"} & {option.name for option in error.options}:
             raise
@@ -154,7 +158,7 @@ def sliced(
 
 
 def _as_image(image: Any) -> Any:
-    if hasattr(image, "__array_interface__") and not hasattr(image, "shape"):  # Pillow's.
+    if not hasattr(image, "shape") and hasattr(type(image), "__array_interface__"):  # Pillow's.
         image = np.asarray(image)
     if not hasattr(image, "shape"):
         raise TypeError(f"image must be an array, not {type(image).__name__}; open the file first")
@@ -167,7 +171,7 @@ def _as_image(image: Any) -> Any:
 
 def _run(detect: Detect, crops: list[Any]) -> list[Detections]:
     """One record for each crop, without image ids."""
-    found = detect([crop if is_tensor(crop) else np.ascontiguousarray(crop) for crop in crops])
+    found = detect([crop if is_tensor(crop) else np.array(crop, order="C") for crop in crops])
     if isinstance(found, Detections):
         places = tile_numbers("detect(crops)", found, len(crops))
         found = [found[places == place] for place in range(len(crops))]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from boxcull._errors import InputError, Option
-from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, first_tensor, to_device_of
+from boxcull._inputs.arrays import FLOAT64, Array, ArrayLike, as_numpy, first_tensor, to_device_of
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import as_fraction, as_number, choose
 from boxcull._inputs.units import units_differ
@@ -34,6 +34,11 @@ _POSE = FORMATS["pose"]
 _IS_PLACED = {"tile": False, "scene": True}
 _NOT_IN_A_PLANE = "interval", "xyzxyz", "rotated_3d", "pose"
 _IF_PLACED = "; if the boxes are already placed in the scene, pass ", Option("coordinates", "scene")
+_IF_IN_TILE = (
+    "; origins must give each tile's least x and y in the boxes' own units, or if the boxes are "
+    "measured from them, pass ",
+    Option("coordinates", "tile"),
+)
 
 
 def merge_tiles(
@@ -68,8 +73,8 @@ def merge_tiles(
     iou_threshold : float from 0 to 1
         Boxes agree if their IoU within the shared part is strictly greater.
     margin : float, optional
-        A side this near an inner edge of its tile, and within a quarter of its own box's size,
-        counts as cut by it. By default 2% of the tile's size.
+        A side this near an inner edge of its tile counts as cut by it. By default, 2% of the
+        tile's size or a quarter of the box's, whichever is less.
 
     Returns
     -------
@@ -88,14 +93,14 @@ def merge_tiles(
     is_placed = choose("coordinates", coordinates, _IS_PLACED)
     threshold = as_fraction("iou_threshold", iou_threshold)
     table, origins, starts, scenes = _read(tiles, origins)
+    margin = None if margin is None else _as_margin(margin, origins)
     record, box_format = table.record, table.box_format
     if box_format.name in _NOT_IN_A_PLANE:
         problem = f"must hold boxes or regions in an image, not {box_format!r} shapes"
         raise InputError(problem, argument="tiles")
     if iou_type == "keypoints":
-        raise InputError(
-            "must be 'bbox' or 'segm': OKS cannot compare cut poses", argument="iou_type"
-        )
+        problem = "must be 'bbox' or 'segm': OKS cannot compare cut poses"
+        raise InputError(problem, argument="iou_type")
     measured = FORMATS["xyxy"] if iou_type is None else FORMATS[record.shapes(iou_type)[1]]
     if len(table.scores) == 0:
         return table.result(starts[:0], table.shapes)
@@ -126,7 +131,9 @@ def merge_tiles(
         merged = objects.boxes.take(order, axis=0)
     else:
         merged = unions(box_format, shapes, objects.part_of, objects.sources)[order]
-    return table._replace(dtype=table.dtype and boxes.dtype).result(
+    if table.dtype is not None:
+        table = table._replace(dtype=FLOAT64)
+    return table.result(
         objects.leaders[order],
         merged,
         objects.scores[order],
@@ -158,7 +165,8 @@ def _read(
         table = table._replace(record=record._with(image_ids=None), ids=table.ids[:-1])
         return table, origins, starts, np.zeros(len(origins), np.int64)
     if scenes.image_ids is not None:
-        names, numbers = (values.repeat(np.diff(starts)) for values in scenes)  # type: ignore[union-attr]
+        sizes = np.diff(starts)
+        names, numbers = scenes.image_ids.repeat(sizes), scenes.numbers.repeat(sizes)
         table = table._replace(record=record._with(image_ids=names), ids=[*table.ids[:-1], numbers])
     return table, origins, starts, scenes.numbers
 
@@ -238,22 +246,31 @@ def _placed(table: Columns, windows: Array, starts: Array, scenes: Array) -> tup
     return shapes, None if record.masks is None else moved(record.masks), keypoints
 
 
+def _as_margin(margin: float, origins: Array) -> float:
+    margin, most = as_number("margin", margin), 1e100
+    if origins.shape[1] == 4 and len(origins):
+        most = (origins[:, 2:] - origins[:, :2]).max() / 2
+    if not 0 <= margin <= most:
+        limit = f"at most half a tile, which is {most:g}" if margin > 0 else "0 or more"
+        raise InputError(f"must be {limit}, not {margin:g}", argument="margin")
+    return margin
+
+
 def _checked_grid(
-    boxes: Array, windows: Array, starts: Array, scenes: Array, margin: Any, is_placed: bool
+    boxes: Array,
+    windows: Array,
+    starts: Array,
+    scenes: Array,
+    margin: float | None,
+    is_placed: bool,
 ) -> Tiles:
-    if margin is not None:
-        margin, side = as_number("margin", margin), (windows[:, 2:] - windows[:, :2]).max()
-        if not 0 <= margin <= side / 2:
-            problem = f"must lie between 0 and half a tile, which is {side / 2:g}, not {margin:g}"
-            raise InputError(problem, argument="margin")
     grid, stray = survey(boxes, windows, starts, scenes, margin)
     if stray < 0:
         return grid
     tile = int(starts.searchsorted(stray, "right")) - 1
     box, window = (", ".join(f"{n:.10g}" for n in row) for row in (boxes[stray], windows[tile]))
     problem = f"lands at ({box}), far outside its tile ({window})"
-    if_in_tile = "; if it is measured from that tile's origin, pass ", Option("coordinates", "tile")
-    advice = if_in_tile if is_placed else _IF_PLACED
+    advice = _IF_IN_TILE if is_placed else _IF_PLACED
     raise InputError(problem, *advice, argument=f"tiles[{tile}]", row=int(stray - starts[tile]))
 
 
