@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from benchmarks.heads import recorded_heads
-from boxcull import InputError
-from boxcull._records.decoding.scores import from_detr, from_scores
+from boxcull import InputError, from_detr, from_scores
 
 
 def test_real_detr_heads():

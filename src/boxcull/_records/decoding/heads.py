@@ -92,6 +92,11 @@ class Head(NamedTuple):
     def classes(self) -> int | None:
         return None if self.scoring == CLASS_INDEX else self.first_extra - self.first_class
 
+    @property
+    def last_deciding(self) -> int:
+        """No score is greater than the greatest of channels 4 to this."""
+        return self.first_extra - 1 if self.scoring == CLASS_SCORES else 4
+
 
 @functools.lru_cache(maxsize=256)
 def readings(

@@ -5,17 +5,16 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import empty, ndarray
+from numpy import empty, ndarray, zeros
 
 from boxcull._cpu.jit import Array, Kernel, inlined
-from boxcull._cpu.simd.bits import trailing_zeros
+from boxcull._cpu.simd.bits import count_ones, trailing_zeros
 from boxcull._cpu.simd.blocks import largest_coordinate
-from boxcull._cpu.simd.memory import load_or_zero
-from boxcull._cpu.simd.vector import WIDTH, absolute, bits, broadcast, maximum, reduce_max
+from boxcull._cpu.simd.memory import load, load_or_zero, prefetch
+from boxcull._cpu.simd.vector import WIDTH, Vector, absolute, bits, broadcast, maximum, reduce_max
 from boxcull._inputs.arrays import FLOAT32, INT64, as_numpy, to_device_of
 from boxcull._records.decoding.heads import (
     CLASS_INDEX,
-    CLASS_SCORES,
     CORNERS,
     GRID_OFFSETS,
     OBJECTNESS,
@@ -29,6 +28,7 @@ from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE, Floors
 # Anchors that are read whatever they score. The background shows what kind of head it is.
 SAMPLES = 16
 
+_AHEAD = 256
 _UNSIGNED = {1: np.dtype(np.uint8), 2: np.dtype(np.uint16), 4: np.dtype(np.uint32)}
 _NO_GRID = empty((0, 3), np.float32)
 _NO_LETTERBOXES = empty((0, 6))
@@ -88,17 +88,13 @@ def _promising(output: Output, head: Head, lowest: float) -> tuple[Array, Array]
         if values.swapaxes(1, 2).flags.c_contiguous:
             values, channels_first = values.swapaxes(1, 2), not channels_first
         values = np.ascontiguousarray(values)
-    patterns = values.view(_UNSIGNED[values.itemsize])
-    floor, sign = _pattern_below(lowest, values.dtype, output.quantization)
-    places, best = (
-        empty(SAMPLES + len(values) * head.anchors, INT64),
-        empty(head.anchors, np.uint32),
-    )
-    stop = head.first_extra if head.scoring == CLASS_SCORES else 5
-    count = _filter(patterns, channels_first, stop, floor, sign, best, places)
-    rows = empty((count, head.first_extra + head.extras), values.dtype)
-    _gather(patterns, channels_first, places, rows.view(patterns.dtype))
-    return places, rows if values.dtype is FLOAT32 else output.as_real(rows)
+    dtype, patterns = values.dtype, values.view(_UNSIGNED[values.itemsize])
+    floor, sign = _pattern_below(lowest, dtype, output.quantization)
+    marks = zeros((len(values), head.anchors + 63 >> 6), INT64)  # A bit for each anchor.
+    count = _mark(patterns, channels_first, head.last_deciding, floor, sign, marks)
+    places, rows = empty(count, INT64), empty((count, head.first_extra + head.extras), dtype)
+    _gather(patterns, channels_first, marks, places, rows.view(patterns.dtype))
+    return places, rows if dtype is FLOAT32 else output.as_real(rows)
 
 
 @functools.lru_cache(maxsize=64)
@@ -109,8 +105,8 @@ def _pattern_below(
     if quantization is None:
         return max(int(np.array(lowest, dtype).view(_UNSIGNED[dtype.itemsize])) - 1, 1), 0
     (scale, zero_point), sign = quantization, -int(np.iinfo(dtype).min)
-    floor = zero_point + min(max(lowest / scale - 1, 0.5), 1 << 16)
-    return max(math.ceil(floor) + sign, 0), sign
+    floor = math.ceil(zero_point + min(max(lowest / scale - 1, 0.5), 1 << 16)) + sign
+    return min(max(floor, 0), 256**dtype.itemsize - 1), sign
 
 
 @inlined
@@ -120,49 +116,75 @@ def sample_place(sample: int, total: int) -> int:
 
 
 @Kernel
-def _filter(
-    head: Array, channels_first: bool, stop: int, floor: int, sign: int, best: Array, places: Array
-) -> int:
-    """Looks at channels 4 to `stop`."""
-    anchors, flip = len(best), head.dtype.type(sign)
-    count = SAMPLES if len(head) * anchors else 0
-    for sample in range(count):
-        places[sample] = sample_place(sample, len(head) * anchors)
+def _mark(head: Array, channels_first: bool, last: int, floor: int, sign: int, marks: Array) -> int:
+    """Judges by channels 4 to `last`. Returns the number of marks and samples."""
+    count, pattern = SAMPLES if marks.size else 0, head.dtype.type
     for image in range(len(head)):
-        values = head[image]
         if channels_first:
-            best[:] = 0
-            for first in range(4, stop, 4):  # Four streams keep the memory busy.
-                a, b = values[first], values[min(first + 1, stop - 1)]
-                c, d = values[min(first + 2, stop - 1)], values[min(first + 3, stop - 1)]
-                for i in range(anchors):
-                    most = max(max(a[i] ^ flip, b[i] ^ flip), max(c[i] ^ flip, d[i] ^ flip))
-                    best[i] = max(best[i], np.uint32(most))
-        elif stop == 5:
-            for anchor in range(anchors):
-                best[anchor] = values[anchor, 4] ^ flip
+            _mark_by_channel(head[image], last, pattern(floor), pattern(sign), marks[image])
         else:
-            for anchor in range(anchors):
-                scores, top = values[anchor, 4:stop], np.uint32(0)
-                for i in range(len(scores)):
-                    top = max(top, np.uint32(scores[i] ^ flip))
-                best[anchor] = top
-        for start in range(0, anchors, WIDTH):
-            passing = bits(load_or_zero(best, start) >= floor)
-            while passing and start + trailing_zeros(passing) < anchors:
-                places[count] = image * anchors + start + trailing_zeros(passing)
-                count += 1
-                passing &= passing - 1
+            _mark_by_anchor(head[image], last, pattern(floor), pattern(sign), marks[image])
+        for word in marks[image]:
+            count += count_ones(word)
     return count
 
 
+@inlined
+def _mark_by_channel(values: Array, last: int, floor: int, sign: int, marks: Array) -> None:
+    """Reading is nearly all the work. Four streams keep the memory busy, and little is written."""
+    anchors, quarter = values.shape[1], last // 4
+    whole = anchors - anchors % (2 * WIDTH)
+    for first in range(4, 4 + quarter):
+        a, b = values[first], values[min(first + quarter, last)]
+        c, d = values[min(first + 2 * quarter, last)], values[min(first + 3 * quarter, last)]
+        for at in range(0, whole, 2 * WIDTH):
+            ahead = min(at + _AHEAD, anchors - 1)
+            prefetch(a, ahead), prefetch(b, ahead), prefetch(c, ahead), prefetch(d, ahead)
+            low, high = _most(a, b, c, d, at, sign), _most(a, b, c, d, at + WIDTH, sign)
+            if bits(maximum(low, high) >= floor):
+                passing = bits(low >= floor) | bits(high >= floor) << WIDTH
+                marks[at >> 6] |= passing << (at & 63)
+    for at in range(whole, anchors):
+        for channel in range(4, last + 1):
+            marks[at >> 6] |= (values[channel, at] ^ sign >= floor) << (at & 63)
+
+
+@inlined
+def _most(a: Array, b: Array, c: Array, d: Array, at: int, sign: int) -> Vector:
+    most = maximum(load(a, at) + sign, load(b, at) + sign)
+    return maximum(most, maximum(load(c, at) + sign, load(d, at) + sign))
+
+
+@inlined
+def _mark_by_anchor(values: Array, last: int, floor: int, sign: int, marks: Array) -> None:
+    pattern = values.dtype.type
+    for at in range(len(values)):
+        most = pattern(values[at, 4] ^ sign)
+        if last > 4:
+            others = values[at, 5 : last + 1]
+            for i in range(len(others)):
+                most = max(most, pattern(others[i] ^ sign))
+        if most >= floor:
+            marks[at >> 6] |= 1 << (at & 63)
+
+
 @Kernel
-def _gather(head: Array, channels_first: bool, places: Array, rows: Array) -> None:
-    for i in range(len(rows)):
-        image, anchor = divmod(places[i], head.shape[2 if channels_first else 1])
+def _gather(head: Array, channels_first: bool, marks: Array, places: Array, rows: Array) -> None:
+    anchors, count = head.shape[2 if channels_first else 1], min(SAMPLES, len(places))
+    for sample in range(count):
+        places[sample] = sample_place(sample, len(head) * anchors)
+    for image in range(len(head)):
+        for start in range(0, anchors, 64):
+            passing = marks[image, start >> 6]
+            while passing:
+                places[count] = image * anchors + start + trailing_zeros(passing)
+                count += 1
+                passing &= passing - 1
+    for i in range(count):
+        image, anchor = divmod(np.uint64(places[i]), np.uint64(anchors))
         if channels_first:
             for channel in range(rows.shape[1]):
-                rows[i, channel] = head[image, channel, np.uint64(anchor)]
+                rows[i, channel] = head[image, channel, anchor]
         else:
             for channel in range(rows.shape[1]):
                 rows[i, channel] = head[image, anchor, channel]
@@ -171,7 +193,7 @@ def _gather(head: Array, channels_first: bool, places: Array, rows: Array) -> No
 def _promising_on_device(output: Output, head: Head, lowest: float) -> tuple[Array, Array]:
     """As `_promising`, so that only those rows cross to the host."""
     by_anchor = output.values.swapaxes(1, 2) if head.channels_first else output.values
-    deciding = by_anchor[..., 4 : head.first_extra if head.scoring == CLASS_SCORES else 5]
+    deciding = by_anchor[..., 4 : head.last_deciding + 1]
     least, most = map(output.as_real, deciding.aminmax(dim=2))
     passing = (~((least >= 0) & (most < lowest))).flatten()
     samples = [sample_place.py_func(i, len(passing)) for i in range(SAMPLES * bool(len(passing)))]
@@ -215,7 +237,7 @@ def _decode(
         if i < SAMPLES or best * factor <= 0:
             continue
 
-        image, anchor = divmod(places[i], anchors)
+        image, anchor = divmod(np.uint64(places[i]), np.uint64(anchors))
         box = _box(row, box_kind, grid, anchor, unit, boxes.shape[1] == 5)
         is_good = abs(box[0]) + abs(box[1]) + abs(box[2]) + abs(box[3]) <= largest
         start = 0 if multi_label else _first_reaching(classes, best)
@@ -292,14 +314,12 @@ def kept(
     boxes, scores = empty((count, found.boxes.shape[1]), FLOAT32), empty(count, FLOAT32)
     labels, image_ids = empty(count, INT64), empty(count, INT64)
     extras = empty((count, head.extras), FLOAT32)
-    _keep(
-        (found.boxes, found.scores, found.ids, found.rows, keep),
-        head.keypoint_shape[1] if head.keypoint_shape else 0,
-        _unit(head, claim),
-        _NO_LETTERBOXES if letterboxes is None else letterboxes,
-        (boxes, scores, labels, image_ids, extras),
-    )
-    return boxes, scores, labels, image_ids, extras
+    per_keypoint = head.keypoint_shape[1] if head.keypoint_shape else 0
+    letterboxes = _NO_LETTERBOXES if letterboxes is None else letterboxes
+    given = found.boxes, found.scores, found.ids, found.rows, keep
+    out = boxes, scores, labels, image_ids, extras
+    _keep(given, per_keypoint, _unit(head, claim), letterboxes, out)
+    return out
 
 
 @Kernel
@@ -317,8 +337,9 @@ def _keep(
         scores[i], labels[i], image_ids[i] = all_scores[k], ids[0, k], ids[1, k]
         for j in range(len(box)):
             box[j] = all_boxes[k, j]
+        source = rows[ids[2, k], rows.shape[1] - len(extra) :]
         for j in range(len(extra)):
-            extra[j] = rows[ids[2, k], rows.shape[1] - len(extra) + j]
+            extra[j] = source[j]
         keypoints = range(0, len(extra) if per_keypoint else 0, max(per_keypoint, 1))
         for j in keypoints:
             extra[j], extra[j + 1] = extra[j] * unit[0], extra[j + 1] * unit[1]

@@ -9,12 +9,14 @@ by a `bevel` of half a fine cell. The same filter is used here, so that the mask
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy import empty, ndarray
 
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.scratch import FIXED_BYTES, carve
+from boxcull._cpu.simd.bits import trailing_zeros
 from boxcull._cpu.simd.memory import load, load_broadcast, load_or_zero, store, store_first
 from boxcull._cpu.simd.vector import (
     WIDTH,
@@ -131,24 +133,32 @@ def _logits(
 def _combine_planes(
     prototypes: Array, coefficients: Array, image_ids: Array, cells: Array, logits: Array
 ) -> None:
-    _, count, height, width = prototypes.shape
-    end = 0
+    """Four planes at a time. More would share a set of the cache, at the usual sizes."""
+    count, start = prototypes.shape[1], 0
     for i in range(len(cells)):
-        planes, weights = prototypes[image_ids[i]], coefficients[i]
-        left, top, across, down = cells[i, 0], cells[i, 1], cells[i, 2] - cells[i, 0], cells[i, 3]
-        for y in range(top, down):
-            for x in range(0, across, WIDTH):
-                even = odd = broadcast(np.float32(0))  # Two sums hide the latency of an addition.
-                at = y * width + left + x
-                for plane in range(0, count - 1, 2):
-                    even = even + load_broadcast(weights, plane) * load_or_zero(planes, at)
-                    at += height * width
-                    odd = odd + load_broadcast(weights, plane + 1) * load_or_zero(planes, at)
-                    at += height * width
-                if count & 1:
-                    even = even + load_broadcast(weights, count - 1) * load_or_zero(planes, at)
-                store_first(logits, end + x, even + odd, across - x)
-            end += across
+        left, top, right, bottom = cells[i, 0], cells[i, 1], cells[i, 2], cells[i, 3]
+        across = right - left
+        sums = logits[start : start + across * (bottom - top)]
+        sums[:] = 0
+        for first in range(0, count, 4):
+            a, p = _plane(prototypes[image_ids[i]], coefficients[i], first)
+            b, q = _plane(prototypes[image_ids[i]], coefficients[i], first + 1)
+            c, r = _plane(prototypes[image_ids[i]], coefficients[i], first + 2)
+            d, s = _plane(prototypes[image_ids[i]], coefficients[i], first + 3)
+            for y in range(top, bottom):
+                for x in range(0, across, WIDTH):
+                    at, to = y * prototypes.shape[3] + left + x, (y - top) * across + x
+                    some = load_or_zero(a, at) * p + load_or_zero(b, at) * q
+                    some = some + (load_or_zero(c, at) * r + load_or_zero(d, at) * s)
+                    store_first(sums, to, load_or_zero(sums, to) + some, across - x)
+        start += len(sums)
+
+
+@inlined
+def _plane(planes: Array, weights: Array, index: int) -> tuple[Array, Any]:
+    """Past the last, one that weighs nothing."""
+    last = len(planes) - 1
+    return planes[min(index, last)], weights[index] if index <= last else np.float32(0)
 
 
 @Kernel
@@ -199,14 +209,20 @@ def _upsample(logits: Array, cells: Array, maps: Array, scratch: Array, out: Bit
             count = min(crop.width - 64 * strip, 64)
             _plan_strip(crop.left + 64 * strip, count, maps[i, 0], across, taps, sources, weights)
             words, ready = crop.words[strip * crop.height :], -2
+            above = level = below = 0  # The positive pixels of three rows of cells.
             for y in range(crop.height):
                 place = min(max((crop.top + y) * along_y[0] + along_y[1], along_y[2]), along_y[3])
                 nearest = int(place + 0.5)
                 for row in range(max(ready + 1, nearest - 1), nearest + 2):
                     values = logits[start + min(max(row, 0), down - 1) * across :]
-                    _stretch(values, count, taps, sources, weights, stretched[64 * (row & 3) :])
-                ready = nearest + 1
-                words[y] = _positive(stretched, count, nearest, place - nearest, along_y[4])
+                    out_row = stretched[64 * (row & 3) :]
+                    positive = _stretch(values, count, taps, sources, weights, out_row)
+                    above, level, below = level, below, positive
+                ready, word = nearest + 1, above & level & below
+                unsure = (above | level | below) ^ word  # The outline can cross only there.
+                if unsure:
+                    word |= _positive(stretched, unsure, nearest, place - nearest, along_y[4])
+                words[y] = word
         start, end = start + across * down, finish(out, i)
     return end
 
@@ -236,24 +252,29 @@ def _plan_strip(
 
 
 @inlined
-def _stretch(row: Array, count: int, taps: int, sources: Array, weights: Array, out: Array) -> None:
-    at = np.uint64(0)
+def _stretch(row: Array, count: int, taps: int, sources: Array, weights: Array, out: Array) -> int:
+    """Filter a row of cells into `count` pixels. Returns a bit for each that is positive."""
+    at, word = np.uint64(0), 0
     for x in range(0, count, WIDTH):
         sums = broadcast(np.float32(0))
         for _ in range(taps):
             sums = sums + load_broadcast(row, sources[at]) * load(weights, at * np.uint64(WIDTH))
             at += np.uint64(1)
         store(out, x, sums)
+        word |= bits(sums > 0) << x
+    return word & ~(-2 << count - 1)
 
 
 @inlined
-def _positive(stretched: Array, count: int, row: int, offset: float, bevel: float) -> int:
-    """A bit for each of `count` pixels that lie `offset` below a row of cells."""
+def _positive(stretched: Array, wanted: int, row: int, offset: float, bevel: float) -> int:
+    """Which of the `wanted` pixels are positive, at `offset` below a row of cells."""
     offsets = broadcast(np.float32(offset))
     above, level = _filter(offsets + 1, bevel), _filter(offsets, bevel)
-    below, word = _filter(offsets - 1, bevel), 0
-    for x in range(0, count, WIDTH):
+    below, word, left = _filter(offsets - 1, bevel), 0, wanted
+    while left:
+        x = trailing_zeros(left) & -WIDTH
         logits = load(stretched, 64 * (row - 1 & 3) + x) * above
         logits = logits + load(stretched, 64 * (row & 3) + x) * level
         word |= bits(logits + load(stretched, 64 * (row + 1 & 3) + x) * below > 0) << x
-    return word & ~(-2 << count - 1)
+        left &= ~(255 << x)
+    return word & wanted

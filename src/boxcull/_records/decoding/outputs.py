@@ -1,5 +1,6 @@
 """Finds the head and the mask prototypes among a runtime's outputs."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from boxcull._errors import InputError, Option
-from boxcull._inputs.arrays import FLOAT32, ArrayLike, as_floats, as_numpy, is_tensor
+from boxcull._inputs.arrays import FLOAT32, ArrayLike, as_floats, as_numpy, first_tensor, is_tensor
 from boxcull._records.decoding.heads import USUAL_COEFFICIENTS, Claim
 from boxcull._records.letterbox import Size
 
@@ -36,37 +37,50 @@ class Outputs(NamedTuple):
 
 
 def as_outputs(raw: Any, quantization: Any, claim: Claim) -> Outputs:
-    if type(raw) is ndarray and raw.dtype is FLOAT32 and raw.ndim == 3 and quantization is None:
-        return Outputs(Output(raw))
+    only = raw[0] if type(raw) is list and len(raw) == 1 else raw
+    if type(only) is ndarray and only.dtype is FLOAT32 and only.ndim == 3 and quantization is None:
+        return Outputs(Output(only))
     arrays = _arrays_in(raw, claim.task)
     pairs = _quantizations(quantization, arrays)
-    heads, maps = ([i for i, a in enumerate(arrays) if a.ndim in n] for n in ((2, 3), (4,)))
-    shapes = " and ".join(str(tuple(array.shape)) for array in arrays)
+    heads, maps = [], []
+    for array, pair in zip(arrays, pairs, strict=True):
+        if array.ndim in (2, 3):
+            heads.append((array, pair))
+        elif array.ndim == 4:
+            maps.append((array, pair))
     if len(heads) != 1:
         hint = "; pass that one, or for boxes and scores apart use from_scores" * (len(heads) > 1)
-        problem = f"must hold one head of two or three dimensions, not {shapes}{hint}"
-        raise InputError(problem, argument="raw")
+        raise _misshapen("hold one head of two or three dimensions", arrays, hint)
     if len(maps) > 1 and claim.task == "segment":
-        raise InputError(f"must be [head, prototypes], not {shapes}", argument="raw")
+        raise _misshapen("be [head, prototypes]", arrays)
 
-    given = arrays[heads[0]]
-    head = _as_output(given if given.ndim == 3 else given[None], pairs[heads[0]])
-    if head.quantization and head.quantization[0] > _COARSEST_STEP:
+    given, pair = heads[0]
+    head = _as_output(given if given.ndim == 3 else given[None], pair)
+    if pair and pair[0] > _COARSEST_STEP:
         problem = (
-            f"has steps of {head.quantization[0]:g}, which round every score away; export the "
-            "model with normalized boxes, or with a float output"
+            f"has steps of {pair[0]:g}, which round every score away; export the model with "
+            "normalized boxes, or with a float output"
         )
         raise InputError(problem, argument="quantization")
     prototypes = None
     if len(maps) == 1:  # Several are feature maps, which the head was decoded from.
-        prototypes = _as_output(arrays[maps[0]], pairs[maps[0]])
+        prototypes = _as_output(*maps[0])
         if len(prototypes.values) != len(head.values) or 0 in prototypes.values.shape[1:]:
-            raise InputError(f"must hold prototypes for each image, not {shapes}", argument="raw")
-        prototypes = prototypes._replace(values=_channels_first(prototypes, head, claim))
-    return Outputs(head, prototypes, given if is_tensor(given) else None)
+            raise _misshapen("hold prototypes for each image", arrays)
+        if _is_channels_last(prototypes, head, claim.input_hw):
+            turned = prototypes.values.swapaxes(1, 3).swapaxes(2, 3)
+            prototypes = Output(turned, prototypes.quantization)
+    return Outputs(head, prototypes, None if type(given) is ndarray else first_tensor(given))
+
+
+def _misshapen(wanted: str, arrays: list[Any], hint: str = "") -> InputError:
+    shapes = " and ".join(str(tuple(array.shape)) for array in arrays)
+    return InputError(f"must {wanted}, not {shapes}{hint}", argument="raw")
 
 
 def _arrays_in(raw: Any, task: str) -> list[Any]:
+    if type(raw) is list and raw and type(raw[0]) is type(raw[-1]) is ndarray and raw[0].ndim > 2:
+        return raw
     if isinstance(raw, Mapping):
         raw = list(raw.values())
     if not (isinstance(raw, list | tuple) and any(a.ndim > 2 for a in _leaves(raw))):
@@ -91,10 +105,10 @@ def _leaves(raw: Any) -> Iterator[Any]:
 
 def _quantizations(given: Any, arrays: list[Any]) -> list[Any]:
     """A (scale, zero point) or None for each array."""
-    are_quantized = [_is_quantized(array) for array in arrays]
-    if given is None:
-        pairs = [None] * len(arrays)
-    else:
+    are_quantized, pairs = list(map(_is_quantized, arrays)), [None] * len(arrays)
+    if given is None and not any(are_quantized):
+        return pairs
+    if given is not None:
         pairs = [pair.tolist() for pair in _as_pairs(given)]
         if len(pairs) == 1 and sum(are_quantized) == 1:
             pairs = [pairs[0] if is_quantized else None for is_quantized in are_quantized]
@@ -124,11 +138,14 @@ def _as_pairs(given: Any) -> ndarray[Any, Any]:
 
 
 def _is_quantized(array: Any) -> bool:
-    is_integer = not array.is_floating_point() if is_tensor(array) else array.dtype.kind in "iu"
-    return bool(is_integer and array.dtype.itemsize <= 2)
+    if array.dtype.itemsize > 2:
+        return False
+    return not array.is_floating_point() if is_tensor(array) else array.dtype.kind in "iu"
 
 
 def _as_output(array: ArrayLike, quantization: tuple[float, float] | None) -> Output:
+    if array.dtype is FLOAT32:
+        return Output(as_numpy("raw", array))
     if is_on_device(array):
         return Output(array.detach(), quantization)
     values = as_numpy("raw", array)
@@ -143,23 +160,29 @@ def is_on_device(array: ArrayLike) -> bool:
     return is_tensor(array) and not array.is_cpu
 
 
-def _channels_first(prototypes: Output, head: Output, claim: Claim) -> Any:
+def _is_channels_last(prototypes: Output, head: Output, input_hw: Size | None) -> bool:
     """ONNX puts the prototypes' channels first, and TFLite last."""
-    first = prototypes.values
-    last = first.swapaxes(1, 3).swapaxes(2, 3)
-    ranks = [_unlikeliness(view.shape, head.values.shape, claim.input_hw) for view in (first, last)]
-    if ranks[0] != ranks[1]:
-        return first if ranks[0] < ranks[1] else last
+    first, last = _unlikeliness(prototypes.values.shape, head.values.shape, input_hw)
+    if first != last:
+        return last < first
     # Neighbouring pixels are alike, and neighbouring channels are not.
-    real = prototypes.as_real(first)
+    real = prototypes.as_real(prototypes.values)
     along_first = abs(real[:, 1:] - real[:, :-1]).sum()
-    return last if abs(real[..., 1:] - real[..., :-1]).sum() > 1.5 * along_first else first
+    return bool(abs(real[..., 1:] - real[..., :-1]).sum() > 1.5 * along_first)
 
 
-def _unlikeliness(shape: Any, head_shape: Any, input_hw: Size | None) -> tuple[int, ...]:
-    count = shape[1]
-    is_distorted = input_hw is not None and not covers(shape[2:], input_hw)
-    return count + 4 >= min(head_shape[1:]), is_distorted, count != USUAL_COEFFICIENTS, count
+@functools.lru_cache(maxsize=64)
+def _unlikeliness(shape: Any, head_shape: Any, input_hw: Size | None) -> list[tuple[int, ...]]:
+    """Of the channels coming first, and of their coming last."""
+    return [
+        (
+            count + 4 >= min(head_shape[1:]),
+            input_hw is not None and not covers(size, input_hw),
+            count != USUAL_COEFFICIENTS,
+            count,
+        )
+        for count, size in ((shape[1], shape[2:]), (shape[3], shape[1:3]))
+    ]
 
 
 def covers(prototype_hw: tuple[int, int], input_hw: Size) -> bool:

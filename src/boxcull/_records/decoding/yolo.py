@@ -15,11 +15,14 @@ from boxcull._records.decoding import checks, heads, kernels
 from boxcull._records.decoding.heads import LAYOUTS, TASKS, Claim
 from boxcull._records.decoding.masks import decode_masks
 from boxcull._records.decoding.outputs import as_outputs
-from boxcull._records.decoding.scores import USUAL_THRESHOLD, as_floors
+from boxcull._records.decoding.scores import USUAL_THRESHOLD, Floors, as_floors
 from boxcull._records.detections import Detections
-from boxcull._records.letterbox import RESIZES, Size, as_sizes, letterbox
+from boxcull._records.letterbox import RESIZES, as_sizes, letterbox
 
 _USUAL_IOU = 0.7
+_IMMUTABLE = frozenset({bool, float, int, str, tuple, type(None)})
+# Filling in a copy spares the checks of fields that are right by construction.
+_EMPTY = {name: Detections([], box_format=task.box_format) for name, task in TASKS.items()}
 
 
 def from_yolo(
@@ -107,53 +110,79 @@ def from_yolo(
     >>> found.boxes, found.labels
     (array([[540., 310., 740., 410.]], dtype=float32), array([16]))
     """
-    claim = _as_claim(layout, task, normalized, num_classes, keypoint_shape, input_hw)
-    fit = LAYOUTS[layout].resize if resize is None else choose("resize", resize, RESIZES)
-    floors = as_floors(score_threshold, classes)
-    as_limit("max_detections", max_detections)
+    described = layout, task, normalized, num_classes, keypoint_shape, input_hw, resize
+    chosen = score_threshold, classes, iou_threshold, metric, class_agnostic, max_detections
+    claim, fit, floors, threshold, metric, limit = _cached(_plan, described + chosen)
     outputs = as_outputs(raw, quantization, claim)
-    batch = len(outputs.head.values)
+    batch, tensor = len(outputs.head.values), outputs.tensor
 
     found = checks.decode(outputs, claim, floors, bool(multi_label))
-    head, labels, image_ids = found.head, *found.ids[:2, : len(found.scores)]
-    if known := head.classes or claim.num_classes:
+    head, count = found.head, len(found.scores)
+    if len(floors.each) > 1 and (known := head.classes or claim.num_classes):
         floors.check(known)
-    if (not head.input_hw if image_hw is not None else resize is not None) and batch:
-        raise InputError("to undo the resize, pass both input_hw and image_hw")
-    if normalized and task == "obb" and not head.input_hw:
-        raise InputError("is needed to give normalized boxes their shape", argument="input_hw")
-
-    if isinstance(iou_threshold, str) and iou_threshold == "auto":
-        is_final = head.scoring == heads.CLASS_INDEX and not (class_agnostic or metric)
-        iou_threshold = 1.0 if is_final else _USUAL_IOU
     keep = nms(
         found.boxes,
         found.scores,
-        1.0 if iou_threshold is None else iou_threshold,  # type: ignore[arg-type]
-        labels=None if class_agnostic else labels,
-        image_ids=image_ids if batch > 1 else None,
+        threshold,
+        labels=None if class_agnostic else found.ids[0, :count],
+        image_ids=found.ids[1, :count] if batch > 1 else None,
         box_format=TASKS[task].box_format,
-        metric=metric or TASKS[task].metric,
-        max_detections=None if iou_threshold is None else max_detections,
+        metric=metric,
+        max_detections=limit,
     )
 
-    letterboxes = None
-    if head.input_hw:
-        inputs = as_sizes("input_hw", head.input_hw if input_hw is None else input_hw, batch)
-        images = inputs if image_hw is None else as_sizes("image_hw", image_hw, batch)
-        letterboxes = _letterboxes(fit, tuple(inputs), tuple(images), task == "segment")
-    *columns, extras = kernels.kept(found, keep, claim, None if image_hw is None else letterboxes)
-    masks = keypoints = None
-    if outputs.prototypes:
-        masks = decode_masks(
-            outputs.prototypes, extras, columns[0], columns[3], head.input_hw, letterboxes
-        )
+    inputs = head.input_hw if input_hw is None else input_hw
+    letterboxes = _cached(_letterboxes, (fit, resize, task, inputs, image_hw, batch))
+    moved_by = None if image_hw is None else letterboxes
+    boxes, scores, labels, image_ids, extras = kernels.kept(found, keep, claim, moved_by)
+    fields = {"boxes": boxes, "scores": scores, "labels": labels, "image_ids": image_ids}
     if head.keypoint_shape:
-        keypoints = to_device_of(outputs.tensor, extras.reshape(len(keep), *head.keypoint_shape))
-    if outputs.tensor is not None:
-        columns = [to_device_of(outputs.tensor, column) for column in columns]
-    box_format = TASKS[task].box_format
-    return Detections(*columns, box_format=box_format, masks=masks, keypoints=keypoints)
+        fields["keypoints"] = extras.reshape(len(keep), *head.keypoint_shape)
+    if tensor is not None:
+        fields = {name: to_device_of(tensor, values) for name, values in fields.items()}
+    if outputs.prototypes:
+        placed = boxes, image_ids, head.input_hw, letterboxes
+        fields["masks"] = decode_masks(outputs.prototypes, extras, *placed)
+    return _EMPTY[task]._with(columns={}, **fields)
+
+
+def _cached(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Checking the options again would be a tenth of a call. A list or an array is no key."""
+    if _IMMUTABLE.issuperset(map(type, arguments)):
+        try:
+            return function(*arguments)
+        except TypeError:  # A tuple holds lists. Any other cause is raised again below.
+            pass
+    return function.__wrapped__(*arguments)
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _plan(
+    layout: str,
+    task: str,
+    normalized: bool,
+    num_classes: Any,
+    keypoint_shape: Any,
+    input_hw: Any,
+    resize: str | None,
+    score_threshold: Any,
+    classes: Any,
+    iou_threshold: Any,
+    metric: str | None,
+    class_agnostic: bool,
+    max_detections: int | None,
+) -> tuple[Claim, str, Floors, float, str, int | None]:
+    """The claim, the resize, the score floors, and the threshold, metric and cap of `nms`."""
+    claim = _as_claim(layout, task, normalized, num_classes, keypoint_shape, input_hw)
+    fit = LAYOUTS[layout].resize if resize is None else choose("resize", resize, RESIZES)
+    as_limit("max_detections", max_detections)
+    if iou_threshold is None:
+        iou_threshold, max_detections = 1.0, None
+    elif isinstance(iou_threshold, str) and iou_threshold == "auto":
+        is_final = LAYOUTS[layout].scoring == heads.CLASS_INDEX and not (class_agnostic or metric)
+        iou_threshold = 1.0 if is_final else _USUAL_IOU
+    floors = as_floors(score_threshold, classes)
+    return claim, fit, floors, iou_threshold, metric or TASKS[task].metric, max_detections
 
 
 def _as_claim(
@@ -182,6 +211,8 @@ def _as_claim(
         is_shared = normalized or task == "segment" or chosen.checks_grid
         if is_shared and any(other != input_hw for other in others):
             raise InputError("must be the same for all of a batch", argument="input_hw")
+    elif normalized and task == "obb":
+        raise InputError("is needed to give normalized boxes their shape", argument="input_hw")
     return Claim(layout, task, bool(normalized), classes, keypoint_shape, input_hw)
 
 
@@ -196,7 +227,31 @@ def _as_layout(layout: str) -> heads.Layout:
 
 @functools.lru_cache(maxsize=64)
 def _letterboxes(
-    resize: str, inputs: tuple[Size, ...], images: tuple[Size, ...], exact: bool
-) -> Array:
+    fit: str, resize: str | None, task: str, input_hw: Any, image_hw: Any, batch: int
+) -> Array | None:
+    """A row for each image. With no `image_hw`, the input is the image."""
+    if resize is not None if image_hw is None else input_hw is None:
+        raise InputError("to undo the resize, pass both input_hw and image_hw")
+    if input_hw is None:
+        return None
+    inputs = as_sizes("input_hw", input_hw, batch)
+    images = inputs if image_hw is None else as_sizes("image_hw", image_hw, batch)
     pairs = zip(inputs, images, strict=True)
-    return np.array([letterbox(resize, *pair, exact=exact) for pair in pairs], float).reshape(-1, 6)
+    rows = [letterbox(fit, *pair, exact=task == "segment") for pair in pairs]
+    return np.array(rows, float).reshape(-1, 6)
+
+
+def warm_up() -> None:
+    """Compile every kernel of this package."""
+    for dtype, quantization in (np.float32, None), (np.float16, None), (np.uint8, [(0.1, 0)] * 2):
+        for shape in (1, 1, 4, 4), (1, 4, 4, 1):
+            raw = [np.ones((1, 6, 1), dtype), np.ones(shape, dtype)]
+            from_yolo(
+                raw,
+                "v8",
+                task="segment",
+                normalized=True,
+                quantization=quantization,
+                score_threshold=0,
+            )
+    from_yolo(np.ones((1, 6, 1), np.float32), "v8", task="obb", normalized=True, input_hw=(9, 9))
