@@ -27,9 +27,10 @@ def _suppress(combine: Any, self: Any, object_predictions: list[Any]) -> list[An
     if not _is_usual(self, object_predictions):
         return None
     table = _as_table(object_predictions)
-    order, keep = _nms(self, table)
-    keep = order[keep]
-    keep = keep[np.argsort(-table[keep, 4], kind="stable")]
+    order = _by_score(table)
+    keep = order[_nms(self, table.take(order, axis=0))]
+    if not self.class_agnostic:  # Equal scores then come in order of category.
+        keep = keep[np.lexsort((table[keep, 5], -table[keep, 4]))]
     return [object_predictions[row] for row in keep.tolist()]
 
 
@@ -65,21 +66,28 @@ def _as_table(predictions: list[Any]) -> Array:
     return np.column_stack(columns).astype(FLOAT32)
 
 
-def _nms(step: Any, table: Array) -> tuple[Array, Array]:
-    """The rows in their order, and the ascending places in it of those that are kept.
+def _by_score(table: Array) -> Array:
+    """The rows by falling score, and in a tie by their coordinates, which only ties pay for."""
+    order = (-table[:, 4]).argsort()
+    scores = table[order, 4]
+    is_tied = np.zeros(len(order), bool)
+    is_tied[1:] = scores[1:] == scores[:-1]
+    is_tied[:-1] |= is_tied[1:]
+    tied = np.sort(order[is_tied])
+    x1, y1, x2, y2, scores, _ = table.take(tied, axis=0).T
+    order[is_tied] = tied[np.lexsort((y2, x2, y1, x1, -scores))]
+    return order
 
-    That order is by category, then by falling score, and in a tie by the coordinates.
-    """
-    x1, y1, x2, y2, scores, categories = table.T
-    order = np.lexsort((y2, x2, y1, x1, -scores, *(() if step.class_agnostic else [categories])))
-    keep = nms(
-        table[order, :4].astype(FLOAT64),
-        scores[order],
+
+def _nms(step: Any, table: Array) -> Array:
+    keep: Array = nms(
+        table[:, :4].astype(FLOAT64),
+        table[:, 4],
         _just_below(step.match_threshold),
-        labels=None if step.class_agnostic else categories[order],
+        labels=None if step.class_agnostic else table[:, 5].astype(np.int64),
         metric=_METRICS[step.match_metric],
     )
-    return order, np.sort(keep)
+    return keep
 
 
 def _just_below(threshold: float) -> float:
@@ -89,17 +97,20 @@ def _just_below(threshold: float) -> float:
 
 def _greedy_groups(step: Any, table: Array) -> dict[int, list[int]]:
     """For each row that NMS keeps, the rows that it suppresses."""
-    order, keep = _nms(step, table)
+    order = _by_score(table)
+    if not step.class_agnostic:
+        order = order[table[order, 5].argsort(kind="stable")]
+    table = table.take(order, axis=0)
     is_kept = np.zeros(len(order), bool)
-    is_kept[keep] = True
-    changes = [] if step.class_agnostic else np.diff(table[order, 5]).nonzero()[0] + 1
+    is_kept[_nms(step, table)] = True
+    changes = [] if step.class_agnostic else np.diff(table[:, 5]).nonzero()[0] + 1
     stops = np.array([*changes, len(order)], np.int64)
 
     xyxy, threshold = FORMATS["xyxy"], _just_below(step.match_threshold)
     metric = xyxy.metric(_METRICS[step.match_metric])
-    shapes = xyxy.to_shapes(table[order, :4].astype(FLOAT64), metric, threshold)
+    shapes = xyxy.to_shapes(table[:, :4].astype(FLOAT64), metric, threshold)
     keepers, members, _ = close_pairs(shapes, stops, is_kept, threshold, first_only=True)
-    groups: dict[int, list[int]] = {row: [] for row in order[keep].tolist()}
+    groups: dict[int, list[int]] = {row: [] for row in order[is_kept].tolist()}
     by_rank = members.argsort()
     for keeper, member in zip(*order[[keepers[by_rank], members[by_rank]]].tolist(), strict=True):
         groups[keeper].append(member)
