@@ -39,8 +39,9 @@ _RULES: dict[type, _Costs] = {
     Gaussian: _Costs(fewest_boxes=20_000, rounds=12, steps_per_box=1 / 5),
 }
 
-# Each switch-over is where the CPU's call takes several times the host's share of the GPU's, as
-# benchmarks/gpu_host.py measures it. `convert` need only match it, since it also saves the wait.
+# Each switch-over is where the CPU's call takes longer than the host's share of the GPU's, as
+# benchmarks/gpu_host.py measures it. For the rules it takes at least three times as long, which
+# leaves time for the device. These two need less, since they also save copying a large result.
 _FEWEST_PAIRS = 500_000
 _FEWEST_TO_CONVERT = 50_000
 # Offsets stay within int32, and the quadratic scan of a group's tiles stays affordable.
