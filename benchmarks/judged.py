@@ -17,7 +17,9 @@ def recorded(name):
     if not path.exists():
         return None
     with np.load(path) as data:
-        candidates = boxcull.Detections(*(data[k] for k in ("boxes", "scores", "labels", "image_ids")))
+        candidates = boxcull.Detections(
+            *(data[k] for k in ("boxes", "scores", "labels", "image_ids"))
+        )
     return candidates, boxcull.read(scenes.DATA / "coco/instances.json")
 
 

@@ -1,16 +1,19 @@
-"""What `tune` costs, what it finds, and whether its interval can be believed."""
+"""What `evaluate` and `tune` cost, what `tune` finds, and whether to believe its interval."""
 
 import os
 import timeit
 from functools import partial
 
+import hotcoco
 import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
 import boxcull
 from benchmarks import judged, scenes
-from benchmarks.timing import duration, heading, row
+from benchmarks.timing import Table, duration, heading, row
+
+_DETECTORS = [*scenes.COCO, "coco/faster_rcnn_fbnet"]
 
 
 def _one_round(candidates, coco):
@@ -23,41 +26,134 @@ def _one_round(candidates, coco):
     return judged.pycocotools(candidates[np.concatenate(kept)], coco).stats[0]
 
 
-def _generated():
+def _works():
+    """Real detectors' candidates with their truth, or else a generated stand-in."""
+    works = {name: work for name in dict.fromkeys(_DETECTORS) if (work := judged.recorded(name))}
+    if works:
+        return works
     found, truth = judged.generated(124, per_object=150)
     boxes = boxcull.convert(found.boxes, "xywh", "xyxy")
-    return boxcull.Detections(boxes, found.scores, found.labels, found.image_ids), truth
+    return {"generated": (found.replace(boxes=boxes, box_format="xyxy"), truth)}
+
+
+def _repeated(candidates, truth, times):
+    """As many copies of every image."""
+    step = max(truth.images) + 1
+
+    def copies(record):
+        whole = record[np.tile(np.arange(len(record)), times)]
+        return whole.replace(
+            image_ids=whole.image_ids + step * np.arange(times).repeat(len(record))
+        )
+
+    images = {key + step * copy: {} for copy in range(times) for key in truth.images}
+    return copies(candidates), copies(truth).replace(images=images)
+
+
+def _hotcoco(found, truth):
+    """From the same arrays to COCO's 12 figures."""
+    objects = hotcoco.COCO.from_arrays(
+        [{"id": key, "width": 0, "height": 0} for key in truth.images],
+        [{"id": key, "name": str(key)} for key in truth.categories],
+        truth.image_ids,
+        truth.labels,
+        truth.boxes,
+        area=truth.area,
+        iscrowd=truth.iscrowd,
+    )
+    rows = np.column_stack([found.image_ids, found.boxes, found.scores, found.labels])
+    run = hotcoco.COCOeval(objects, objects.load_res(rows), "bbox")
+    run.evaluate()
+    run.accumulate()
+    run.summary_lines()
+    return run.stats
+
+
+def evaluate():
+    candidates, truth = next(iter(_works().values()))
+    kept = candidates.nms(0.65, max_detections=100)
+    kept = kept.replace(
+        boxes=boxcull.convert(kept.boxes.astype(float), "xyxy", "xywh"), box_format="xywh"
+    )
+    table = Table("`evaluate`, which also checks its input and matches every row", ["hotcoco"])
+    for times in 1, 40:
+        work = _repeated(kept, truth, times)
+        np.testing.assert_allclose(boxcull.evaluate(*work).stats, _hotcoco(*work), atol=1e-12)
+        name = f"{len(work[1].images):,} images, {len(work[0]):,} detections"
+        table.add(name, partial(boxcull.evaluate, *work), {"hotcoco": partial(_hotcoco, *work)})
+
+
+def _race_tune(works, repeat):
+    torch.set_num_threads(int(os.environ["BOXCULL_NUM_THREADS"]))
+    title = "`tune`'s whole search, against one setting tried with torchvision and pycocotools"
+    heading(title, "Work", "One round", "`tune` for AP", "`tune` for F1", "Rounds, AP and F1")
+    for name, (candidates, truth) in works.items():
+        some = truth.select_images(list(truth.images)[:20])
+        few = candidates[np.isin(candidates.image_ids, list(some.images))]
+        ours = boxcull.tune(few, some).baseline.value
+        np.testing.assert_allclose(ours, _one_round(few, judged.as_coco(some)), atol=1e-4)
+        calls = [partial(_one_round, candidates, judged.as_coco(truth))]
+        calls += [partial(boxcull.tune, candidates, truth, objective=goal) for goal in ("ap", "f1")]
+        one, ap, f1 = (min(timeit.repeat(call, number=1, repeat=repeat)) for call in calls)
+        row(name, *map(duration, (one, ap, f1)), f"**{ap / one:.1f}, {f1 / one:.1f}**")
 
 
 def tune():
-    torch.set_num_threads(int(os.environ["BOXCULL_NUM_THREADS"]))
-    works = {name: work for name in scenes.COCO if (work := judged.recorded(name))}
-    results = {}
-    title = "`tune`'s whole search, against one setting tried with torchvision and pycocotools"
-    heading(title, "Work", "One round", "`tune` for AP", "`tune` for F1", "Rounds, AP and F1")
-    for name, (candidates, truth) in (works or {"generated": _generated()}).items():
-        results[name] = boxcull.tune(candidates, truth)
-        theirs = partial(_one_round, candidates, judged.as_coco(truth))
-        np.testing.assert_allclose(results[name].baseline.value, theirs(), atol=1e-4)
-        ours = [partial(boxcull.tune, candidates, truth, objective=goal) for goal in ("ap", "f1")]
-        one, ap, f1 = (min(timeit.repeat(work, number=1, repeat=2)) for work in (theirs, *ours))
-        row(name, *map(duration, (one, ap, f1)), f"**{ap / one:.1f}, {f1 / one:.1f}**")
-    _ap_by_method(results)
+    candidates, truth = judged.generated(3000, per_object=2)
+    boxes = boxcull.convert(candidates.boxes, "xywh", "xyxy")
+    sparse = candidates.replace(boxes=boxes, box_format="xyxy"), truth
+    _race_tune(_works() | {"3,000 images of 12 candidates": sparse}, repeat=1)
+
+
+def tune_large():
+    works = _works()
+    candidates, truth = _repeated(*works.get("coco/yolov8n", works.get("generated")), 40)
+    _race_tune(
+        {f"{len(truth.images):,} images, {len(candidates):,} candidates": (candidates, truth)}, 1
+    )
+
+
+def tune_gains():
+    works = _works()
+    _ap_by_method({name: boxcull.tune(*work) for name, work in works.items()})
+    _recommendations(works)
     _false_alarms()
 
 
 def _ap_by_method(results):
-    def cell(trial):
-        varied = (f"{v:g}" for v in trial.settings.arguments.values() if isinstance(v, float))
-        return f"{100 * trial.value:.2f} ({', '.join(varied)})"
+    def gain(g):
+        return f"{100 * g.value:+.2f} ± {100 * (g.high - g.value):.2f}"
 
     heading("AP by method, each at its best settings", "Method", *results)
-    row("plain NMS", *(cell(result.baseline) for result in results.values()))
+    row("plain NMS", *(f"{100 * result.baseline.value:.2f}" for result in results.values()))
     leaders = [result.best_by_method() for result in results.values()]
     for method in leaders[0]:
-        row(method, *(cell(best[method]) for best in leaders))
-    gains = (100 * np.array(result.gain) for result in results.values())
-    row("gain on unseen images", *("{:+.2f} ({:+.2f} to {:+.2f})".format(*g) for g in gains))
+        row(method, *(f"{100 * best[method].value:.2f}" for best in leaders))
+    row("gain on unseen images", *(gain(result.gain) for result in results.values()))
+    for method in "linear", "gaussian":
+        gains = (result.gains[method].over_hard for result in results.values())
+        row(f"{method} over the best hard NMS, unseen", *map(gain, gains))
+
+
+def _recommendations(works, splits=4):
+    """Tunes on half of the images, and scores what it recommends on the other half."""
+    heading(
+        "The recommended settings against NMS at 0.5, on unseen halves", "Work", "Mean", "Worst"
+    )
+    for name, (candidates, truth) in works.items():
+        gains, rng = [], np.random.default_rng(0)
+        for _ in range(splits):
+            halves = [
+                (candidates[np.isin(candidates.image_ids, ids)], truth.select_images(ids))
+                for ids in np.array_split(rng.permutation(list(truth.images)), 2)
+            ]
+            for seen, (found, objects) in halves, halves[::-1]:
+                result = boxcull.tune(*seen)
+                ours, plain = (s.apply(found) for s in (result.settings, result.baseline.settings))
+                gains.append(
+                    boxcull.evaluate(ours, objects).ap - boxcull.evaluate(plain, objects).ap
+                )
+        row(name, f"{100 * np.mean(gains):+.2f}", f"{100 * min(gains):+.2f}")
 
 
 def _false_alarms(searches=200):

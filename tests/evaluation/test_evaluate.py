@@ -349,12 +349,12 @@ def test_voc_and_yolo_folders_give_one_answer():
         return data["stats"]["AP50"], data["true"], data["false"], data["missed"], result.stderr
 
     in_pixels = figures("dets_abs_xyxy", "gt_voc_xml", "--box-format=xyxy")
-    assert in_pixels[1:] == (40, 12, 3, "")
+    assert in_pixels[1:] == (36, 12, 2, "")  # Five objects are marked as difficult.
     assert figures("dets_rel_cxcywh", "gt_voc_xml") == in_pixels
     *in_fractions, note = figures(
         "dets_rel_cxcywh", "gt_yolo", "--truth-names", folder / "gt_yolo.names"
     )
-    assert tuple(in_fractions) == in_pixels[:-1]
+    assert in_fractions[1:] == [40, 12, 3]  # YOLO text has no such marks.
     assert "all count as small" in note
 
 

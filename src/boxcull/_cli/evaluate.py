@@ -1,8 +1,6 @@
 """The commands `evaluate`, `tune` and `apply`."""
 
 import contextlib
-import dataclasses
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +11,7 @@ from rich.progress import Progress
 
 import boxcull
 from boxcull._cli.options import AsJson, Output, Source
-from boxcull._cli.terminal import messages, print_json, say, shown
+from boxcull._cli.terminal import as_flag, messages, print_json, say, shown
 from boxcull._errors import InputError, Option
 from boxcull._io.atomic import check_writable, replacing
 from boxcull._io.options import ReadOptions, as_names
@@ -83,10 +81,10 @@ def evaluate(
     boxcull evaluate results.json instances.json --report report.html --images val2017/
     """
     from boxcull._cli import files
-    from boxcull._inputs.units import are_normalized
+    from boxcull._io.images import is_normalized
 
     _check_output(report, "a report", ".html", ".htm")
-    detections, objects = files.load_with_truth(source, reading, truth, truth_reading)
+    detections, objects = files.load_with_truth(source, reading, truth, truth_reading, iou_type)
     working = "Matching; the first run compiles, which takes a few seconds"
     with _naming_files([source], truth), messages.status(working):
         result = boxcull.evaluate(
@@ -103,7 +101,7 @@ def evaluate(
         print_json(result.to_dict(rows=rows))
     else:
         sys.stdout.write(result.summary(per_class=per_class) + "\n")
-    if len(objects) and protocol == "coco" and are_normalized(objects.boxes):
+    if protocol == "coco" and is_normalized(objects.boxes, objects.box_format):
         say("The boxes are fractions, so all count as small; --images FOLDER gives their sizes")
     if report is not None:
         from boxcull._evaluation.report import report_page
@@ -138,6 +136,7 @@ def _pictures(
                 some._with(image_ids=None, images={}),
                 truth=objects._with(image_ids=None, images={}),
                 iou_threshold=result.iou_threshold,
+                iou_type=iou_type,
             )
     if len(pictures) < len(worst):
         say(f"{folder} lacks {len(worst) - len(pictures)} of the {len(worst)} worst images")
@@ -213,7 +212,9 @@ def tune(
             "it is one of the inputs; choose another ", Option("output"), source=str(output)
         )
     current = None if baseline is None else _as_baseline(baseline)
-    loaded = [files.load_with_truth(source, reading, truth, truth_reading) for source in sources]
+    loaded = [
+        files.load_with_truth(source, reading, truth, truth_reading, iou_type) for source in sources
+    ]
     models = [candidates for candidates, _ in loaded]
     bar = Progress(console=messages, transient=True, disable=not messages.is_terminal)
     with _naming_files(sources, truth), bar:
@@ -235,7 +236,7 @@ def tune(
         )
 
     kept = f"kept{sources[0].suffix * sources[0].is_file()}"
-    reading = dataclasses.replace(reading, images=reading.images or truth_reading.images)
+    reading = reading.replace(images=reading.images or truth_reading.images)
     command = " ".join([result.settings.command(sources, kept, output), *_flags(reading)])
     if as_json:
         print_json(result.to_dict() | {"command": command})
@@ -318,8 +319,4 @@ def _naming_files(sources: Sequence[Path], truth: Path) -> Iterator[None]:
 
 def _flags(reading: ReadOptions) -> list[str]:
     """The options with which another command reads the same file in the same way."""
-    return [
-        f"--{name.replace('_', '-')} {shlex.quote(str(value))}"
-        for name, value in vars(reading).items()
-        if value != getattr(ReadOptions, name)
-    ]
+    return [as_flag(Option(name, value)) for name, value in reading.given().items()]

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._errors import InputError, Option
-from boxcull._evaluation import identity
+from boxcull._evaluation import evidence
+from boxcull._evaluation.evidence import Scene
+from boxcull._evaluation.identity import IMAGES, LABELS, Reading, read_column, settle_unlisted
 from boxcull._evaluation.matching import Found, Matcher, Matching, Objects, statuses
-from boxcull._evaluation.overlaps import Geometry, common_format, labelled_points, read_geometry
+from boxcull._evaluation.overlaps import Geometry, common_format, implied_iou_type, read_geometry
 from boxcull._evaluation.text import counted
-from boxcull._inputs.arrays import Array, as_floats
+from boxcull._inputs.arrays import Array
 from boxcull._inputs.bad_rows import raise_first_problem, raise_for_scores
 from boxcull._inputs.foreign import wrong_type
 from boxcull._inputs.ids import as_group_ids
@@ -27,6 +29,7 @@ class Aligned(NamedTuple):
     found: Found
     objects: Objects
     notes: list[str]  # What a reader of the figures should know.
+    iou_type: str | None  # As it was given, or as the records imply it.
     margin: float  # What was added to the width and height of each box.
 
 
@@ -45,6 +48,7 @@ def align(
     records = {name: detections, "truth": truth}
     for argument, record in records.items():
         check_is_record(argument, record)
+    iou_type = implied_iou_type(records.values()) if iou_type is None else iou_type
     box_format = common_format(records, iou_type)
     own, true = (read_geometry(*record, iou_type, box_format) for record in records.items())
     _check_units({name: own.boxes, "truth": true.boxes})
@@ -53,22 +57,16 @@ def align(
     true = _with_areas(true, truth)
     if box_format == "pose" and len(truth):
         true = _with_sigmas(own, true)
-    notes = _shape_notes(detections, truth, iou_type, box_format)
+    notes = _shape_notes(detections, truth, box_format)
 
-    images = identity.read_column(identity.IMAGES, name, detections, truth)
-    labels = identity.read_column(identity.LABELS, name, detections, truth)
+    images, labels = (read_column(field, name, detections, truth) for field in (IMAGES, LABELS))
     if checks_ids:
-        boxes = true.boxes * ~(truth.iscrowd | truth.dont_care)[:, None]
-
-        def matches(rows: Array) -> tuple[Array, Array]:
-            return identity.matches_of_any_class(own.boxes, scores, rows, boxes, images.true_rows)
-
-        if stems := identity.as_stems_if_boxes_say_so(images, lambda rows: len(matches(rows)[0])):
-            notes.append("The image ids are taken for file names, since the boxes fit those.")
-        images = identity.settle_unlisted(stems or images, name, unlisted)
-        if labels.values and labels.values != [None]:
-            identity.check_numbering(name, labels, truth, *matches(images.rows))
-    labels = identity.settle_unlisted(labels, name, unlisted)
+        true_boxes = true.boxes * ~(truth.iscrowd | truth.dont_care)[:, None]
+        scene = Scene(own.boxes, scores, images.rows, true_boxes, images.true_rows)
+        images, labels, doubts = _checked_readings(name, scene, images, labels, truth, unlisted)
+        notes += doubts
+    else:
+        labels = settle_unlisted(labels, name, unlisted)
 
     # VOC counts the pixels at both ends of a side, as "xyxy_inclusive" has done already.
     formats = {record.box_format for record in records.values()}
@@ -78,7 +76,8 @@ def align(
     found = Found(grown(own, margin), scores, labels.rows, images.rows, precision)
     objects = _objects(truth, true, labels, images, found)
     notes += _marker_notes(truth, objects, found)
-    return Aligned(found, objects._replace(geometry=grown(objects.geometry, margin)), notes, margin)
+    objects = objects._replace(geometry=grown(objects.geometry, margin))
+    return Aligned(found, objects, notes, iou_type, margin)
 
 
 def match_image(
@@ -87,38 +86,28 @@ def match_image(
     """For records of one image: the statuses, and each false positive's best IoU with an object."""
     detections, truth = detections._with(image_ids=None), truth._with(image_ids=None, images={})
     options: dict[str, Any] = {"iou_type": iou_type, "unlisted": "count", "checks_ids": False}
-    found, objects, _, _ = align(detections, truth, **options)
+    found, objects, *_ = align(detections, truth, **options)
     matcher = Matcher(found, objects)
     matching = statuses(matcher, iou_threshold, found.passes(None), len(truth))
     return matching, matcher.assign([0.0]).closest * matching.is_false
 
 
-def why_nothing_matches(detections: Detections, found: Found, objects: Objects) -> list[str]:
-    """The likely reason, as a note."""
-
-    def matches(boxes: Array) -> int:
-        truth = objects.geometry.boxes, objects.images
-        return len(identity.matches_of_any_class(boxes, found.scores, found.images, *truth)[0])
-
-    boxes, true_boxes = found.geometry.boxes, objects.geometry.boxes
-    if found.geometry.box_format == "xywh" and matches(boxes):
-        return ["Nothing matches, but boxes lie on objects. Do the labels mean the same classes?"]
-    if FORMATS[detections.box_format].is_axis_aligned and found.geometry.box_format == "xywh":
-        given = as_floats("boxes", detections.boxes).astype(np.float64)
-        for name in "xyxy", "xywh", "cxcywh", "yxyx":
-            if matches(
-                FORMATS["xywh"].converted(np, given, FORMATS[name]).clip([-np.inf] * 2 + [0] * 2)
-            ):
-                return [
-                    f"Nothing matches, but some would if the detections' box format were {name}."
-                ]
-    own, true = ((some[:, :2] + some[:, 2:]).max() for some in (boxes, true_boxes))
-    if max(own, true) > 1.5 * min(own, true):
-        return [
-            f"Nothing matches. The detections reach to {own:,.4g} and the truth to {true:,.4g}: are "
-            "they in the pixels of a resized image?"
-        ]
-    return ["Nothing matches. Are these the same images, with the same ids?"]
+def _checked_readings(
+    name: str, scene: Scene, images: Reading, labels: Reading, truth: Truth, unlisted: str
+) -> tuple[Reading, Reading, list[str]]:
+    contacts, notes = scene.contacts(), []
+    if stems := evidence.as_stems(images, scene, contacts):
+        images, contacts = stems
+        notes.append("The image ids are taken for file names, since the boxes fit those.")
+    images = settle_unlisted(images, name, unlisted)
+    agreeing = evidence.check_numbering(name, labels, truth, contacts)
+    if len(contacts.rows) >= max(evidence.ENOUGH, 5 * agreeing) and labels.values != [None]:
+        notes.append(
+            "Most boxes that lie on an object have another label than it. Were the class names "
+            "listed in the model's order?"
+        )
+    fits = 2 * agreeing > len(contacts.rows) + 1
+    return images, settle_unlisted(labels, name, unlisted, fits=fits), notes
 
 
 def check_is_record(name: str, record: object) -> None:
@@ -197,13 +186,13 @@ def _with_sigmas(own: Geometry, true: Geometry) -> Geometry:
 def _objects(
     truth: Truth,
     geometry: Geometry,
-    labels: identity.Reading,
-    images: identity.Reading,
+    labels: Reading,
+    images: Reading,
     found: Found,
 ) -> Objects:
     is_ignored = truth.iscrowd | truth.ignore | truth.dont_care
     if geometry.box_format == "pose" and len(truth):
-        is_ignored |= ~labelled_points(geometry.shapes).any(axis=1)
+        is_ignored |= ~geometry.shapes[..., 2].any(axis=1)
     is_placeholder = _is_all_zero(truth)
     rows = np.flatnonzero(~truth.dont_care & ~is_placeholder)
     row_labels = labels.true_rows[rows]
@@ -230,15 +219,14 @@ def _is_all_zero(truth: Truth) -> Array:
     return is_zero
 
 
-def _shape_notes(
-    detections: Detections, truth: Truth, iou_type: str | None, kind: str
-) -> list[str]:
+def _shape_notes(detections: Detections, truth: Truth, kind: str) -> list[str]:
     """Says what was judged, where the records offer a choice."""
     judged = {"mask": "masks", "pose": "keypoints"}.get(kind, "boxes")
     offers = [
         f" The iou_type {name} judges the {field}."
-        for field, name in (("masks", "segm"), ("keypoints", "keypoints"))
-        if iou_type is None and getattr(detections, field) is not None
+        for field, name, column in (("masks", "segm", "segmentation"), ("keypoints",) * 3)
+        if judged == "boxes"
+        and (getattr(detections, field) is not None or column in detections.columns)
     ]
     notes = [f"The {judged} were judged.{''.join(offers)}"] * bool(offers or judged != "boxes")
     are_aligned = {FORMATS[r.box_format].is_axis_aligned for r in (detections, truth) if len(r)}
@@ -261,6 +249,17 @@ def _marker_notes(truth: Truth, objects: Objects, found: Found) -> list[str]:
         notes.append(f"Not counted as objects: {', '.join(parts)}.")
     if empty := len(truth.images) - len(np.unique(objects.images)) * bool(truth.images):
         notes.append(f"The truth lists {counted(empty, 'image')} without objects.")
+    with_objects = np.unique(objects.images[~objects.is_ignored])
+    blank = int(
+        (
+            np.bincount(found.images + 1, minlength=len(objects.listing) + 1)[with_objects + 1] == 0
+        ).sum()
+    )
+    if len(found.images) and blank > 1 and 4 * blank > len(with_objects):
+        notes.append(
+            f"{blank:,} of the {len(with_objects):,} images with objects have no detections, and "
+            "count as missed. If they were not run, take the others with Truth.select_images."
+        )
     if left_out := int((~found.is_listed).sum()):
         notes.append(f"Left out: {counted(left_out, 'detection')} of an unlisted class or image.")
     return notes

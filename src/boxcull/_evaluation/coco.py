@@ -7,16 +7,16 @@ import numpy as np
 
 from boxcull._evaluation.curves import PROTOCOLS, Curves, in_ranking_order, mean_of
 from boxcull._evaluation.matching import Found, Matcher, Objects
-from boxcull._evaluation.overlaps import labelled_points
 from boxcull._forks import safe_after_fork
 from boxcull._inputs.arrays import Array
 
 IOU_TYPES = {"xywh": "bbox", "mask": "segm", "pose": "keypoints", "rotated_rad": "obb"}
 _LARGEST = 1e10
 _AREAS = {"": (0, _LARGEST), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, _LARGEST)}
-# hotcoco takes 400 kB for each class, and 8 bytes for each pair of one class in one image.
+# hotcoco takes over 100 kB for each class, and 8 bytes for each pair of one class in one image.
 _CLASSES_AT_ONCE = 100
 _PAIRS_PER_SHAPE = 300
+_FEW_PAIRS = 2_000_000
 
 
 class Figures(NamedTuple):
@@ -60,7 +60,8 @@ def suits_hotcoco(objects: Objects, groups: Array) -> bool:
     if counts.max(initial=0) <= _PAIRS_PER_SHAPE:
         return True
     starts, stops = (np.searchsorted(np.sort(groups), keys, side) for side in ("left", "right"))
-    return bool(counts @ (stops - starts) <= _PAIRS_PER_SHAPE * (len(groups) + len(others)))
+    pairs = int(counts @ (stops - starts))
+    return pairs <= max(_FEW_PAIRS, _PAIRS_PER_SHAPE * (len(groups) + len(others)))
 
 
 def _from_curves(
@@ -93,12 +94,18 @@ def _from_hotcoco(
             np.union1d(some.images, found.images[rows]) if len(present) > len(classes) else None
         )
         run = evaluator(found.take(rows), some, caps, classes, images)
-        run.accumulate()
-        tables = run.eval
-        assert tables is not None
-        ap[:, classes] = tables["precision"][..., -1].mean(axis=1)
-        recall[:, classes] = tables["recall"]
+        run.evaluate()
+        # Recall needs every cap, and precision every point of the curve. Both at once take longer.
+        recall[:, classes] = _accumulated(run, caps, np.zeros(1))["recall"]
+        precision = _accumulated(run, caps[-1:], PROTOCOLS["coco"].recalls)["precision"]
+        ap[:, classes] = precision[..., 0].mean(axis=1)
     return np.where(ap < 0, np.nan, ap), np.where(recall < 0, np.nan, recall)
+
+
+def _accumulated(run: hotcoco.COCOeval, caps: list[int], recalls: Array) -> Any:
+    run.params.max_dets, run.params.rec_thrs = caps, recalls.tolist()
+    run.accumulate()
+    return run.eval
 
 
 def evaluator(
@@ -109,7 +116,7 @@ def evaluator(
     images: Array | None = None,
     names: list[str] | None = None,
 ) -> hotcoco.COCOeval:
-    """After `evaluate`. Ids are positions in the listings, and annotations count from 1."""
+    """Ids are positions in the listings, and annotations count from 1."""
     iou_type = IOU_TYPES[found.geometry.box_format]
     image_ids = range(len(objects.listing)) if images is None else images.tolist()
     class_ids = range(len(objects.categories)) if classes is None else classes.tolist()
@@ -124,14 +131,14 @@ def evaluator(
     if iou_type == "bbox":
         columns = objects.images, objects.labels, objects.geometry.boxes
         truth = hotcoco.COCO.from_arrays(
-            *lists.values(), *columns, area=areas, iscrowd=objects.is_crowd
+            lists["images"], lists["categories"], *columns, area=areas, iscrowd=objects.is_crowd
         )
         table = np.column_stack([found.images, found.geometry.boxes, found.scores, found.labels])
         results = truth.load_res(table)
     else:
         counts = {"area": areas, "iscrowd": objects.is_crowd.astype(int)}
         if iou_type == "keypoints" and len(areas):
-            labelled = labelled_points(objects.geometry.shapes).sum(axis=1)
+            labelled = np.count_nonzero(objects.geometry.shapes[..., 2], axis=1)
             counts["num_keypoints"] = labelled * ~objects.is_ignored
         scored = {"area": found.geometry.areas, "score": found.scores}
         truth = hotcoco.COCO(lists | {"annotations": _annotations(objects, counts)})
@@ -141,7 +148,6 @@ def evaluator(
     run.params.max_dets = caps
     if objects.geometry.sigmas is not None:
         run.params.kpt_oks_sigmas = objects.geometry.sigmas.tolist()
-    run.evaluate()
     return run
 
 
@@ -150,7 +156,7 @@ def _annotations(side: Found | Objects, fields: dict[str, Array]) -> list[dict[s
     if not len(boxes):
         return []
     if box_format == "pose":
-        shapes = np.dstack([shapes[..., :2], 2 * labelled_points(shapes)]).reshape(len(boxes), -1)
+        shapes = shapes.reshape(len(boxes), -1)
     key = {"mask": "segmentation", "pose": "keypoints", "rotated_rad": "obb"}[box_format]
     fields = fields | {"image_id": side.images, "category_id": side.labels, "bbox": boxes}
     fields |= {"id": np.arange(1, len(boxes) + 1), key: shapes}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from boxcull._errors import InputError, Option
-from boxcull._evaluation.alignment import align, why_nothing_matches
+from boxcull._evaluation.alignment import align
 from boxcull._evaluation.coco import (
     Figures,
     coco_figures,
@@ -23,6 +23,7 @@ from boxcull._evaluation.curves import (
     in_ranking_order,
     mean_of,
 )
+from boxcull._evaluation.evidence import why_nothing_matches
 from boxcull._evaluation.matching import Matcher, Matching, Objects, statuses
 from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.arrays import Array
@@ -113,15 +114,24 @@ class Evaluation(Matching):
         """
         found, objects = self._matcher.found, self._matcher.objects
         cap = self.max_detections or default_cap(objects)
-        rows = np.flatnonzero(found.is_listed & (self._matcher.ranks() < cap))
+        # Its confusion matrix knows no ignored objects but crowds, so those go, with their matches.
+        is_excused = objects.is_ignored & ~objects.is_crowd
+        partners = self._matcher.assign([self.iou_threshold]).partners[0]
+        takes_part = found.is_listed & ~np.append(is_excused, False)[partners]
+        rows = np.flatnonzero(takes_part & (self._matcher.ranks() < cap))
+        objects = objects.take(np.flatnonzero(~is_excused))
         by_image = objects._replace(labels=0 * objects.labels, categories={None: {}})
         if len(self.classes) > _MOST_ANALYSED or not suits_hotcoco(by_image, found.images[rows]):
             raise InputError(
                 "hotcoco analyses boxes, rotated boxes, masks and keypoints, in up to "
-                f"{_MOST_ANALYSED:,} classes and a few hundred objects an image"
+                f"{_MOST_ANALYSED:,} classes and about a thousand objects an image"
             )
         names = [result.name for result in self.classes]
-        return evaluator(found.take(rows), objects, sorted({1, min(10, cap), cap}), names=names)
+        run = evaluator(found.take(rows), objects, sorted({1, min(10, cap), cap}), names=names)
+        if not np.isclose(run.params.iou_thrs, self.iou_threshold).any():
+            run.params.iou_thrs = [self.iou_threshold]  # Or TIDE would take the nearest of COCO's.
+        run.evaluate()
+        return run
 
     @property
     def images(self) -> Listing:
@@ -273,7 +283,7 @@ def evaluate(
     if score_threshold is not None:
         score_threshold = as_number("score_threshold", score_threshold)
     cap = None if max_detections is None else as_cap(max_detections)
-    found, objects, notes, _ = align(
+    found, objects, notes, *_ = align(
         detections, truth, iou_type=iou_type, unlisted=unlisted, is_voc=rule.is_voc
     )
     matcher = Matcher(found, objects, is_voc=rule.is_voc)
@@ -299,8 +309,9 @@ def evaluate(
         notes.insert(0, f"AP is by VOC 20{protocol[3:]}'s rule, at that IoU.")
     else:
         figures = coco_figures(matcher, ranks, cap or 0)
-    if within.any() and matching.is_object.any() and figures.stats["AP"] == 0:
-        notes += why_nothing_matches(detections, found, objects) * (not matching.is_true.any())
+    is_blank = figures.stats["AP"] == 0 and not matching.is_true.any()
+    if is_blank and within.any() and iou_threshold <= 0.5:
+        notes.append(why_nothing_matches(detections, found, objects))
 
     has_ap50 = not rule.is_voc or iou_threshold == 0.5
     return Evaluation(
@@ -347,5 +358,5 @@ def _classes(matching: Matching, matcher: Matcher, ap: Array, has_ap50: bool) ->
         label = key.item() if isinstance(key, np.generic) else key
         name = str(fields.get("name", "all" if label is None else label))
         aps = (mean, first if has_ap50 else None) if true + missed else (None, None)
-        classes.append(ClassResult(label, name, true + missed, *aps, true, false, missed))
+        classes.append(ClassResult(label, name, true + missed, aps[0], aps[1], true, false, missed))
     return classes

@@ -54,7 +54,7 @@ def match_boxes(shapes: Shapes, search: Search, groups: BoxGroups, out: Assignme
         objects, start = search.rows[start:split], stop
         if len(objects) == 0 or split == stop:
             continue
-        index, _ = lay_out(shapes.bounds, objects, search.tree_from, search.scratch)
+        index, _ = lay_out(shapes, objects, search.tree_from, search.scratch)
         for box in search.rows[split:stop]:
             near = search.neighbours[: list_neighbours(shapes, search, index, box)]
             for i in range(len(near)):

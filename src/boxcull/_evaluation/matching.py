@@ -59,8 +59,9 @@ class Objects(NamedTuple):
     listing: Listing  # Of the images.
 
     def take(self, rows: Array) -> "Objects":
-        columns = (column[rows] for column in self[1:6])
-        return Objects(self.geometry.take(rows), *columns, self.categories, self.listing)
+        names = "labels", "images", "is_crowd", "is_ignored", "rows"
+        columns = {name: getattr(self, name)[rows] for name in names}
+        return self._replace(geometry=self.geometry.take(rows), **columns)
 
     def groups(self, of: "Found | Objects") -> Array:
         """One number for each image and class; -1 where either is unlisted."""
@@ -164,6 +165,3 @@ def statuses(matcher: Matcher, iou_threshold: float, passes: Array, truth_size: 
     is_missed[match[rows]] = False
     is_ignored, overlap = passes & ~is_true & ~is_false, assignment.overlaps * passes
     return Matching(is_true, is_false, is_ignored, match, overlap, is_missed, is_object)
-
-
-claims = match = None  # Go once `_drawing` calls `alignment.match_image`.

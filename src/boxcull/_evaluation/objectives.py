@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,12 @@ class Bench:
 
     @classmethod
     def of(
-        cls, candidates: Detections, sizes: list[int], aligned: Aligned, iou_type: Any, *rule: Any
+        cls,
+        candidates: Detections,
+        sizes: list[int],
+        aligned: Aligned,
+        protocol: Protocol,
+        iou_threshold: float,
     ) -> "Bench":
         """`candidates` holds all the models' rows, `sizes` of each."""
         # Text is ranked here once, and not by every call.
@@ -52,7 +58,7 @@ class Bench:
             None if column is None else as_group_ids("candidates", column, len(candidates))
             for column in (candidates.labels, candidates.image_ids)
         )
-        shapes, box_format = candidates.shapes(iou_type)
+        shapes, box_format = candidates.shapes(aligned.iou_type)
         rows = {"row": np.arange(len(candidates))}
         bare = Detections(
             shapes, candidates.scores, labels, image_ids, box_format=box_format, columns=rows
@@ -61,7 +67,7 @@ class Bench:
         models = [bare[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
         given = None if candidates.labels is None else as_numpy("labels", candidates.labels)
         found = with_pairs(aligned.found, aligned.objects)
-        return cls(models, given, found, aligned.objects, aligned.margin, *rule)
+        return cls(models, given, found, aligned.objects, aligned.margin, protocol, iou_threshold)
 
     def run(self, settings: Settings) -> Matcher:
         # The bench holds only the shapes that are judged, and the objectives apply the thresholds.
@@ -184,7 +190,7 @@ def _with_the_whole(halves: Array) -> Array:
     return np.vstack([np.ones(halves.shape[1], bool), halves])
 
 
-def _scores(settings: Settings, parts: Array, f1: Any) -> Scores:
+def _scores(settings: Settings, parts: Array, f1: Callable[[int, Array], float]) -> Scores:
     """`f1(part, images)` is the F1 on the images, with the thresholds that the part chose."""
     overall, *searched = (f1(part, images) for part, images in enumerate(parts))
     unseen = [f1(part, ~images) for part, images in enumerate(parts[1:], 1)]
@@ -194,6 +200,6 @@ def _scores(settings: Settings, parts: Array, f1: Any) -> Scores:
 def warm_up() -> None:
     """Compile the kernels of `evaluate` and `tune`, for axis-aligned boxes."""
     record = Detections(np.ones((1, 4)), np.ones(1))
-    bench = Bench.of(record, [1], align(record, record), None, PROTOCOLS["coco"], 0.5)
+    bench = Bench.of(record, [1], align(record, record), PROTOCOLS["coco"], 0.5)
     for score in by_ap, by_f1:
         score(bench, Settings("hard", {}), np.empty((0, 1), bool))

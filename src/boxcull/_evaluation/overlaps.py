@@ -1,6 +1,6 @@
 """The shapes that an `iou_type` compares, and the overlaps of those that are not plain boxes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,12 @@ from boxcull._inputs.arrays import Array
 from boxcull._ops.overlap import iou
 from boxcull._records.detections import Detections
 from boxcull._shapes import FORMATS
+from boxcull._shapes.poses import Poses
 from boxcull._shapes.rotated import RotatedFormat
 
 _CELLS = 1 << 16  # The most overlaps that are measured at once.
+_FIELDS = {"segm": "masks", "keypoints": "keypoints"}
+_FAR = 1e9  # Where a keypoint that is NaN is put.
 # Each format can hold the shapes of those before it.
 _WIDENING = ("xywh", "rotated_rad", "quad", "polygon"), ("xyzxyz", "rotated_3d")
 
@@ -28,10 +31,25 @@ class Geometry(NamedTuple):
     areas: Array
     sigmas: Array | None = None
 
+    @classmethod
+    def of_boxes(cls, boxes: Array) -> "Geometry":
+        return cls("xywh", boxes, boxes, boxes[:, 2] * boxes[:, 3])
+
     def take(self, rows: Array) -> "Geometry":
         boxes = self.boxes.take(rows, axis=0)
         shapes = boxes if self.box_format == "xywh" else self.shapes[rows]
         return self._replace(shapes=shapes, boxes=boxes, areas=self.areas[rows])
+
+
+def implied_iou_type(records: Collection[Detections]) -> str | None:
+    """A record that has masks or keypoints in place of boxes is judged by those."""
+    kinds = {record.box_format for record in records if len(record)}
+    for iou_type, field in _FIELDS.items():
+        alone = {"pose"} if field == "keypoints" else {"mask", "polygon"}
+        others = [r for r in records if len(r) and r.box_format not in alone]
+        if len(kinds) > 1 and kinds & alone and all(getattr(r, field) is not None for r in others):
+            return iou_type
+    return None
 
 
 def common_format(records: dict[str, Detections], iou_type: str | None) -> str:
@@ -58,7 +76,9 @@ def _family(box_format: str) -> str:
 
 
 def _shapes(name: str, record: Detections, iou_type: str | None) -> tuple[Any, str]:
-    field = {"segm": "masks", "keypoints": "keypoints"}.get(str(iou_type))
+    field = _FIELDS.get(str(iou_type))
+    if field == "masks" and record.masks is not None:  # Even where `boxes` holds their outlines.
+        return record.masks, "mask"
     if field and getattr(record, field) is None and FORMATS[record.box_format].columns:
         problem = f"has no {field}, which "
         raise InputError(problem, Option("iou_type", iou_type), " compares", argument=name)
@@ -69,29 +89,43 @@ def read_geometry(name: str, record: Detections, iou_type: str | None, target: s
     """In the format `target`."""
     if not len(record):
         return Geometry(target, np.empty((0, 4)), np.empty((0, 4)), np.empty(0))
-    given, kind = record.shapes(iou_type)
+    given, kind = _shapes(name, record, iou_type)
     name, source = f"{name}.boxes", FORMATS[kind]
     rows = source.read(name, given)
-    rows = rows.astype(np.float64) if isinstance(rows, np.ndarray) else rows
+    if source.columns:
+        rows = rows.astype(np.float64, copy=False)
     if target == "xywh":
-        boxes = source.convert_to(FORMATS["xywh"], name, rows)
-        return Geometry(target, boxes, boxes, boxes[:, 2] * boxes[:, 3])
+        return Geometry.of_boxes(source.convert_to(FORMATS["xywh"], name, rows))
 
     boxes = _as_xywh(source.checked_bounds(name, rows))
     if target not in ("mask", "pose"):
         rows = source.convert_to(FORMATS[target], name, rows)
         return Geometry(target, rows, boxes, FORMATS[target].areas(rows))
 
-    if target == "pose":
-        points = rows.keypoints[..., :2].astype(np.float64)
-        boxes = _as_xywh(np.hstack([points.min(axis=1), points.max(axis=1)]))
     # As in pycocotools, a shape that comes with a box of its own is sized by that box.
-    own = read_geometry(name, record, None, "xywh").boxes if kind != record.box_format else boxes
-    areas = own[:, 2] * own[:, 3]
+    has_box = FORMATS[record.box_format].is_axis_aligned
+    own = read_geometry(name, record, None, "xywh").boxes if has_box else None
     if target == "pose":
-        return Geometry(target, rows.keypoints.astype(np.float64), own, areas, rows.sigmas)
-    areas = rows.areas.astype(np.float64) if np.array_equal(own, boxes) else areas
+        return _poses(rows, own, is_truth=record.scores is None)
+    areas = rows.areas.astype(np.float64)
+    if own is not None and record.scores is not None and not np.array_equal(own, boxes):
+        areas = own[:, 2] * own[:, 3]
     return Geometry(target, np.fromiter(rows.to_rle(), object), boxes, areas)
+
+
+def _poses(poses: Poses, boxes: Array | None, *, is_truth: bool) -> Geometry:
+    """A point becomes x, y and whether it is labelled, as a third number above 0 says."""
+    points = poses.keypoints[..., :2].astype(np.float64)
+    is_present = np.isfinite(points).all(axis=2, keepdims=True)
+    is_labelled = is_present & (poses.keypoints[..., 2:] > 0).all(axis=2, keepdims=True)
+    if boxes is None:
+        inside = np.where(is_labelled if is_truth else is_present, points, np.nan)
+        boxes = np.nan_to_num(
+            _as_xywh(np.hstack([np.fmin.reduce(inside, 1), np.fmax.reduce(inside, 1)]))
+        )
+    areas = boxes[:, 2] * boxes[:, 3] if poses.areas is None else poses.areas
+    keypoints = np.dstack([np.where(is_present, points, _FAR), is_labelled])
+    return Geometry("pose", keypoints, boxes, areas, poses.sigmas)
 
 
 def _as_xywh(corners: Array) -> Array:
@@ -147,20 +181,12 @@ def _mask_overlaps(found: Geometry, objects: Geometry, is_crowd: Array) -> Array
     return hotcoco.mask.iou(found.shapes.tolist(), objects.shapes.tolist(), is_crowd.tolist())
 
 
-def labelled_points(keypoints: Array) -> Array:
-    """A ground-truth point whose third number is 0 was not labelled."""
-    is_labelled: Array = (keypoints[..., 2:] > 0).all(axis=2)
-    return is_labelled
-
-
 def _keypoint_similarities(found: Geometry, objects: Geometry, is_crowd: Array) -> Array:
     """COCO's OKS, which takes its scale and its choice of points from the object alone."""
-    from boxcull._shapes.poses import Poses
-
     rows, columns = np.indices((len(found.areas), len(objects.areas))).reshape(2, -1)
     points, objects = found.shapes[rows, :, :2], objects.take(columns)
     # With no labelled point, distance is to the object's box, grown by its size on each side.
-    is_labelled = labelled_points(objects.shapes)
+    is_labelled = objects.shapes[..., 2] > 0
     is_blank = ~is_labelled.any(axis=1, keepdims=True)
     corner, size = objects.boxes[:, None, :2], objects.boxes[:, None, 2:]
     inside = points.clip(corner - size, corner + 2 * size)

@@ -4,6 +4,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -60,17 +61,19 @@ def plot_search(
 def _draw_method(panel: Axes, trials: Trials, starred: Settings) -> None:
     """The last argument that varies runs along x, with a line for each value of any other."""
     *others, axis = (name for name in varied(trials[0][0]) if name != "score_threshold")
-    lines: dict[str, list[tuple[object, float]]] = {}
+    lines: dict[str, list[tuple[Any, float]]] = {}
+    star: list[tuple[Any, float]] = []
     for settings, value in trials:
         x = settings.arguments[axis]
         x = ":".join(map(str, x)) if axis == "weights" else x
         label = ", ".join(str(settings.arguments[name]) for name in others)
         lines.setdefault(label, []).append((x, 100 * value))
-        if settings == starred:
-            panel.plot([x], [100 * value], "*", color=COLOURS[-1], markersize=15, zorder=3)
+        star += [(x, 100 * value)] * (settings == starred)
     for colour, (label, points) in zip(COLOURS, lines.items(), strict=False):
         style = "o" if axis == "weights" else ".-"
         panel.plot(*zip(*points, strict=True), style, color=colour, label=label)
+    for x, y in star:
+        panel.plot([x], [y], "*", color=COLOURS[-1], markersize=15)
     if others:
         panel.legend(title=", ".join(others), fontsize=8, title_fontsize=8, ncols=2)
     if axis == "weights":

@@ -174,7 +174,7 @@ def _confusion_matrix(result: Evaluation) -> list[Markup]:
     activity = (matrix.sum(axis=0) + matrix.sum(axis=1))[:-1]
     order = np.argsort(-activity, kind="stable")[: np.count_nonzero(activity)]
     shown, rest = order[:_MATRIX_CLASSES], order[_MATRIX_CLASSES:]
-    groups = [*([label] for label in shown), *[rest] * bool(len(rest)), [-1]]
+    groups: list[Any] = [*([label] for label in shown), *[rest] * bool(len(rest)), [-1]]
     names = [result.classes[label].name for label in shown] + ["other classes"] * bool(len(rest))
 
     def row(name: str, true: Any) -> Markup:

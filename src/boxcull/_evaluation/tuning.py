@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from boxcull._errors import InputError, Option
-from boxcull._evaluation.alignment import align, check_is_record
+from boxcull._evaluation.alignment import Aligned, align, check_is_record
 from boxcull._evaluation.curves import PROTOCOLS
 from boxcull._evaluation.evaluation import as_cap, default_cap
 from boxcull._evaluation.gain import (
@@ -20,7 +20,7 @@ from boxcull._evaluation.gain import (
 from boxcull._evaluation.grids import choose_methods, grid, varied
 from boxcull._evaluation.objectives import Bench, Scores, by_ap, by_f1, by_f1_per_class
 from boxcull._evaluation.settings import METHODS, Settings
-from boxcull._evaluation.text import columns, percent
+from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_fraction, choose
 from boxcull._records.detections import Detections, as_records
@@ -30,7 +30,12 @@ if TYPE_CHECKING:
 
 # No usual NMS leaves pairs this close, while raw output has many.
 _SUPPRESSED_ABOVE = 0.75
+_LOOKS_SUPPRESSED = (
+    f"Almost no two candidates overlap by more than {_SUPPRESSED_ABOVE}, so they look suppressed "
+    "already. Tuning cannot bring back what was removed: give it the raw output."
+)
 _BEFORE_FUSION = 0.65
+_OBJECTIVES = {"ap": by_ap, "f1": by_f1}
 
 
 class Trial(NamedTuple):
@@ -231,94 +236,74 @@ def tune(
     >>> round(result.baseline.value, 2), result.best.value, result.gain
     (0.5, 1.0, None)
     """
-    objective = ("f1" if per_class else "ap") if objective is None else objective
-    score, rule = (
-        choose("objective", objective, _OBJECTIVES),
-        choose("protocol", protocol, PROTOCOLS),
-    )
-    if objective == "ap" and per_class:
-        raise InputError(
-            Option("per_class"), " is for ", Option("objective", "f1"), "; AP keeps every score"
-        )
-    if objective == "ap" and iou_threshold is not None and not rule.is_voc:
-        problem = " is for ", Option("objective", "f1"), "; COCO's AP is a mean over ten of them"
-        raise InputError(Option("iou_threshold"), *problem)
+    rule = choose("protocol", protocol, PROTOCOLS)
+    objective = _as_objective(objective, per_class, iou_threshold is not None and not rule.is_voc)
     overlap = as_fraction("iou_threshold", 0.5 if iou_threshold is None else iou_threshold)
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise InputError(f"must be an integer, 0 or more, not {seed!r}", argument="seed")
-
     pooled, sizes, models = _pooled(candidates)
     aligned = align(
         pooled, truth, iou_type=iou_type, unlisted=unlisted, is_voc=rule.is_voc, name="candidates"
     )
-    found, objects, notes, _ = aligned
+    found, objects, iou_type = aligned.found, aligned.objects, aligned.iou_type
     # `merge` applies a score threshold before the boost, which then cannot change F1.
     can_boost = objective == "ap" and found.scores.max(initial=0) <= 1
     names = choose_methods(methods, found.geometry.box_format, models, can_boost=can_boost)
-    only_hard = all(METHODS[name].call == "nms" for name in names)
-    raise_for_scores(found.scores, name="candidates.scores", negative_is_bad=not only_hard)
-    has_objects = images_with_objects(objects)
-    if not has_objects.any():
-        problem = "has no objects that count, so there is nothing to tune for"
-        raise InputError(problem, argument="truth")
-    if not found.is_listed.any():
-        problem = "has no boxes on the truth's images, so there is nothing to tune"
-        raise InputError(problem, argument="candidates")
+    _check_tunable(aligned, names)
 
-    bench = Bench.of(pooled, sizes, aligned, iou_type, rule, overlap)
+    bench = Bench.of(pooled, sizes, aligned, rule, overlap)
     is_raw = any(len(model.nms(_SUPPRESSED_ABOVE)) < 0.99 * len(model) for model in bench.models)
-    if not is_raw and models is None:
-        notes.append(
-            f"Almost no two candidates overlap by more than {_SUPPRESSED_ABOVE}, so they look "
-            "suppressed already. Tuning cannot bring back what was removed: give it the raw output."
-        )
-    cap = default_cap(objects) if max_detections is None else as_cap(max_detections)
-    before = Settings("hard", {"iou_threshold": _BEFORE_FUSION}) if models and is_raw else None
-
-    def completed(settings: Settings) -> Settings:
-        shared = {"max_detections": cap, "iou_type": None if iou_type == "bbox" else iou_type}
-        missing = {name: value for name, value in shared.items() if name not in settings.arguments}
-        return dataclasses.replace(settings, before=settings.before or before).with_arguments(
-            **missing
-        )
-
-    current = completed(_as_baseline(baseline, models))
-    reference = "single" if models else "hard"
-    grids = {
-        name: list(map(completed, grid(name, models)))
-        for name in dict.fromkeys([reference, *names])
+    notes = aligned.notes + [_LOOKS_SUPPRESSED] * (not is_raw and models is None)
+    shared = {
+        "max_detections": default_cap(objects)
+        if max_detections is None
+        else as_cap(max_detections),
+        "iou_type": None if iou_type == "bbox" else iou_type,
     }
-    halves, total, done = split_images(has_objects, seed), 1 + sum(map(len, grids.values())), 0
+    before = Settings("hard", {"iou_threshold": _BEFORE_FUSION}) if models and is_raw else None
+    current, baseline_name = _as_baseline(baseline, models)
+    reference = "single" if models else "hard"
+    grids = [
+        settings for name in dict.fromkeys([reference, *names]) for settings in grid(name, models)
+    ]
 
-    def tried(settings: Settings, score: Callable[..., Scores]) -> Scores:
-        nonlocal done
-        scores, done = score(bench, settings, halves), done + 1
+    has_objects = images_with_objects(objects)
+    halves, scores = split_images(has_objects, seed), list[Scores]()
+    for settings in current, *grids:
+        score = by_f1_per_class if per_class and scores else _OBJECTIVES[objective]
+        scores.append(score(bench, _completed(settings, shared, before), halves))
         if progress is not None:
-            progress(done, total)
-        return scores
+            progress(len(scores), 1 + len(grids))
 
-    base = tried(current, score)
-    score = by_f1_per_class if per_class else score
-    scores = {name: [tried(settings, score) for settings in some] for name, some in grids.items()}
-    name = (
-        "the baseline"
-        if baseline is not None
-        else "default fusion"
-        if models
-        else "plain NMS at 0.5"
-    )
-    return _conclude(
-        base,
-        {name: scores[name] for name in names},
-        scores[reference],
-        objective=objective,
+    return Tuning(
+        objective,
+        **_conclusions(scores[0], scores[1:], names, reference),
         images=int(has_objects.sum()),
         notes=notes,
-        baseline_name=name,
+        baseline_name=baseline_name,
     )
 
 
-_OBJECTIVES = {"ap": by_ap, "f1": by_f1}
+def _as_objective(objective: str | None, per_class: bool, has_iou_threshold: bool) -> str:
+    objective = ("f1" if per_class else "ap") if objective is None else objective
+    choose("objective", objective, _OBJECTIVES)
+    is_for_f1 = " is for ", Option("objective", "f1")
+    if objective == "ap" and per_class:
+        raise InputError(Option("per_class"), *is_for_f1, "; AP keeps every score")
+    if objective == "ap" and has_iou_threshold:
+        raise InputError(Option("iou_threshold"), *is_for_f1, "; COCO's AP is a mean over ten")
+    return objective
+
+
+def _check_tunable(aligned: Aligned, methods: list[str]) -> None:
+    only_hard = all(METHODS[name].call == "nms" for name in methods)
+    raise_for_scores(aligned.found.scores, name="candidates.scores", negative_is_bad=not only_hard)
+    if aligned.objects.is_ignored.all():
+        problem = "has no objects that count, so there is nothing to tune for"
+        raise InputError(problem, argument="truth")
+    if not aligned.found.is_listed.any():
+        problem = "has no boxes on the truth's images, so there is nothing to tune"
+        raise InputError(problem, argument="candidates")
 
 
 def _pooled(candidates: Any) -> tuple[Detections, list[int], int | None]:
@@ -333,33 +318,51 @@ def _pooled(candidates: Any) -> tuple[Detections, list[int], int | None]:
     return type(models[0]).concat(models), list(map(len, models)), len(models)
 
 
-def _as_baseline(baseline: Any, models: int | None) -> Settings:
-    if isinstance(baseline, Settings):
-        if baseline.models != models:
-            problem = f"is for {baseline.models or 1} models, but there are {models or 1}"
-            raise InputError(problem, argument="baseline")
-        return baseline
-    usual = {"iou_threshold": 0.55, "weights": [1] * models} if models else {"iou_threshold": 0.5}
-    if baseline is not None and not isinstance(baseline, Mapping):
-        baseline = {"iou_threshold": as_fraction("baseline", baseline)}
-    return Settings("wbf" if models else "hard", usual | dict(baseline or {}))
+def _as_baseline(baseline: Any, models: int | None) -> tuple[Settings, str]:
+    """And what the verdict calls it."""
+    method, usual, name = "hard", {"iou_threshold": 0.5}, "plain NMS at 0.5"
+    if models:
+        fusion: dict[str, Any] = {"iou_threshold": 0.55, "weights": [1] * models}
+        method, usual, name = "wbf", fusion, "default fusion"
+    if baseline is None:
+        return Settings(method, usual), name
+    if isinstance(baseline, Mapping):
+        baseline = Settings(method, usual | dict(baseline))
+    elif not isinstance(baseline, Settings):
+        baseline = Settings(method, usual | {"iou_threshold": as_fraction("baseline", baseline)})
+    if baseline.models != models:
+        problem = f"is for {counted(baseline.models or 1, 'model')}, not {models or 1}"
+        raise InputError(problem, argument="baseline")
+    return baseline, "the baseline"
 
 
-def _conclude(
-    base: Scores, methods: dict[str, list[Scores]], reference: list[Scores], **about: Any
-) -> Tuning:
-    def trial(scores: Scores) -> Trial:
-        return Trial(scores.settings, scores.overall)
+def _completed(settings: Settings, shared: dict[str, Any], before: Settings | None) -> Settings:
+    """With what all the settings of a search share, unless these have their own."""
+    if (iou_type := settings.arguments.get("iou_type")) not in (None, shared["iou_type"] or "bbox"):
+        problem = f"compares by {iou_type!r}; pass "
+        raise InputError(problem, Option("iou_type", iou_type), " too", argument="baseline")
+    missing = {name: value for name, value in shared.items() if name not in settings.arguments}
+    return dataclasses.replace(settings, before=settings.before or before).with_arguments(**missing)
 
-    table = [scores for method in methods.values() for scores in method]
-    everything = [base, *table]  # The baseline comes first, and so wins a tie.
-    best = recommended = max(everything, key=lambda scores: scores.overall)
-    gain, gains = held_out_gain(everything, [base]), {}
-    for name, method in methods.items():
-        over_baseline, over_hard = held_out_gain(method, [base]), held_out_gain(method, reference)
-        if over_baseline and over_hard:
-            gains[name] = MethodGains(over_baseline, over_hard)
+
+def _conclusions(
+    baseline: Scores, tried: list[Scores], names: list[str], reference: str
+) -> dict[str, Any]:
+    """`reference` is the method that the others must beat to be worth their trouble."""
+    methods = {
+        name: [s for s in tried if s.settings.method == name] for name in [reference, *names]
+    }
+    table = [scores for name in names for scores in methods[name]]
+    best = recommended = max(baseline, *table, key=lambda scores: scores.overall)
+    gain, gains = held_out_gain([baseline, *table], [baseline]), {}
+    for name in names:
+        over = (held_out_gain(methods[name], other) for other in ([baseline], methods[reference]))
+        if both := [some for some in over if some is not None]:
+            gains[name] = MethodGains(*both)
     if gain and gain.is_noise:
-        recommended = simplest_that_ties(best, [[base], *methods.values()])
-    trials = trial(recommended), trial(best), trial(base), list(map(trial, table))
-    return Tuning(about.pop("objective"), *trials, gain, gains, **about)
+        recommended = simplest_that_ties(best, [[baseline], *(methods[name] for name in names)])
+
+    chosen = {"recommended": recommended, "best": best, "baseline": baseline}
+    trials = {name: Trial(scores.settings, scores.overall) for name, scores in chosen.items()}
+    rows = [Trial(scores.settings, scores.overall) for scores in table]
+    return {**trials, "table": rows, "gain": gain, "gains": gains}
