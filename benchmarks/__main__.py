@@ -22,14 +22,14 @@ MODULES = {
     "tiles": "tiles tile_growth tile_accuracy",
     "wide": "wide",
     "dropins": "dropins",
-    "tuning": "tune",
+    "tuning": "evaluate tune tune_gains tune_large",
     "commands": "commands",
     "start": "start",
     "gpu_host": "gpu_host",
     "cluster": "cluster",
 }
 SUITES = {suite: module for module, suites in MODULES.items() for suite in suites.split()}
-ONLY_BY_NAME = {"cluster"}  # It takes minutes.
+ONLY_BY_NAME = {"cluster", "tune_large"}  # These take minutes.
 
 
 class Tee(io.StringIO):
