@@ -3,6 +3,7 @@
 A child that inherited one of them hands such work to a new interpreter.
 """
 
+import contextlib
 import functools
 import os
 import sys
@@ -12,27 +13,34 @@ from typing import Any, ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_PF_FORKNOEXEC = 0x40
+_THREADED = "polars", "hotcoco"
+_PF_FORKNOEXEC = 0x40  # The kernel's flag for a fork that has run no other program.
 _inherited: set[str] = set()
 
 
 def _note_inherited() -> None:
-    _inherited.update(name for name in ("polars", "hotcoco") if name in sys.modules)
+    _inherited.update(name for name in _THREADED if name in sys.modules)
 
 
-def _is_forked() -> bool:
-    """Whether this process is a fork that has run no other program. Only Linux says."""
-    try:
-        with open("/proc/self/stat", "rb") as status:  # noqa: PTH123 (pathlib is slow to import)
-            return bool(int(status.read().rpartition(b")")[2].split()[6]) & _PF_FORKNOEXEC)
-    except OSError:
-        return False
+def _note_earlier_fork() -> None:
+    """For a fork from before boxcull was imported, which only Linux can tell of.
+
+    A library that was loaded after the fork has threads here, and Polars names them after itself.
+    """
+    from pathlib import Path
+
+    with contextlib.suppress(OSError):
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        if flags & _PF_FORKNOEXEC:
+            _note_inherited()
+            for thread in Path("/proc/self/task").glob("*/comm"):
+                _inherited.discard(thread.read_text().partition("-")[0])
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_inherited)
-if _is_forked():  # It happened before boxcull was imported.
-    _note_inherited()
+if any(name in sys.modules for name in _THREADED):
+    _note_earlier_fork()
 
 
 def safe_after_fork(

@@ -70,7 +70,12 @@ def test_paths_that_cannot_be_written_give_one_line(put, run):
 def test_files_work_where_boxcull_is_first_imported_after_a_fork(put):
     put("in.csv", "x1,y1,x2,y2\n0,0,9,9\n")
     code = """
-import os, signal, polars
+import os, signal, sys
+if os.fork() == 0:  # Polars that is loaded after a fork needs no new interpreter.
+    import polars, boxcull
+    os._exit(len(boxcull._forks._inherited))
+assert os.wait()[1] == 0
+import polars
 polars.read_csv("in.csv").select(polars.all() + 1)
 if os.fork() == 0:
     signal.alarm(100)

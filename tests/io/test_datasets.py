@@ -14,6 +14,7 @@ from boxcull import Detections, InputError, Masks, Truth
 MOT = (
     "1,-1,20,20,80,60,0.9,-1,-1,-1\n1,-1,22,20,80,60,0.5,-1,-1,-1\n2,-1,22,20,80,60,0.7,-1,-1,-1\n"
 )
+MOT_HEADER = "--header frame,id,x1,y1,w,h,score,a,b,c"
 SHIP = "10 10 50 10 50 30 10 30"
 IMAGES = {7: {"file_name": "a.jpg", "width": 40, "height": 20}}
 TRIANGLE = [4.0, 2.0, 36.0, 2.0, 20.0, 18.0]
@@ -27,7 +28,7 @@ def loaded(path):
     return json.loads(Path(path).read_text())
 
 
-@pytest.mark.parametrize("options", ["", "--header frame,id,x1,y1,w,h,score,a,b,c"])
+@pytest.mark.parametrize("options", ["", MOT_HEADER, f"{MOT_HEADER} --image-column frame"])
 def test_mot_detections(put, run, options):
     put("det.txt", MOT)
     run(f"nms det.txt -o det.txt {options}")
@@ -72,8 +73,11 @@ def test_dota_results_name_their_images(put, run, options):
 def test_dota_folders(put, run):
     put("in/Task1_ship.txt", f"P1 0.9 {SHIP}\n"), put("in/Task1_plane.txt", f"P1 0.5 {SHIP}\n")
     assert boxcull.read("in").labels.tolist() == ["plane", "ship"]
-    run("nms in -o out")
-    assert texts("out") == texts("in")
+    header = "image,score,x1,y1,x2,y2,x3,y3,x4,y4"
+    for options in "", f"--header {header}":
+        run(f"nms in -o out {options}")
+        assert texts("out") == texts("in")
+    assert boxcull.read("in", header=header, label_column="file").image_ids.tolist() == ["P1"] * 2
     put("truth/P1.txt", f"imagesource:Drone\ngsd:0.2\n{SHIP} ship 0\n{SHIP} plane 1\n")
     for options in {}, {"header": "x1,y1,x2,y2,x3,y3,x4,y4,label,difficult", "skip_rows": 2}:
         truth = boxcull.read("truth", **options)
@@ -103,6 +107,27 @@ def test_a_stem_is_never_an_id(put):
     boxcull.write(boxcull.read("in", score_column="last"), "b.json", images=images)
     expected = [{"image_id": 2, "bbox": [2, 2, 4, 4], "score": 0.9, "category_id": 0}]
     assert loaded("a.json") == loaded("b.json") == expected
+
+
+def test_stems_stay_names_through_a_csv(put, run):
+    put("in/1.txt", "0 0 0 9 9 0.9")
+    images = {1: {"file_name": "2.jpg"}, 2: {"file_name": "1.jpg"}}
+    boxcull.write(Truth([[0, 0, 9, 9]], None, [0], [2], images=images), "truth.json")
+    run("nms in -o out.csv --score-column last --box-format xyxy")
+    assert "1 true, 0 false" in run("evaluate out.csv truth.json").stdout
+
+
+def test_an_all_zero_box_in_yolo_labels_is_ignored(put):
+    put("in/a.txt", "0 0 0 0 0\n0 0.5 0.5 1 1")
+    assert boxcull.read("in").ignore.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("key", ["box", "bbox"])
+def test_json_rows_whose_box_has_keys(put, run, key):
+    rows = [{"name": "cat", "confidence": 0.5, key: {"x1": 0, "x2": 10, "y1": 100, "y2": 110}}]
+    assert boxcull.read(put("in.json", rows)).boxes.tolist() == [[0, 100, 10, 110]]
+    run("nms in.json -o out.json")
+    assert boxcull.read("out.json").boxes.tolist() == [[0, 100, 10, 110]]
 
 
 def test_every_file_of_a_yolo_folder_is_read_and_written(put):

@@ -9,7 +9,7 @@ import polars as pl
 
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
-from boxcull._records.headings.keys import HEAD, Sample
+from boxcull._records.headings.keys import HEAD, Sample, key_of
 
 Place = Callable[[int], str]  # What a file calls the row at an index.
 
@@ -154,8 +154,11 @@ def refuse_first(is_bad: pl.Series | None, column: pl.Series, place: Place, *wan
 
 
 def typed(text: pl.Series, decimal: str | None) -> pl.Series:
-    """A column of text as numbers, unless that would lose a digit, as of "007" or "1.10"."""
-    if text.dtype != pl.String or not text.count():
+    """A column of text as numbers, unless that would lose a digit, as of "007" or "1.10".
+
+    A file's name is text however it is spelt.
+    """
+    if text.dtype != pl.String or not text.count() or key_of(text.name) == "filename":
         return text
     integers = text.cast(pl.Int64, strict=False)
     if integers.cast(pl.String).equals(text):

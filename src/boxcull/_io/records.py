@@ -25,8 +25,8 @@ _MARKERS = {
     "ignore": ("ignore", "ignored", "difficult", "isdifficult"),
     "dont_care": ("dontcare",),
 }
-_DONT_CARE_LABEL = re.compile(r"(?i)do ?n.?t.?care|ignored?.?regions?|###")
-_FLAG_WORDS = {"false": 0, "no": 0, "true": 1, "yes": 1}
+_DONT_CARE_LABEL = re.compile(r"(?i)do ?n.?t.?care|ignored?(.?regions?)?|###")
+_FLAG_WORDS = {"false": 0, "no": 0, "true": 1, "yes": 1, "unspecified": 0, "unknown": 0}
 
 
 class ListedDetections(Truth):
@@ -69,6 +69,8 @@ def markers_of(table: Table) -> dict[str, Array]:
     for name, keys in _MARKERS.items():
         for numbers in _numbers(table, keys, 0):
             markers[name] |= numbers > 0
+    if table.scores is None and FORMATS[table.columns.box_format].is_axis_aligned:
+        markers["ignore"] |= ~table.boxes.any(axis=1)  # It stands for "no objects".
     if table.labels is not None:
         categories = table.listings.categories or {}
         names = {key: fields.get("name") for key, fields in categories.items()}
@@ -91,8 +93,8 @@ def _numbers(table: Table, keys: tuple[str, ...], default: float) -> list[Array]
         if not column.dtype.is_numeric():
             given = (None if value is ABSENT else value for value in column.to_list())
             values = [words.get(str(value).strip().lower(), value) for value in given]
-            if keys == ("area",) and not any(re.match(r"\s*\d", str(value)) for value in values):
-                continue  # It names a place.
+            if not any(re.match(r"\s*-?\d", str(value)) for value in values):
+                continue  # Its heading means something else, as an area may be a place.
             column = as_numbers(as_series(column.name, values), table.place, table.decimal)
         found.append(column.cast(pl.Float64).fill_null(default).to_numpy(writable=True))
     return found

@@ -63,7 +63,7 @@ FILE_FORMATS = (
         (".json",),
         coco.read,
         coco.write,
-        ("encoding", "image_column"),
+        (*_COLUMNS, "encoding"),
         write_options=("images",),
     ),
     FileFormat("voc", (".xml",), voc.read, None, ("decimal",)),

@@ -40,7 +40,9 @@ def read(path: Path, options: ReadOptions) -> Table:
     def place(row: int) -> str:
         return f"{noun} {row + 1}"
 
-    cells, shape = coco_shapes.read(cells, options.box_format, place)
+    shape = None
+    if options.box_columns is None:
+        cells, shape = coco_shapes.read(cells, options.box_format, place)
     # COCO's own names win; others are looked for only in their absence.
     if options.score_column is None and "score" in cells:
         # Among annotations, only those that a model made have a score.

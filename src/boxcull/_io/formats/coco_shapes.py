@@ -28,14 +28,19 @@ _OTHER_SHAPES = {
 }
 
 
-def read(cells: pl.DataFrame, wanted: str | None, place: Place) -> tuple[pl.DataFrame, ColumnMap]:
-    """The cells, with a column for each side of `bbox`, and the columns that hold the shape."""
+def read(
+    cells: pl.DataFrame, wanted: str | None, place: Place
+) -> tuple[pl.DataFrame, ColumnMap | None]:
+    """The cells, with a column for each side of `bbox`, and the columns that hold the shape.
+
+    Those are None where the fields are not COCO's, and must be read as a table's headings are.
+    """
     for name, formats in _OTHER_SHAPES.items():
         if name in cells and (wanted in formats or (wanted is None and "bbox" not in cells)):
             has_rle = any(isinstance(cell, dict) for cell in cells[name].to_list())
             return cells, ColumnMap((name,), wanted or formats[-1 if has_rle else 0])
-    if "bbox" not in cells:
-        raise InputError(f"{place(0)} has no 'bbox' of four numbers, segmentation or keypoints")
+    if "bbox" not in cells or (len(cells) and isinstance(cells["bbox"][0], dict)):
+        return cells, None
     if wanted in ROTATED and "attributes" not in cells:  # Five numbers, as detectron2 writes.
         return cells, ColumnMap(("bbox",), wanted)
 

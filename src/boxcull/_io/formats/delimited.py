@@ -8,7 +8,7 @@ import polars as pl
 
 from boxcull._errors import InputError
 from boxcull._io import limits
-from boxcull._io.cells import as_frame, as_series, as_text
+from boxcull._io.cells import as_frame, as_series, as_text, typed
 from boxcull._io.formats.dialects import Dialect, decimal_mark, find_dialect, is_utf8, requoted
 from boxcull._io.messages import notes
 from boxcull._io.options import ReadOptions
@@ -143,6 +143,10 @@ def write_to(table: Table, file: IO[bytes], suffix: str | None) -> list[str]:
     if not (isinstance(dialect, Dialect) and suffix in (dialect.suffix, None)):
         dialect = Dialect("", "\t" if suffix == ".tsv" else ",")
         cells, decimal = table.typed_cells() if decimal else cells, None
+    stems = cells[table.columns.image[0]] if table.ids_are_stems else None
+    if stems is not None and "file_name" not in cells and typed(stems, None).dtype.is_integer():
+        # They will read back as numbers, which could be taken for COCO's ids.
+        cells = cells.with_columns(stems.alias("file_name"))
     headings = pl.Series([*dialect.headings, *cells.columns[len(dialect.headings) :]])
     numeric = (*table.columns.box, table.columns.score) if len(table.columns.box) > 1 else ()
     header = pl.DataFrame([headings.replace("", None)]).transpose()

@@ -12,7 +12,7 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.ids import nfc
 from boxcull._io import limits
-from boxcull._io.cells import as_frame
+from boxcull._io.cells import as_frame, sample_of
 from boxcull._io.formats.folders import files_in, walk, with_images, write_files
 from boxcull._io.options import ReadOptions, as_names
 from boxcull._io.table import Table, columns_of
@@ -20,6 +20,7 @@ from boxcull._records.headings.mapping import ColumnMap, names_a_box
 from boxcull._records.lookup import Listing
 
 _COMMENT = "#"
+_FILE = "file"  # The column for the name of each row's file, where that is not its image.
 _FIRST_MARK = re.compile(r"[^\s,;]+\s*([,;])")
 
 
@@ -117,9 +118,8 @@ def first_line(path: Path) -> str:
 
 def has_header(path: Path) -> bool:
     """Whether it is a table like a CSV, under another extension."""
-    headings = re.split(
-        r"[,;\t|]" if re.search(r"[,;\t|]", line := first_line(path)) else " ", line
-    )
+    line = first_line(path)
+    headings = re.split(r"[,;\t|]", line) if re.search(r"[,;\t|]", line) else line.split()
     return path.is_file() and names_a_box(headings, ReadOptions())
 
 
@@ -131,22 +131,25 @@ def read(path: Path, options: ReadOptions) -> Table:
         raise InputError("must name each column once", argument="header")
     lines = read_lines(path, options)
     cells = lines.cells(headings)
-    if options.image_column not in (None, "") or (
-        not lines.is_folder and options.image_column == ""
-    ):
-        has_image = True
-    else:
-        has_image = bool(columns_of(cells, options).image)
-    if not has_image:
-        columns = columns_of(cells, options.replace(image_column=""))
-        return lines.parse(cells, columns, options, Style(headings, lines.separator))
+    style = Style(headings, lines.separator)
+    names_file = _FILE in (options.label_column, *as_names(options.image_column or ()))
+    columns = None if names_file and _FILE not in headings else columns_of(cells, options)
+    if columns is not None and not columns.image and "image_id" not in headings:
+        return lines.parse(cells, columns, options, style)
 
-    # The rows name their images, so a file's name is one more column, of unknown meaning.
-    file_column = "file" if lines.is_folder and "file" not in headings else None
-    cells = cells.with_columns(lines.stems(file_column)) if file_column else cells
-    style = Style(headings, lines.separator, file_column)
-    text = {"decimal": options.decimal, "from_text": True, "style": style}
-    return Table.parse_rows(cells, columns_of(cells, options), lines.place, **text)
+    # The rows name their images. A file may then be a video, or a class: its rows stay apart.
+    if lines.is_folder:
+        if _FILE in headings:
+            raise InputError(f"must leave {_FILE!r} for the files' names", argument="header")
+        cells = cells.with_columns(lines.stems(_FILE))
+    columns = columns or columns_of(cells, options)
+    is_free = lines.is_folder and _FILE not in (columns.label, *columns.image)
+    if is_free and sample_of(cells).splits(_FILE, columns.image):
+        columns = columns._replace(image=(_FILE, *columns.image))
+    style = style._replace(file_column=_FILE if lines.is_folder else None)
+    return Table.parse_rows(
+        cells, columns, lines.place, decimal=options.decimal, from_text=True, style=style
+    )
 
 
 def write_lines(

@@ -60,7 +60,8 @@ _SPELLINGS |= {"width": _SPELLINGS["w"], "height": _SPELLINGS["h"], "length": _S
 _PREFIXES = "bbox", "box", "bb", ""
 # Headings that make some other shape of a box: an angle, a third axis, or more corners.
 _MORE_OF_A_SHAPE = re.compile(
-    "(?:bbox|box|bb)?(?:angle.*|theta.*|rot|rotation.*|yaw.*|heading|orientation|[xy][3-9]"
+    "(?:bbox|box|bb)?(?:angle.*|theta.*|rot|rotation.*|yaw.*|heading|orient.*|[xy][3-9]"
+    "|phi|rz|rotz|deg|degrees|rad|radians|azimuth|dz"
     "|z[0-2]?|zmin|zmax|minz|maxz|cz|zc|zcent(?:er|re)|cent(?:er|re)z)"
 )
 _KEY = re.compile(r"""(\w+)["']?\s*[:=]""")
