@@ -163,12 +163,15 @@ def fuse_rows(
 
 def _check_units(table: Columns, sizes: dict[str, int]) -> None:
     """Boxes that could never meet would come out unfused, and with lower scores."""
-    if table.box_format.columns not in (4, 5):  # Other shapes are seldom in pixels.
+    if table.box_format.columns not in (4, 5) or len(sizes) < 2:  # Others are seldom in pixels.
         return
     boxes, stop = table.shapes[:, :4], 0
+    largest = boxes.max(initial=0)
     for name, size in sizes.items():
         stop += size
-        if size and abs(boxes[stop - 1, 2]) <= 2 and units_differ(boxes[stop - size : stop], boxes):
+        # One number settles nearly every call, at a tenth of the cost of the whole test.
+        is_suspect = size and abs(boxes[stop - 1, 2]) <= 2 < largest
+        if is_suspect and units_differ(boxes[stop - size : stop], largest):
             problem = "is normalized, but another source is in pixels; scale it by the image's size"
             raise InputError(problem, argument=name)
 
