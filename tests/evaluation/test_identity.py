@@ -128,6 +128,18 @@ def test_names_in_another_order_are_pointed_out():
     assert "in the model's order" in str(evaluate(found, truth))
 
 
+def test_objects_of_several_classes_may_share_a_box():
+    truth = Truth(BOXES[:1] * 60, np.ones(60), np.arange(60), np.arange(60) // 10)
+    result = evaluate(truth, truth)
+    assert (result.f1, result.notes) == (1, [])
+
+
+def test_a_few_boxes_suffice_if_every_one_is_off_by_one():
+    truth = perfect([0, 1, 1], categories=classes(*"abc", start=0))[:3]
+    with pytest.raises(InputError, match="1 lies on its 0"):
+        evaluate(Detections(truth.boxes, truth.scores, truth.labels + 1), truth)
+
+
 def test_a_poor_classifier_is_scored_and_not_refused():
     truth = perfect([0, 1, 1, 1, 2])
     for labels in np.zeros(40, int), *np.random.default_rng(0).integers(3, size=(30, 40)):

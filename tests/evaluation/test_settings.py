@@ -107,6 +107,13 @@ def test_gains_are_over_the_users_baseline_and_over_hard_nms(baseline):
     assert "the baseline" in result.verdict
 
 
+def test_a_baseline_may_be_soft_nms():
+    result = tune(CANDIDATES, TRUTH, baseline={"sigma": 0.4}, methods="hard")
+    assert result.baseline.value == pytest.approx(
+        evaluate(CANDIDATES.soft_nms(sigma=0.4), TRUTH).ap
+    )
+
+
 def test_a_baselines_own_score_threshold_is_kept():
     result = tune(
         CANDIDATES, TRUTH, baseline={"score_threshold": 0.1}, objective="f1", methods="hard"

@@ -269,9 +269,8 @@ def apply(
     boxcull apply settings.json new.csv -o final.csv
     """
     from boxcull._cli import files
-    from boxcull._evaluation.settings import load_settings
 
-    chosen = load_settings(settings)
+    chosen = boxcull.load_settings(settings)
     if len(sources) != (chosen.models or 1):
         problem = f"it takes one input for each model: {chosen.models or 1}, not {len(sources)}"
         raise InputError(problem, source=str(settings))
@@ -286,11 +285,9 @@ def apply(
 
 
 def _as_baseline(text: str) -> Any:
-    from boxcull._evaluation.settings import load_settings
-
     with contextlib.suppress(ValueError):
         return float(text)
-    return load_settings(text)
+    return boxcull.load_settings(text)
 
 
 def _check_output(path: Path | None, kind: str, *suffixes: str) -> None:

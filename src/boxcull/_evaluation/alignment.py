@@ -45,6 +45,8 @@ def align(
 ) -> Aligned:
     """`name` is what errors call the detections."""
     choose("unlisted", unlisted, dict.fromkeys(("refuse", "ignore", "count")))
+    if iou_type is not None:
+        choose("iou_type", iou_type, dict.fromkeys(("bbox", "segm", "keypoints")))
     records = {name: detections, "truth": truth}
     for argument, record in records.items():
         check_is_record(argument, record)
@@ -96,7 +98,7 @@ def _checked_readings(
     name: str, scene: Scene, images: Reading, labels: Reading, truth: Truth, unlisted: str
 ) -> tuple[Reading, Reading, list[str]]:
     contacts, notes = scene.contacts(), []
-    if stems := evidence.as_stems(images, scene, contacts):
+    if stems := evidence.as_stems(images, contacts):
         images, contacts = stems
         notes.append("The image ids are taken for file names, since the boxes fit those.")
     images = settle_unlisted(images, name, unlisted)

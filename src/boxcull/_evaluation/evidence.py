@@ -4,7 +4,7 @@ Numbers can be COCO's ids, class indices or the stems of file names, and a wrong
 good detector near 0. So on a sample of the images, detections are matched whatever their class.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from boxcull._evaluation.identity import LABELS, Reading, mapping_advice, name_o
 from boxcull._evaluation.kernels import NO_MATCH
 from boxcull._evaluation.matching import Found, Matcher, Objects
 from boxcull._evaluation.overlaps import Geometry
-from boxcull._inputs.arrays import Array, as_floats
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats
 from boxcull._records.detections import Detections
 from boxcull._records.lookup import UNLISTED, as_integer, find_images
 from boxcull._records.truth import Truth, placeholders
@@ -27,14 +27,6 @@ _SUBTRACT: Advice = ["Subtract 1, as reading with ", Option("first_class", 1), "
 _ADD: Advice = ["Add 1, as reading with ", Option("first_class", -1), " does"]
 
 
-class Contacts(NamedTuple):
-    """The detections that lie on sampled objects, and those objects."""
-
-    rows: Array
-    partners: Array
-    sampled: int
-
-
 class Scene(NamedTuple):
     """xywh boxes, and positions of images."""
 
@@ -44,34 +36,56 @@ class Scene(NamedTuple):
     true_boxes: Array
     true_images: Array
 
-    def contacts(self) -> Contacts:
+    def contacts(self) -> "Contacts":
         last = max(self.images.max(initial=0), self.true_images.max(initial=0))
         is_sampled = np.zeros(last + 3, bool)  # The last two are for UNLISTED and AMBIGUOUS.
         is_sampled[np.unique(self.true_images)[:: max(len(self.true_boxes) // _SAMPLE, 1)]] = True
         rows, others = (np.flatnonzero(is_sampled[ids]) for ids in (self.images, self.true_images))
+        is_matched = Contacts(self, rows, others).match(0 * rows, 0 * others) != NO_MATCH
+        return Contacts(self, rows[is_matched], others)
 
-        own, true = (Geometry.of_boxes(b) for b in (self.boxes[rows], self.true_boxes[others]))
-        found = Found(own, self.scores[rows], 0 * rows, self.images[rows], None)
+
+class Contacts(NamedTuple):
+    """The sampled objects, and the best detection on each that has one."""
+
+    scene: Scene
+    rows: Array
+    objects: Array
+
+    def match(self, labels: Array, true_labels: Array) -> Array:
+        """Each detection's place among the objects, or `NO_MATCH`, if they had these classes."""
+        (boxes, scores, images, true_boxes, true_images), rows, others = self
+        found = Found(Geometry.of_boxes(boxes[rows]), scores[rows], labels, images[rows], None)
         never = np.zeros(len(others), bool)
-        columns = 0 * others, self.true_images[others], never, never, others
-        partners = Matcher(found, Objects(true, *columns, {None: {}}, {})).assign([0.5]).partners[0]
-        is_matched = partners != NO_MATCH
-        return Contacts(rows[is_matched], others[partners[is_matched]], len(others))
+        columns = true_labels, true_images[others], never, never, others
+        last = max(labels.max(initial=0), true_labels.max(initial=0))
+        classes: Any = range(last + 1)  # Only their number matters.
+        objects = Objects(Geometry.of_boxes(true_boxes[others]), *columns, classes, {})
+        partners: Array = Matcher(found, objects).assign([0.5]).partners[0]
+        return partners
 
 
-def as_stems(images: Reading, scene: Scene, as_ids: Contacts) -> tuple[Reading, Contacts] | None:
+def as_stems(images: Reading, as_ids: Contacts) -> tuple[Reading, Contacts] | None:
     """Ultralytics writes a numeric stem where COCO has an id. None unless the boxes fit that."""
-    if 3 * len(as_ids.rows) >= as_ids.sampled or not all(isinstance(v, int) for v in images.values):
+    are_numbers = all(isinstance(value, int) for value in images.values)
+    if 3 * len(as_ids.rows) >= len(as_ids.objects) or not are_numbers:
         return None
     stems = images._replace(positions=find_images(images.values, images.listing, are_names=True))
-    contacts = scene._replace(images=stems.rows).contacts()
+    contacts = as_ids.scene._replace(images=stems.rows).contacts()
     return (stems, contacts) if len(contacts.rows) > 3 * len(as_ids.rows) + 1 else None
 
 
 def check_numbering(name: str, labels: Reading, truth: Truth, contacts: Contacts) -> int:
     """Raise if another numbering of the classes fits the objects. Returns how many fit this one."""
-    value_of, wanted = labels.value_of[contacts.rows], labels.true_rows[contacts.partners]
-    agrees = labels.positions[value_of] == wanted
+    value_of, true_labels = labels.value_of[contacts.rows], labels.true_rows[contacts.objects]
+
+    def fitting(positions: ArrayLike) -> Array:
+        fits: Array = (
+            contacts.match(np.asarray(positions, np.int64)[value_of], true_labels) != NO_MATCH
+        )
+        return fits
+
+    agrees = fitting(labels.positions)
     if 2 * agrees.sum() > len(agrees) or labels.values in ([], [None]):
         return int(agrees.sum())
 
@@ -79,19 +93,17 @@ def check_numbering(name: str, labels: Reading, truth: Truth, contacts: Contacts
     classes = [key for key in keys if key not in unused]
     uses_parent = any(keys[at] in unused for at in labels.positions if at >= 0)
     numberings = _other_numberings(labels, truth, classes)
-    fits, advice = max(
-        ((np.array(positions)[value_of] == wanted, advice) for positions, advice in numberings),
-        key=lambda numbering: numbering[0].sum(),
-    )
+    positions, advice = max(numberings, key=lambda numbering: fitting(numbering[0]).sum())
+    fits = fitting(positions)
+    # A detector that favours one class can fit a shift by chance, but not in several classes.
+    is_enough = len(set(value_of[fits])) > 1 and (fits.all() or fits.sum() >= ENOUGH)
     if uses_parent or (labels.positions < 0).any():
-        is_enough = fits.sum() >= 2
-    else:
-        is_enough = fits.sum() >= ENOUGH and len(set(wanted[fits])) > 1
+        is_enough = bool(fits.sum() >= 2)
     if is_enough and fits.sum() > 2 * agrees.sum():
-        example = int((fits & ~agrees).argmax())
+        example = value_of[(fits & ~agrees).argmax()]
         raise InputError(
-            f"are numbered otherwise than the truth's: {labels.values[value_of[example]]!r} lies "
-            f"on its {keys[wanted[example]]!r}, and most are off in the same way. ",
+            f"are numbered otherwise than the truth's: {labels.values[example]!r} lies "
+            f"on its {keys[positions[example]]!r}, and most are off in the same way. ",
             *advice,
             argument=f"{name}.labels",
         )

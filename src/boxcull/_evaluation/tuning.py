@@ -2,7 +2,8 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from boxcull._errors import InputError, Option
@@ -19,7 +20,7 @@ from boxcull._evaluation.gain import (
 )
 from boxcull._evaluation.grids import choose_methods, grid, varied
 from boxcull._evaluation.objectives import Bench, Scores, by_ap, by_f1, by_f1_per_class
-from boxcull._evaluation.settings import METHODS, Settings
+from boxcull._evaluation.settings import METHODS, Settings, load_settings
 from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_fraction, choose
@@ -169,10 +170,10 @@ class Tuning:
 
 
 def tune(
-    candidates: Detections | Iterable[Detections],
+    candidates: Detections | Sequence[Detections],
     truth: Detections,
     *,
-    baseline: Settings | Mapping[str, Any] | float | None = None,
+    baseline: Settings | Mapping[str, Any] | float | str | os.PathLike[str] | None = None,
     objective: str | None = None,
     per_class: bool = False,
     methods: Iterable[str] | None = None,
@@ -193,9 +194,9 @@ def tune(
         is for the weights and the threshold of `fuse`.
     truth, iou_type, protocol, unlisted
         As in `evaluate`. The shapes that are judged are also those that suppression compares.
-    baseline : float, mapping or Settings, optional
-        What you use now: an IoU threshold for NMS, or the arguments of `nms` (for a list, of
-        `fuse`). By default NMS at 0.5, or `fuse` with its defaults.
+    baseline : float, mapping, Settings or the path of their file, optional
+        What you use now: an IoU threshold for NMS, or the arguments of `nms` or `soft_nms` (for a
+        list, of `fuse`). By default NMS at 0.5, or `fuse` with its defaults.
     objective : {"ap", "f1"}, optional
         AP, or F1 over all classes. For F1 the score threshold is searched too. By default AP,
         unless `per_class`.
@@ -315,6 +316,10 @@ def _pooled(candidates: Any) -> tuple[Detections, list[int], int | None]:
     if len(models) < 2:
         problem = "must list two models or more; pass a single one without the list"
         raise InputError(problem, argument="candidates")
+    labels = [model.labels[0] for model in models if len(model) and model.labels is not None]
+    if len({isinstance(label, str) for label in labels}) > 1:
+        problem = "has class names in one model and numbers in another; label them alike"
+        raise InputError(problem, argument="candidates")
     return type(models[0]).concat(models), list(map(len, models)), len(models)
 
 
@@ -326,7 +331,13 @@ def _as_baseline(baseline: Any, models: int | None) -> tuple[Settings, str]:
         method, usual, name = "wbf", fusion, "default fusion"
     if baseline is None:
         return Settings(method, usual), name
-    if isinstance(baseline, Mapping):
+    if isinstance(baseline, str | os.PathLike):
+        baseline = load_settings(baseline)
+    elif isinstance(baseline, Mapping) and not models and baseline.keys() & {"decay", "sigma"}:
+        baseline = Settings(
+            "linear" if baseline.get("decay") == "linear" else "gaussian", dict(baseline)
+        )
+    elif isinstance(baseline, Mapping):
         baseline = Settings(method, usual | dict(baseline))
     elif not isinstance(baseline, Settings):
         baseline = Settings(method, usual | {"iou_threshold": as_fraction("baseline", baseline)})
