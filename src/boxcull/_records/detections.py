@@ -1,7 +1,6 @@
 """The record that keeps boxes and their data together."""
 
 import dataclasses
-import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -271,7 +270,7 @@ class Detections:
         >>> Detections.concat([Detections([[0, 0, 4, 4]], [0.9])] * 2).scores
         array([0.9, 0.9])
         """
-        named = as_records("records", records)
+        named: dict[str, Self] = as_records("records", records)
         every = list(named.values()) or [cls([])]
         # A record without rows has no say in which fields there are, or in their types.
         present = {name: record for name, record in named.items() if len(record)}
@@ -282,7 +281,8 @@ class Detections:
             if type(record) is not type(first):
                 kinds = f"{type(record).__name__}, but the first is a {type(first).__name__}"
                 raise TypeError(f"{name} is a {kinds}; join records of one kind")
-        return join(present, first, first.box_format)
+        joined: Self = join(present, first, first.box_format)
+        return joined
 
     # Moving
 
@@ -335,7 +335,7 @@ class Detections:
             )
         return self._with(**moved)
 
-    # Other libraries' results
+    # Other libraries' results. `converters` imports this module, so it is imported late.
 
     @classmethod
     def from_supervision(cls, detections: Any) -> Self:
@@ -349,7 +349,9 @@ class Detections:
         >>> Detections.from_supervision(theirs).labels
         array([7])
         """
-        return _converters().from_supervision(cls, detections)
+        from boxcull._records import converters
+
+        return converters.from_supervision(cls, detections)
 
     def to_supervision(self) -> Any:
         """One image's rows as `supervision.Detections`.
@@ -362,7 +364,9 @@ class Detections:
         >>> Detections([[0, 0, 4, 4]], [0.9], ["cat"]).to_supervision()["class_name"].tolist()
         ['cat']
         """
-        return _converters().to_supervision(self)
+        from boxcull._records import converters
+
+        return converters.to_supervision(self)
 
     @classmethod
     def from_ultralytics(cls, results: Any) -> Self:
@@ -375,7 +379,9 @@ class Detections:
         --------
         >>> found = Detections.from_ultralytics(model.predict(image))  # doctest: +SKIP
         """
-        return _converters().from_ultralytics(cls, results)
+        from boxcull._records import converters
+
+        return converters.from_ultralytics(cls, results)
 
     @classmethod
     def from_dict(cls, found: Any, *, box_format: str | None = None) -> Self:
@@ -390,7 +396,9 @@ class Detections:
         >>> Detections.from_dict([{"boxes": [[0, 0, 4, 4]], "scores": [0.9]}] * 2).image_ids
         array([0, 1])
         """
-        return _converters().from_dict(cls, found, box_format)
+        from boxcull._records import converters
+
+        return converters.from_dict(cls, found, box_format)
 
     def to_dict(self, *, device: Any = None) -> dict[str, Any]:
         """The fields that are present, and the columns, with xyxy boxes and dense masks.
@@ -403,7 +411,9 @@ class Detections:
         >>> Detections([[1, 1, 4, 4]], [0.9], box_format="xywh").to_dict()
         {'boxes': array([[1., 1., 5., 5.]]), 'scores': array([0.9])}
         """
-        return _converters().to_dict(self, device)
+        from boxcull._records import converters
+
+        return converters.to_dict(self, device)
 
     @classmethod
     def from_frame(cls, frame: Any, **options: Any) -> Self:
@@ -418,7 +428,9 @@ class Detections:
         >>> Detections.from_frame(Detections([[0, 0, 4, 4]], [0.9]).to_frame()).scores
         array([0.9])
         """
-        return _converters().from_frame(cls, frame, options)
+        from boxcull._records import converters
+
+        return converters.from_frame(cls, frame, options)
 
     def to_frame(self, library: str = "pandas") -> Any:
         """A "pandas" or "polars" frame that `from_frame` reads back.
@@ -429,7 +441,9 @@ class Detections:
             x1   y1   x2   y2  score label
         0  0.0  0.0  4.0  4.0    0.9   cat
         """
-        return _converters().to_frame(self, library)
+        from boxcull._records import converters
+
+        return converters.to_frame(self, library)
 
     # Parts of the methods above
 
@@ -519,8 +533,3 @@ def _column(key: str, values: ArrayLike, count: int) -> ArrayLike:
     if np.shape(values)[:1] != (count,):
         raise InputError(f"must have {count} rows, not shape {np.shape(values)}", argument=name)
     return values
-
-
-def _converters() -> Any:
-    """Imported late, as that module imports this one."""
-    return importlib.import_module("boxcull._records.converters")

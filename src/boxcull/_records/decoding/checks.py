@@ -6,7 +6,7 @@ counts only if that kind fits, and one of the two finds something.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE, Floors
 
 _EVIDENCE = 2 * SAMPLES  # Rows.
 _SURELY_PIXELS = 8  # No score, normalized coordinate or offset from a grid cell is larger.
-_LARGEST_LOG_SIZE = 9  # Of a YOLOX box, in strides: 65,000 pixels or more.
+_LARGEST_LOG_SIZE = 9  # YOLOX gives a size's logarithm. This one would be 65,000 pixels or more.
 _FAINT = 0.02  # A class score of the background.
 _ESCAPE = ". If it is as you said, pass num_classes"
 _WITH_OBJECTNESS = tuple(name for name in LAYOUTS if LAYOUTS[name].scoring == heads.OBJECTNESS)
@@ -46,13 +46,17 @@ class Summary(NamedTuple):
     reach_y: float
     largest_size: float
     least_extra: float
-    first_extra: float  # The largest value of that channel.
+    most_first_extra: float
     confidence_error: float  # How far from 0.5 the furthest keypoint confidence is.
 
     @property
     def is_dense(self) -> bool:
         """As a network's own output is. One that was filtered or padded has no background."""
         return self.sampled_boxes >= 0.75 * SAMPLES
+
+    @property
+    def has_busy_background(self) -> bool:
+        return self.classified > SAMPLES / 2
 
     @property
     def is_small(self) -> bool:
@@ -62,9 +66,10 @@ class Summary(NamedTuple):
 def decode(outputs: Outputs, claim: Claim, floors: Floors, multi_label: bool) -> Candidates:
     """The candidates of the first reading that fits. Raises if there is none."""
     if (outputs.prototypes is None) == (claim.task == "segment"):
-        has_none = Problem(": it has no mask prototypes", "; pass raw=[head, prototypes]")
-        has_some = Problem(": it has mask prototypes too", "; pass the head alone")
-        raise _refusal(outputs, claim, has_some if outputs.prototypes else has_none, floors)
+        problem = Problem(": it has no mask prototypes", "; pass raw=[head, prototypes]")
+        if outputs.prototypes:
+            problem = Problem(": it has mask prototypes too", "; pass the head alone")
+        raise _refusal(outputs, claim, problem, floors)
     found, doubts = _read(outputs, claim, floors, multi_label)
     if isinstance(found, Problem):
         raise _refusal(outputs, claim, found, floors)
@@ -92,7 +97,7 @@ def _read(
         per_keypoint = head.keypoint_shape[1] if head.keypoint_shape else 0
         is_corners = head.boxes == heads.CORNERS
         summary = Summary(*_summarize(found.rows, is_corners, head.first_extra, per_keypoint))
-        fault = _box_fault(found, claim, summary) or _keypoint_fault(found, claim, summary)
+        fault = _box_fault(found, claim, summary) or _channel_fault(found, claim, summary)
         if fault is None:
             return found, _doubts(found, claim, summary)
         faults.append(fault)
@@ -100,7 +105,8 @@ def _read(
 
 
 @Kernel
-def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: int) -> tuple:
+def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: int) -> Any:
+    """The fields of a `Summary`."""
     boxes = inverted = sampled_boxes = classified = 0
     reach_x = reach_y = largest_size = least_extra = most_first = confidence_error = 0.0
     for i in range(min(len(rows), _EVIDENCE)):
@@ -118,7 +124,8 @@ def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: in
             total = np.float32(0)
             for channel in range(5, first_extra):
                 total += row[channel]
-            sampled_boxes, classified = sampled_boxes + 1, classified + (total > _FAINT)
+            sampled_boxes += 1
+            classified += int(total > _FAINT)
         if first_extra < len(row):
             most_first = max(most_first, row[first_extra])
         for channel in range(first_extra, 0 if per_keypoint else len(row)):
@@ -141,7 +148,7 @@ def _bad_row(found: Candidates, place: int) -> Problem:
     scores = row[4 : head.first_extra if head.classes else 5]
     score = scores[abs(scores - 0.5).argmax()]
     if not LEAST_SCORE <= score <= MOST_SCORE:
-        guess = "; is that a logit? Only the scores may go through a sigmoid"
+        guess = "; is that a logit? Put the scores, and only them, through a sigmoid"
         return Problem(f"{where} has the score {score:g}", guess)
     if not head.classes and (row[5] < 0 or row[5] % 1):
         return Problem(f"{where} has the class {row[5]:g}")
@@ -164,7 +171,9 @@ def _box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | N
     if head.input_hw and summary.is_dense and head.anchors > 256:
         height, width = head.input_hw
         if summary.reach_x > 1.25 * width or summary.reach_y > 1.25 * height:
-            outside = (_centres(found) > (1.1 * width, 1.1 * height)).any(axis=1)
+            rows = found.rows[:_EVIDENCE]
+            starts = rows[:, :2] - (head.boxes == heads.CENTRES) * abs(rows[:, 2:4]) / 2
+            outside = (starts[:, 0] > width) | (starts[:, 1] > height)
             if outside[:SAMPLES].sum() > 2 and outside[SAMPLES:].any():
                 size = f"{height:g} high and {width:g} wide"
                 return Problem(f": its boxes lie outside an input {size}; check input_hw")
@@ -172,7 +181,8 @@ def _box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | N
 
 
 def _small_box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | None:
-    head, centres = found.head, _centres(found)
+    head, rows = found.head, found.rows[:_EVIDENCE]
+    centres = (rows[:, :2] + rows[:, 2:4]) / 2 if head.boxes == heads.CORNERS else rows[:, :2]
     is_normalized = are_normalized(centres) and centres.min() > -0.5
     if not is_normalized and (summary.is_dense or claim.normalized):
         guess = "; if it is YOLOX's, pass layout='yolox' with input_hw"
@@ -180,20 +190,11 @@ def _small_box_fault(found: Candidates, claim: Claim, summary: Summary) -> Probl
     needs_pixels = max(head.input_hw) > 1 if head.input_hw else claim.task != "detect"
     if is_normalized and needs_pixels and not claim.normalized:
         return Problem(": its boxes are fractions of the input", "; pass normalized=True")
-    if (
-        is_normalized
-        and claim.task != "pose"
-        and not claim.num_classes
-        and _has_keypoints(found, summary)
-    ):
+    is_open = is_normalized and claim.task != "pose" and not claim.num_classes
+    if is_open and _has_keypoints(found, summary):
         guess = f"; pass task='pose', normalized=True and its keypoint_shape{_ESCAPE}"
         return Problem(": its class scores look like normalized keypoints", guess)
     return None
-
-
-def _centres(found: Candidates) -> Array:
-    rows = found.rows[:_EVIDENCE]
-    return (rows[:, :2] + rows[:, 2:4]) / 2 if found.head.boxes == heads.CORNERS else rows[:, :2]
 
 
 def _has_keypoints(found: Candidates, summary: Summary) -> bool:
@@ -208,8 +209,11 @@ def _has_keypoints(found: Candidates, summary: Summary) -> bool:
     return bool((is_near & (xs > 0.1) & (ys > 0.1)).any(axis=1).mean() > 0.5)
 
 
-def _keypoint_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | None:
-    head, x = found.head, summary.first_extra
+def _channel_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | None:
+    head, x = found.head, summary.most_first_extra
+    is_suspect = head.channels_first and summary.has_busy_background and not claim.num_classes
+    if is_suspect and _has_three_anchors(head) and _has_objectness(found, summary):
+        return Problem(": channel 4 is objectness", "; swap the last two axes, for layout 'v5'", ())
     if head.keypoint_shape is None or (summary.is_small and not len(found.scores)):
         return None
     if summary.confidence_error > MOST_SCORE - 0.5:
@@ -229,33 +233,34 @@ def _keypoint_fault(found: Candidates, claim: Claim, summary: Summary) -> Proble
 
 def _doubts(found: Candidates, claim: Claim, summary: Summary) -> Iterator[Problem]:
     head, rows = found.head, found.rows
-    has_log_sizes = summary.largest_size <= _LARGEST_LOG_SIZE and (
-        summary.is_dense or summary.is_small
-    )
+    has_log_sizes = summary.largest_size <= _LARGEST_LOG_SIZE
     if head.boxes == heads.GRID_OFFSETS:
         if summary.is_dense and rows[:SAMPLES, :2].min() > -0.02:
             yield Problem(": its boxes are not offsets from a grid")
-    elif has_log_sizes and not are_normalized(rows[:_EVIDENCE, :4]):
+    elif (
+        has_log_sizes
+        and (summary.is_dense or summary.is_small)
+        and not are_normalized(rows[:_EVIDENCE, :4])
+    ):
         yield Problem(": its boxes are offsets from a grid", layouts=("yolox",))
     if head.scoring == heads.CLASS_INDEX:
         return
-    if not (head.channels_first or heads.is_anchor_count(head.anchors)) and _is_finished(
-        found, summary
-    ):
+    may_be_finished = not (head.channels_first or heads.is_anchor_count(head.anchors))
+    if may_be_finished and _is_finished(found, summary):
         yield Problem(": its rows are finished detections", layouts=("end2end",))
     if claim.num_classes:  # That says which channels are classes.
         return
 
-    has_busy_background = summary.classified > SAMPLES / 2
     if head.scoring == heads.OBJECTNESS:
-        if not has_busy_background and _lacks_objectness(found):
+        if not summary.has_busy_background and _lacks_objectness(found):
             yield Problem(": channel 4 is a class score, not objectness", _ESCAPE, ("v8",))
     elif not head.channels_first:
-        is_quiet = summary.is_dense and not has_busy_background
+        is_quiet = summary.is_dense and not summary.has_busy_background
         if not is_quiet and _has_objectness(found, summary):
             yield Problem(": channel 4 is objectness", _ESCAPE, _WITH_OBJECTNESS)
-    is_unsigned = summary.least_extra >= 0 and summary.first_extra <= MOST_SCORE
-    if head.extras and summary.is_dense and is_unsigned:
+    is_unsigned = summary.least_extra >= 0 and summary.most_first_extra <= MOST_SCORE
+    is_inferred = head.keypoint_shape and not claim.keypoint_shape and head.first_extra > 6
+    if head.extras and summary.boxes and (summary.is_dense or is_inferred) and is_unsigned:
         extras = rows[:_EVIDENCE, head.first_extra :]
         is_conditional = head.classes == head.extras == 1 and not head.channels_first
         if extras.max() <= MOST_SCORE and (is_conditional or (extras < _FAINT).mean() > 0.75):
@@ -269,9 +274,8 @@ def _is_finished(found: Candidates, summary: Summary) -> bool:
         return False
     passing = found.places[SAMPLES : len(rows)]
     is_sorted = (np.diff(rows[SAMPLES:, 4])[np.diff(passing % found.head.anchors) > 0] <= 0).all()
-    return bool(
-        is_sorted and (rows.shape[1] < 8 or summary.is_dense or rows[:, 6:].max() > MOST_SCORE)
-    )
+    may_be_classes = rows.shape[1] > 7 and not summary.is_dense and rows[:, 6:].max() <= MOST_SCORE
+    return bool(is_sorted and not may_be_classes)
 
 
 def _has_objectness(found: Candidates, summary: Summary) -> bool:
@@ -290,10 +294,17 @@ def _has_objectness(found: Candidates, summary: Summary) -> bool:
 def _lacks_objectness(found: Candidates) -> bool:
     """Where objectness is high, some class must be too."""
     head = found.head
-    if head.input_hw and head.anchors / 3 in heads.cell_counts(head.input_hw):
-        return False  # Only heads with objectness have three anchors for each cell.
+    if head.input_hw and _has_three_anchors(head):
+        return False
     best = found.rows[SAMPLES:_EVIDENCE, 5 : head.first_extra].max(axis=1)
     return bool((best > 0.1).sum() <= len(best) / 2)
+
+
+def _has_three_anchors(head: Head) -> bool:
+    """For each cell, as only heads with objectness do."""
+    return head.anchors / 3 in heads.cell_counts(
+        head.input_hw or heads.square_input(head.anchors // 3)
+    )
 
 
 # What would fit
@@ -313,16 +324,7 @@ def _fits(
         cells = heads.cell_counts(claim.input_hw or heads.square_input(anchors))
         if layout.checks_grid and anchors not in cells:
             continue
-        others = (
-            Claim(name, task, normalized, None, shape, claim.input_hw)
-            for task in tasks
-            if task in layout.tasks
-            for normalized in (False, True)[: 1 if layout.boxes == heads.GRID_OFFSETS else 2]
-            for shape in (
-                [None] if task != "pose" or normalized else _keypoint_shapes(outputs.head, layout)
-            )
-        )
-        for other in others:
+        for other in _claims(name, tasks, outputs.head, claim.input_hw):
             found, doubts = _read(outputs, other, floors)
             if not isinstance(found, Problem) and not any(doubts):
                 fits.append((other, found))
@@ -330,15 +332,22 @@ def _fits(
     return fits
 
 
-def _keypoint_shapes(output: Output, layout: heads.Layout) -> list[tuple[int, int]]:
+def _claims(name: str, tasks: Iterable[str], output: Output, input_hw: Any) -> Iterator[Claim]:
+    layout = LAYOUTS[name]
+    for task in filter(layout.tasks.__contains__, tasks):
+        for shape in _keypoint_shapes(output, layout) if task == "pose" else [None]:
+            yield Claim(name, task, False, None, shape, input_hw)
+        if layout.boxes != heads.GRID_OFFSETS:
+            yield Claim(name, task, True, None, None, input_hw)
+
+
+def _keypoint_shapes(output: Output, layout: heads.Layout) -> list[Any]:
     """Those that begin at the first channel after the scores to hold pixels."""
     values = output.values
     is_first = layout.scoring == heads.CLASS_SCORES and values.shape[1] < values.shape[2]
     largest = values.max(axis=(0, 2 if is_first else 1), initial=values.dtype.type(0))
     is_pixels = output.as_real(largest)[layout.first_class + 1 :] > _SURELY_PIXELS
-    return (
-        heads.keypoint_shapes(len(is_pixels) - int(is_pixels.argmax())) if is_pixels.any() else []
-    )
+    return heads.keypoint_shapes(int(np.logical_or.accumulate(is_pixels).sum()))
 
 
 def _refusal(outputs: Outputs, claim: Claim, problem: Problem, floors: Floors) -> InputError:
@@ -375,6 +384,5 @@ def _changes(claim: Claim, other: Claim, head: Head) -> list[Option]:
         keypoint_shape=None if is_default else head.keypoint_shape,
     )
     changes = zip(Claim._fields, claim, other, strict=True)
-    return [Option(name, new) for name, old, new in changes if new != old] or [
-        Option("task", other.task)
-    ]
+    options = [Option(name, new) for name, old, new in changes if new != old]
+    return options or [Option("task", other.task)]

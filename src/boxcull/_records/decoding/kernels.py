@@ -28,8 +28,9 @@ from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE, Floors
 # Anchors that are read whatever they score. The background shows what kind of head it is.
 SAMPLES = 16
 
-_AHEAD = 256
-_UNSIGNED = {1: np.dtype(np.uint8), 2: np.dtype(np.uint16), 4: np.dtype(np.uint32)}
+_AHEAD = 256  # Anchors to prefetch.
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4)}
+_unsigned: Any = np.uint64  # Spares the test for a negative index.
 _NO_GRID = empty((0, 3), np.float32)
 _NO_LETTERBOXES = empty((0, 6))
 
@@ -109,10 +110,12 @@ def _pattern_below(
     return min(max(floor, 0), 256**dtype.itemsize - 1), sign
 
 
-@inlined
-def sample_place(sample: int, total: int) -> int:
+def _sample_place(sample: int, total: int) -> int:
     """Multiples of the golden ratio spread evenly over the rows and columns of any grid."""
     return int((sample + 1) * 0.6180339887498949 % 1 * total)
+
+
+_compiled_sample_place = inlined(_sample_place)
 
 
 @Kernel
@@ -139,7 +142,8 @@ def _mark_by_channel(values: Array, last: int, floor: int, sign: int, marks: Arr
         c, d = values[min(first + 2 * quarter, last)], values[min(first + 3 * quarter, last)]
         for at in range(0, whole, 2 * WIDTH):
             ahead = min(at + _AHEAD, anchors - 1)
-            prefetch(a, ahead), prefetch(b, ahead), prefetch(c, ahead), prefetch(d, ahead)
+            for stream in a, b, c, d:
+                prefetch(stream, ahead)
             low, high = _most(a, b, c, d, at, sign), _most(a, b, c, d, at + WIDTH, sign)
             if bits(maximum(low, high) >= floor):
                 passing = bits(low >= floor) | bits(high >= floor) << WIDTH
@@ -172,7 +176,7 @@ def _mark_by_anchor(values: Array, last: int, floor: int, sign: int, marks: Arra
 def _gather(head: Array, channels_first: bool, marks: Array, places: Array, rows: Array) -> None:
     anchors, count = head.shape[2 if channels_first else 1], min(SAMPLES, len(places))
     for sample in range(count):
-        places[sample] = sample_place(sample, len(head) * anchors)
+        places[sample] = _compiled_sample_place(sample, len(head) * anchors)
     for image in range(len(head)):
         for start in range(0, anchors, 64):
             passing = marks[image, start >> 6]
@@ -181,7 +185,7 @@ def _gather(head: Array, channels_first: bool, marks: Array, places: Array, rows
                 count += 1
                 passing &= passing - 1
     for i in range(count):
-        image, anchor = divmod(np.uint64(places[i]), np.uint64(anchors))
+        image, anchor = divmod(_unsigned(places[i]), _unsigned(anchors))
         if channels_first:
             for channel in range(rows.shape[1]):
                 rows[i, channel] = head[image, channel, anchor]
@@ -196,7 +200,7 @@ def _promising_on_device(output: Output, head: Head, lowest: float) -> tuple[Arr
     deciding = by_anchor[..., 4 : head.last_deciding + 1]
     least, most = map(output.as_real, deciding.aminmax(dim=2))
     passing = (~((least >= 0) & (most < lowest))).flatten()
-    samples = [sample_place.py_func(i, len(passing)) for i in range(SAMPLES * bool(len(passing)))]
+    samples = [_sample_place(i, len(passing)) for i in range(SAMPLES * bool(len(passing)))]
     places = np.append(np.array(samples, INT64), as_numpy("raw", passing.nonzero()))
     images, anchors = to_device_of(by_anchor, np.stack(divmod(places, head.anchors)))
     return places, as_numpy("raw", output.as_real(by_anchor[images, anchors]).contiguous())
@@ -237,7 +241,7 @@ def _decode(
         if i < SAMPLES or best * factor <= 0:
             continue
 
-        image, anchor = divmod(np.uint64(places[i]), np.uint64(anchors))
+        image, anchor = divmod(_unsigned(places[i]), _unsigned(anchors))
         box = _box(row, box_kind, grid, anchor, unit, boxes.shape[1] == 5)
         is_good = abs(box[0]) + abs(box[1]) + abs(box[2]) + abs(box[3]) <= largest
         start = 0 if multi_label else _first_reaching(classes, best)

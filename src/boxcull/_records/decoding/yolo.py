@@ -135,12 +135,17 @@ def from_yolo(
     letterboxes = _cached(_letterboxes, (fit, resize, task, inputs, image_hw, batch))
     moved_by = None if image_hw is None else letterboxes
     boxes, scores, labels, image_ids, extras = kernels.kept(found, keep, claim, moved_by)
-    fields = {"boxes": boxes, "scores": scores, "labels": labels, "image_ids": image_ids}
+    fields: dict[str, Any] = {
+        "boxes": boxes,
+        "scores": scores,
+        "labels": labels,
+        "image_ids": image_ids,
+    }
     if head.keypoint_shape:
         fields["keypoints"] = extras.reshape(len(keep), *head.keypoint_shape)
     if tensor is not None:
         fields = {name: to_device_of(tensor, values) for name, values in fields.items()}
-    if outputs.prototypes:
+    if outputs.prototypes and head.input_hw:
         placed = boxes, image_ids, head.input_hw, letterboxes
         fields["masks"] = decode_masks(outputs.prototypes, extras, *placed)
     return _EMPTY[task]._with(columns={}, **fields)
@@ -207,9 +212,10 @@ def _as_claim(
             raise InputError(problem, argument="keypoint_shape")
         keypoint_shape = tuple(shape)
     if input_hw is not None:
-        input_hw, *others = as_sizes("input_hw", input_hw) or [None]
+        sizes = as_sizes("input_hw", input_hw)
+        input_hw = sizes[0] if sizes else None
         is_shared = normalized or task == "segment" or chosen.checks_grid
-        if is_shared and any(other != input_hw for other in others):
+        if is_shared and len(set(sizes)) > 1:
             raise InputError("must be the same for all of a batch", argument="input_hw")
     elif normalized and task == "obb":
         raise InputError("is needed to give normalized boxes their shape", argument="input_hw")
@@ -241,8 +247,8 @@ def _letterboxes(
     return np.array(rows, float).reshape(-1, 6)
 
 
-def warm_up() -> None:
-    """Compile every kernel of this package."""
+def compile_kernels() -> None:
+    """Reach every variant of this package's kernels, for `warm_up`."""
     for dtype, quantization in (np.float32, None), (np.float16, None), (np.uint8, [(0.1, 0)] * 2):
         for shape in (1, 1, 4, 4), (1, 4, 4, 1):
             raw = [np.ones((1, 6, 1), dtype), np.ones(shape, dtype)]
