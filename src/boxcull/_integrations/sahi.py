@@ -103,8 +103,8 @@ def _greedy_groups(step: Any, table: Array) -> dict[int, list[int]]:
     table = table.take(order, axis=0)
     is_kept = np.zeros(len(order), bool)
     is_kept[_nms(step, table)] = True
-    changes = [] if step.class_agnostic else np.diff(table[:, 5]).nonzero()[0] + 1
-    stops = np.array([*changes, len(order)], np.int64)
+    starts: Any = [] if step.class_agnostic else np.diff(table[:, 5]).nonzero()[0] + 1
+    stops = np.array([*starts, len(order)], np.int64)
 
     xyxy, threshold = FORMATS["xyxy"], _just_below(step.match_threshold)
     metric = xyxy.metric(_METRICS[step.match_metric])
