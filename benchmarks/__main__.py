@@ -20,6 +20,7 @@ MODULES = {
     "heads": "yolo",
     "fusion": "fuse",
     "tiles": "tiles tile_growth tile_accuracy",
+    "pipelines": "stages runs",
     "wide": "wide",
     "dropins": "dropins",
     "tuning": "evaluate tune tune_gains tune_large",

@@ -15,8 +15,10 @@ Every public name, as its docstring describes it. [Conventions](conventions.md) 
 they share, [files](files.md) the commands, and [switching](switching.md) `boxcull.compat`.
 """
 PARTS = {
-    "On arrays": "nms soft_nms matrix_nms explain iou convert warm_up InputError",
-    "On records": "Detections Truth from_yolo fuse merge merge_tiles",
+    "On arrays": "nms soft_nms matrix_nms explain iou convert Masks Poses warm_up InputError",
+    "From a model": "from_yolo from_detr from_scores sliced tile_grid",
+    "On records": "Detections Truth fuse merge merge_tiles Settings load_settings",
+    "In other libraries": "accelerate use_soft_nms",
     "With the `cli` extra": "read write evaluate tune draw",
     "With the `dask` extra": "distributed.nms distributed.soft_nms",
 }
@@ -24,7 +26,9 @@ PARTS = {
 
 def signature(name, value):
     parameters = inspect.signature(value).parameters.values()
-    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    bare = inspect.Signature(
+        [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    )
     lines = textwrap.fill(f"boxcull.{name}{bare}", 96, subsequent_indent="    ")
     return f"```text\n{lines}\n```"
 
@@ -39,12 +43,19 @@ def entry(match):
     return f"- **{match[1]}**" + (f" ({match[2]})" if match[2] else "")
 
 
-def described(name):
+def described(name, level="###"):
     value = operator.attrgetter(name)(boxcull)
     summary, *rest = re.split(r"(?m)^(\w+)\n-+\n", inspect.getdoc(value))
     pairs = zip(rest[::2], rest[1::2], strict=True)
     sections = [section(title, body) for title, body in pairs if title != "Examples"]
-    return "\n\n".join([f"### {name}", signature(name, value), summary.strip(), *sections])
+    members = vars(value).items() if inspect.isclass(value) else ()
+    methods = [
+        described(f"{name}.{method}", "####")
+        for method, member in members
+        if method[0] != "_" and inspect.isroutine(member) and member.__doc__
+    ]
+    heading = f"{level} {name}", signature(name, value), summary.strip()
+    return "\n\n".join([*heading, *sections, *methods])
 
 
 def page():

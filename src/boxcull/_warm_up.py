@@ -1,5 +1,6 @@
 """`warm_up`."""
 
+import contextlib
 import itertools
 import os
 import pickle
@@ -16,9 +17,12 @@ from boxcull._cpu import target
 from boxcull._cpu.batches import rows_of_share
 from boxcull._cpu.jit import Kernel
 from boxcull._cpu.sort import edges_of_runs
+from boxcull._errors import InputError
+from boxcull._evaluation import objectives
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import choose
 from boxcull._ops.grouping import in_groups
+from boxcull._records.decoding import yolo
 from boxcull._rules import METRICS
 from boxcull._shapes import FORMATS, BoxFormat
 
@@ -40,6 +44,11 @@ class _Sample(NamedTuple):
     def options(self) -> dict[str, Any]:
         return {"box_format": self.box_format.name, "metric": self.metric}
 
+    @property
+    def record(self) -> Any:
+        scores = np.ones(2, self.precision)
+        return boxcull.Detections(self.boxes, scores, [0, 0], box_format=self.box_format.name)
+
     def suppress(self, call: Callable[..., Any], **options: Any) -> None:
         for precision in _PRECISIONS:
             call(self.boxes, np.ones(2, precision), **self.options, **options)
@@ -58,8 +67,10 @@ def warm_up(
 
     Parameters
     ----------
-    calls : names of functions, such as "nms" or "from_yolo", optional
-        Those that the program will use. By default, all.
+    calls : names, optional
+        Those that the program will use; by default all of "iou", "nms", "soft_nms", "matrix_nms",
+        "explain", "from_yolo", "from_detr", "from_scores", "merge", "fuse", "merge_tiles" (which
+        serves `sliced`) and "evaluate".
     box_formats, metrics : names, as in `iou`
         Likewise, in every pairing that exists. The axis-aligned formats share their kernels.
     cpu_levels : some of "x86-64", "x86-64-v2", "x86-64-v3" (AVX2) and "x86-64-v4" (AVX-512)
@@ -79,7 +90,8 @@ def warm_up(
         chosen.values(), formats.values(), metrics, _PRECISIONS
     ):
         if metric in box_format.metrics:
-            call(_Sample(box_format, metric, precision))
+            with contextlib.suppress(InputError):  # This call does not take this shape.
+                call(_Sample(box_format, metric, precision))
     for level in levels.keys() - {target.level()}:
         _compile_for(level)
 
@@ -144,10 +156,27 @@ def _explain(sample: _Sample) -> None:
     sample.suppress(boxcull.explain)
 
 
+def _merge(sample: _Sample) -> None:
+    _nms(sample)
+    for method in "union", "vote":
+        boxcull.merge(sample.record, method=method, metric=sample.metric)
+
+
+def _from_scores(sample: _Sample) -> None:
+    boxcull.from_scores(np.ones((2, 4), sample.precision), np.ones((2, 1), sample.precision))
+
+
 _CALLS: dict[str, Callable[[_Sample], None]] = {
     "iou": _iou,
     "nms": _nms,
     "soft_nms": _soft_nms,
     "matrix_nms": lambda sample: sample.suppress(boxcull.matrix_nms),
     "explain": _explain,
+    "from_yolo": lambda _: yolo.compile_kernels(),
+    "from_detr": _from_scores,
+    "from_scores": _from_scores,
+    "merge": _merge,
+    "fuse": lambda sample: boxcull.fuse([sample.record]),
+    "merge_tiles": lambda sample: boxcull.merge_tiles([sample.record] * 2, [[0, 0, 9, 9]] * 2),
+    "evaluate": lambda _: objectives.warm_up(),
 }

@@ -69,7 +69,10 @@ def take(values: ArrayLike, rows: Array) -> ArrayLike:
     """Those rows, which may count from the end. Plain indexing is several times as slow."""
     if type(values) is ndarray:
         return values.take(rows, axis=0)
-    return values[to_device_of(values, rows) if is_tensor(values) else rows]
+    if not is_tensor(values):
+        return values[rows]
+    _refuse_in_graph("the choice of rows", sys.modules["torch"])
+    return values[to_device_of(values, rows)]
 
 
 def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
