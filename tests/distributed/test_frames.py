@@ -299,6 +299,11 @@ def test_a_column_that_may_be_the_image_or_part_of_the_shape_is_refused():
     assert_same(distributed.nms(frame_of(times, 2), image_column="timestamp"), times.iloc[[2, 0]])
 
 
+def test_corners_and_an_angle_are_one_rotated_box():
+    table = twins(y2=1, rotation=[0, 90, 180]).astype(np.float32)
+    assert_same(distributed.nms(frame_of(table, 2), box_format="rotated_deg"), table[:2])
+
+
 def test_columns_may_be_called_by_numbers():
     table = pd.DataFrame(chain(5).to_numpy()).assign(other=1)
     found = distributed.nms(frame_of(table, 2), box_columns=[0, 1, 2, 3], score_column=4)

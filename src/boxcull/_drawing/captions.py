@@ -52,14 +52,14 @@ def add_captions(
     pen, margin, leading = ImageDraw.Draw(picture), font.size / 4, math.ceil(font.size * 1.25)
     written, small_boxes = (_Occupancy(picture, max(leading // 12, 1)) for _ in range(2))
     wanted = [(m, a) for m, a in zip(marks, anchors, strict=True) if a.points]
-    wanted = [(mark, anchor) for mark, anchor in wanted if mark.name or mark.figures][:_MOST_TRIED]
+    wanted = [(mark, anchor) for mark, anchor in wanted if mark.name or mark.figures]
     for _, anchor in wanted:
         left, top, right, bottom = bounds_of(anchor.points)
         if min(right - left, bottom - top) < 3 * leading:
             small_boxes.under(left, top, right, bottom)[:] = True
 
     room = _MOST_COVERED * picture.width * picture.height
-    for rank, (mark, anchor) in enumerate(wanted):
+    for rank, (mark, anchor) in enumerate(wanted[:_MOST_TRIED]):
         free = []
         for lines in _wordings(mark, anchor, font, picture.width - 2 * margin):
             size = math.ceil(max(map(font.getlength, lines)) + 2 * margin), leading * len(lines)

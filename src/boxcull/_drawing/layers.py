@@ -200,7 +200,7 @@ def _poses(poses: Any, skeleton: Any) -> list[Pose]:
         problem = f"must be pairs of keypoint indices, from 0 to {count - 1}"
         raise InputError(problem, argument="skeleton")
 
-    visible = np.isfinite(keypoints[..., :2]).all(axis=2)
+    visible: Any = np.isfinite(keypoints[..., :2]).all(axis=2)
     if keypoints.shape[2] == 3:
         least = _MIN_CONFIDENCE if poses.min_confidence is None else poses.min_confidence
         visible &= keypoints[..., 2] > least

@@ -13,6 +13,7 @@ Point = tuple[float, float]
 
 _RIM = "#101010"
 _MOST_WITH_RIM = 20  # Among more, the rims of thin lines would hide the picture.
+_PLAIN, _FINE = 16, 48  # For `_thinned`. A mask's edge and its box must not blur into one.
 _OPACITY = 110  # Of 255, for the inside of a mask or a polygon.
 
 
@@ -52,9 +53,10 @@ def paint(picture: Image.Image, marks: list[Mark], scale: float, width: int) -> 
         stroke = width if mark.is_bold and not is_frame else (width + 1) // 2
         has_rim = not is_frame and (mark.is_bold or len(marks) <= _MOST_WITH_RIM)
         if mark.box is not None:
-            corners = _clipped_box([side * scale for side in mark.box], picture.size)
-            _box(pen, corners, mark.colour, stroke, has_rim)
-            anchors[i] = Anchor(corners, is_box=True)
+            if corners := _clipped_box([side * scale for side in mark.box], picture.size):
+                stroke = _thinned(stroke, corners, _FINE if is_frame else _PLAIN)
+                _box(pen, corners, mark.colour, stroke, has_rim)
+                anchors[i] = Anchor(corners, is_box=True)
         elif rings := [r for ring in mark.rings if (r := _clipped(ring * scale, picture.size))]:
             if mark.is_filled and mark.is_bold:
                 _fill(picture, rings, mark.colour)
@@ -77,10 +79,10 @@ def bounds_of(points: list[Point]) -> tuple[float, float, float, float]:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def _thinned(width: int, points: list[Point]) -> int:
-    """No thicker than leaves a small shape hollow."""
+def _thinned(width: int, points: list[Point], parts: int = _PLAIN) -> int:
+    """At most one of so many parts of the shape's width plus its height, to leave it hollow."""
     left, top, right, bottom = bounds_of(points)
-    return max(min(width, round(right - left + bottom - top) // 16), 1)
+    return max(min(width, round(right - left + bottom - top) // parts), 1)
 
 
 def _strokes(colour: str, width: int, has_rim: bool) -> list[tuple[str, int]]:
@@ -91,11 +93,8 @@ def _strokes(colour: str, width: int, has_rim: bool) -> list[tuple[str, int]]:
 def _box(
     pen: ImageDraw.ImageDraw, corners: list[Point], colour: str, width: int, has_rim: bool
 ) -> None:
-    if not corners:
-        return
     left, top, right, bottom = bounds_of(corners)
     right, bottom = max(right - 1, left), max(bottom - 1, top)  # The last pixels inside.
-    width = _thinned(width, corners)
     for ink, rim in _strokes(colour, width, has_rim):
         box = left - rim, top - rim, right + rim, bottom + rim
         pen.rectangle(box, outline=ink, width=width + 2 * rim)
@@ -131,7 +130,7 @@ def _mask(
     resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX
     crop = Image.fromarray(masks.crop(row) * np.uint8(255)).resize(size, resampling)
     inside = core = np.asarray(crop) > 0
-    for _ in range(_thinned(width, [(0, 0), size])):  # Binary erosion.
+    for _ in range(_thinned(width, [(0, 0), size], _FINE)):  # Binary erosion.
         padded = np.pad(core, 1)
         core = core & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
     opacity = np.where(core, np.uint8(_OPACITY * mark.is_bold), inside * np.uint8(255))

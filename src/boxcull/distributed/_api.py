@@ -92,12 +92,12 @@ def nms(
     """
     names = _names(box_format, box_columns, score_column, label_column, image_column)
     shared = metric, score_threshold, max_detections
-    options = {"iou_threshold": iou_threshold, "metric": metric, "score_threshold": score_threshold}
+    options: Any = {"metric": metric, "score_threshold": score_threshold}
     return _suppress(
         frame,
         names,
         lambda box_format: of_nms(iou_threshold, box_format, *shared),
-        functools.partial(boxcull.nms, **options),
+        functools.partial(boxcull.nms, iou_threshold=iou_threshold, **options),
         part_size,
         progress,
     )
@@ -208,8 +208,8 @@ def _suppress(
         kept = nms_in_rounds(rows, sample, columns, part_size, progress)
     else:
         parts = partitioned(rows, sample, columns, part_size, large_groups="whole")
-        soften = {"columns": columns, "call": call, "limit": settings.limit}
-        kept = map_parts(parts, _soft_nms, _soft_nms(parts._meta, **soften), **soften)
+        meta = _soft_nms(parts._meta, columns, call)
+        kept = map_parts(parts, _soft_nms, meta, columns=columns, call=call)
         kept = start("round 1", sample.boxes, parts.npartitions, kept, progress)
     kept = sample_sort(kept, columns, part_size, progress, settings.limit)
     return map_parts(kept, unnumbered, unnumbered(kept._meta, index_names), index_names=index_names)
@@ -253,7 +253,7 @@ def _default_part_size(rows: int) -> int:
     return min(max(rows, _SMALLEST_PART), _LARGEST_PART)
 
 
-def _soft_nms(part: Part, columns: Columns, call: Callable[..., Any], limit: int) -> Part:
+def _soft_nms(part: Part, columns: Columns, call: Callable[..., Any]) -> Part:
     """The picked rows of whole groups, with their decayed scores."""
     part = part.drop(columns=FLAGS).sort_values(ROW)
     given = part[columns.of.score]
@@ -262,7 +262,7 @@ def _soft_nms(part: Part, columns: Columns, call: Callable[..., Any], limit: int
         given.to_numpy(),
         labels=columns.labels(part),
         image_ids=columns.image_ids(part),
-        max_detections=limit,
+        max_detections=columns.settings.limit,
     )
     picked = part.take(keep).reset_index(drop=True)
     picked[columns.of.score] = scores

@@ -200,7 +200,7 @@ def _numbers(cells: pd.Series, keys: Sequence[str], count: int) -> Array:
 
 
 def _ragged(cells: pd.Series, box_format: str) -> Any:
-    values = [None if cell is pd.NA else cell for cell in cells.tolist()]
+    values: list[Any] = [None if cell is pd.NA else cell for cell in cells.tolist()]
     if box_format == "polygon":
         return read_outlines(values)
     # COCO's keypoints are one flat list of x, y and visibility.

@@ -96,8 +96,8 @@ def _crs_of(members: dict[str, Any]) -> str | None:
         return None
     try:
         fields = members["crs"]["properties"]
-        name = str(fields["name"]) if "name" in fields else f"EPSG:{fields['code']}"
-    except (LookupError, TypeError):
+        name = str(fields.get("name") or f"EPSG:{fields['code']}")
+    except (LookupError, TypeError, AttributeError):
         raise InputError("its 'crs' has no name, such as 'urn:ogc:def:crs:EPSG::32633'") from None
     return code.expand(r"\1:\2") if (code := _CODE.fullmatch(name)) else name
 
