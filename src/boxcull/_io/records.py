@@ -37,9 +37,9 @@ def as_record(table: Table) -> Detections:
     """`Truth` if the table has no scores, marks objects, or lists more than its rows show."""
     fields = {
         "boxes": table.boxes,
-        "scores": None if table.scores is None else table.scores.copy(),
-        "labels": table.labels and table.labels.values().copy(),
-        "image_ids": table.image_ids and table.image_ids.values().copy(),
+        "scores": None if table.scores is None else _writable(table.scores),
+        "labels": table.labels and _writable(table.labels.values()),
+        "image_ids": table.image_ids and _writable(table.image_ids.values()),
         "box_format": table.columns.box_format,
         "masks": table.masks,
         "keypoints": table.keypoints,
@@ -57,6 +57,11 @@ def as_record(table: Table) -> Detections:
         return Detections(**fields)
     areas = _numbers(table, ("area",), np.nan)
     return Truth(**fields, **markers, area=areas[0] if areas else None, **table.listings._asdict())
+
+
+def _writable(values: Array) -> Array:
+    """A view of Polars' memory is not."""
+    return np.require(values, requirements="W")
 
 
 def is_marker(heading: str) -> bool:

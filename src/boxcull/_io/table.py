@@ -245,8 +245,11 @@ def _marks_empty_image(
     cells: pl.DataFrame, columns: ColumnMap, decimal: str | None
 ) -> pl.Series | None:
     """None if no row does. An all-zero box with a score of its own is a detection."""
+    last: Any = cells[columns.box[-1]]  # It is seldom zero, so it usually settles the matter.
+    if last.dtype.is_numeric() and not last.has_nulls() and (last.nan_min() or 0) > 0:
+        return None
     is_empty = pl.repeat(True, len(cells), eager=True)
-    for name in columns.box[::-1]:  # The last side is seldom zero, so one usually settles it.
+    for name in columns.box[::-1]:
         is_empty &= _is_blank_or_zero(cells[name]).fill_null(True)
         if not is_empty.any():
             return None
