@@ -80,22 +80,23 @@ def candidate(ax, row, colour, note, **style):
 
 
 def rounds():
-    fates = boxcull.explain(BOXES, SCORES, 0.5)
-    axes = panels(len(fates.keep) + 1, 10, 2.8)
+    explained = boxcull.explain(BOXES, SCORES, 0.5)
+    axes = panels(len(explained.keep) + 1, 10, 2.8)
     people(axes[0], "Five candidates")
     for row, score in enumerate(SCORES):
         candidate(axes[0], row, BLUE, f"{score:.2f}")
-    for turn, pick in enumerate(fates.keep):
-        ax, victims = axes[turn + 1], np.flatnonzero(fates.suppressed_by == pick)
+    for turn, pick in enumerate(explained.keep):
+        ax, suppressed = axes[turn + 1], np.flatnonzero(explained.suppressed_by == pick)
         people(
-            ax, f"{turn + 1}. Keep {NAMES[pick]}" + "".join(f", drop {NAMES[v]}" for v in victims)
+            ax,
+            f"{turn + 1}. Keep {NAMES[pick]}" + "".join(f", drop {NAMES[v]}" for v in suppressed),
         )
         for row in range(len(BOXES)):
-            if row in fates.keep[: turn + 1]:
+            if row in explained.keep[: turn + 1]:
                 candidate(ax, row, GREEN, "", linewidth=2.5 if row == pick else 1.2)
-            elif row in victims:
-                candidate(ax, row, RED, f"at IoU {fates.overlap[row]:.2f}", linestyle="--")
-            elif fates.suppressed_by[row] not in fates.keep[:turn]:
+            elif row in suppressed:
+                candidate(ax, row, RED, f"at IoU {explained.overlap[row]:.2f}", linestyle="--")
+            elif explained.suppressed_by[row] not in explained.keep[:turn]:
                 candidate(ax, row, GREY, "", linewidth=0.8)
     save(axes, "nms")
 
@@ -146,14 +147,18 @@ def decay():
 
 def images():
     found = demo.load()
-    fates = boxcull.explain(found.boxes, found.scores, labels=found.labels, score_threshold=0.25)
-    demo.before_and_after(found, fates.keep).save(DOCS / "demo.jpg", quality=75, subsampling=0)
+    explained = boxcull.explain(
+        found.boxes, found.scores, labels=found.labels, score_threshold=0.25
+    )
+    demo.before_and_after(found, explained.keep).save(DOCS / "demo.jpg", quality=75, subsampling=0)
 
     # Made up for the picture: the sample has no annotations.
     truth = boxcull.Truth([[170, 18, 412, 305], [324, 66, 424, 326]], labels=["cup", "spoon"])
-    views = {"keep=fates": None, "keep=fates, truth=truth": truth}
+    views = {"keep=explained": None, "keep=explained, truth=truth": truth}
     pictures = {
-        heading: boxcull.draw(demo.PHOTO, found, keep=fates, truth=objects, scale=0.8, font_size=15)
+        heading: boxcull.draw(
+            demo.PHOTO, found, keep=explained, truth=objects, scale=0.8, font_size=15
+        )
         for heading, objects in views.items()
     }
     demo.side_by_side(pictures).save(DOCS / "figures" / "draw.jpg", quality=70, subsampling=0)
