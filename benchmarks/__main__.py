@@ -24,7 +24,7 @@ MODULES = {
     "wide": "wide",
     "dropins": "dropins",
     "tuning": "evaluate tune tune_gains tune_large",
-    "commands": "commands",
+    "commands": "commands coco_json",
     "start": "start",
     "gpu_host": "gpu_host",
     "cluster": "cluster",

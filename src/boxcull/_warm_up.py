@@ -99,7 +99,7 @@ def warm_up(
 def _chosen(argument: str, names: Iterable[str], table: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(names, str):
         raise TypeError(f"{argument} takes a list of names; put a single one in a list")
-    return {name: choose(argument, name, table) for name in names}
+    return {name: choose(argument.removesuffix("s"), name, table) for name in names}
 
 
 def _compile_for(level: str) -> None:
