@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import numpy as np
@@ -401,3 +402,23 @@ def test_outputs_as_runtimes_give_them():
     head = scene.raw[0]
     for raw in head[0], [head[0]], head.tolist(), (head, maps), [head, *(m[None] for m in maps)]:
         scene.check(boxcull.from_yolo(raw, "v5"))
+
+
+def test_arbitrary_arrays_are_decoded_or_refused():
+    rng, decoded = np.random.default_rng(0), 0
+    for _ in range(400):
+        layout, task = EVERY_KIND[rng.integers(len(EVERY_KIND))]
+        shape = rng.integers(3), *rng.choice([0, 1, 5, 6, 7, 21, 38, 57, 84], 2)
+        head = rng.random(shape) ** rng.choice([0, 1, 20])
+        (head[:, :4] if layout == "v8" else head[..., :4])[...] *= rng.choice([1, 60, 1e20])
+        raw = [head] + [rng.normal(size=(shape[0], 32, 16, 16))] * (task == "segment")
+        with contextlib.suppress(boxcull.InputError):
+            found = boxcull.from_yolo(raw, layout, task=task, input_hw=(64, 64), image_hw=(7, 90))
+            assert np.isfinite(found.boxes).all()
+            decoded += 1
+    assert decoded > 20
+
+
+def test_every_half_precision_number_is_widened_exactly():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    np.testing.assert_array_equal(outputs.Output(halves).as_real(halves), halves.astype(np.float32))

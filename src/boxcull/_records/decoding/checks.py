@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel
+from boxcull._cpu.simd.memory import load_or_zero
+from boxcull._cpu.simd.vector import WIDTH, broadcast, total
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import as_numpy
 from boxcull._inputs.units import are_normalized
@@ -44,6 +46,7 @@ class Summary(NamedTuple):
     classified: int  # Samples whose classes after channel 4 are not faint.
     reach_x: float  # The largest centres.
     reach_y: float
+    least_centre: float  # Or 0.
     largest_size: float
     least_extra: float
     most_first_extra: float
@@ -108,7 +111,8 @@ def _read(
 def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: int) -> Any:
     """The fields of a `Summary`."""
     boxes = inverted = sampled_boxes = classified = 0
-    reach_x = reach_y = largest_size = least_extra = most_first = confidence_error = 0.0
+    reach_x = reach_y = least_centre = largest_size = 0.0
+    least_extra = most_first = confidence_error = 0.0
     for i in range(min(len(rows), _EVIDENCE)):
         row = rows[i]
         x, y, width, height = row[0] * 1.0, row[1] * 1.0, row[2] * 1.0, row[3] * 1.0
@@ -119,13 +123,14 @@ def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: in
         boxes += 1
         inverted += width < 0 or height < 0 or width == height == 0
         reach_x, reach_y = max(reach_x, abs(x)), max(reach_y, abs(y))
+        least_centre = min(least_centre, min(x, y))
         largest_size = max(largest_size, max(width, height))
         if i < SAMPLES:
-            total = np.float32(0)
-            for channel in range(5, first_extra):
-                total += row[channel]
+            classes, sums = row[5:first_extra], broadcast(np.float32(0))
+            for start in range(0, len(classes), WIDTH):
+                sums = sums + load_or_zero(classes, start)
             sampled_boxes += 1
-            classified += int(total > _FAINT)
+            classified += int(total(sums) > _FAINT)
         if first_extra < len(row):
             most_first = max(most_first, row[first_extra])
         for channel in range(first_extra, 0 if per_keypoint else len(row)):
@@ -133,7 +138,16 @@ def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: in
         for channel in range(first_extra + 2, len(row) if per_keypoint == 3 else 0, 3):
             confidence_error = max(confidence_error, abs(row[channel] - 0.5))
     counts = boxes, inverted, sampled_boxes, classified
-    return *counts, reach_x, reach_y, largest_size, least_extra, most_first, confidence_error
+    return (
+        *counts,
+        reach_x,
+        reach_y,
+        least_centre,
+        largest_size,
+        least_extra,
+        most_first,
+        confidence_error,
+    )
 
 
 # Faults
@@ -183,7 +197,7 @@ def _box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | N
 def _small_box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | None:
     head, rows = found.head, found.rows[:_EVIDENCE]
     centres = (rows[:, :2] + rows[:, 2:4]) / 2 if head.boxes == heads.CORNERS else rows[:, :2]
-    is_normalized = are_normalized(centres) and centres.min() > -0.5
+    is_normalized = are_normalized(centres) and summary.least_centre > -0.5
     if not is_normalized and (summary.is_dense or claim.normalized):
         guess = "; if it is YOLOX's, pass layout='yolox' with input_hw"
         return Problem(": its boxes are neither pixels nor fractions of the input", guess)
@@ -235,7 +249,7 @@ def _doubts(found: Candidates, claim: Claim, summary: Summary) -> Iterator[Probl
     head, rows = found.head, found.rows
     has_log_sizes = summary.largest_size <= _LARGEST_LOG_SIZE
     if head.boxes == heads.GRID_OFFSETS:
-        if summary.is_dense and rows[:SAMPLES, :2].min() > -0.02:
+        if summary.is_dense and summary.least_centre > -0.02:
             yield Problem(": its boxes are not offsets from a grid")
     elif (
         has_log_sizes
@@ -243,7 +257,7 @@ def _doubts(found: Candidates, claim: Claim, summary: Summary) -> Iterator[Probl
         and not are_normalized(rows[:_EVIDENCE, :4])
     ):
         yield Problem(": its boxes are offsets from a grid", layouts=("yolox",))
-    if head.scoring == heads.CLASS_INDEX:
+    if head.scoring == heads.CLASS_INDEX or not len(rows):
         return
     may_be_finished = not (head.channels_first or heads.is_anchor_count(head.anchors))
     if may_be_finished and _is_finished(found, summary):
@@ -260,7 +274,7 @@ def _doubts(found: Candidates, claim: Claim, summary: Summary) -> Iterator[Probl
             yield Problem(": channel 4 is objectness", _ESCAPE, _WITH_OBJECTNESS)
     is_unsigned = summary.least_extra >= 0 and summary.most_first_extra <= MOST_SCORE
     is_inferred = head.keypoint_shape and not claim.keypoint_shape and head.first_extra > 6
-    if head.extras and summary.boxes and (summary.is_dense or is_inferred) and is_unsigned:
+    if head.extras and (summary.is_dense or is_inferred) and is_unsigned:
         extras = rows[:_EVIDENCE, head.first_extra :]
         is_conditional = head.classes == head.extras == 1 and not head.channels_first
         if extras.max() <= MOST_SCORE and (is_conditional or (extras < _FAINT).mean() > 0.75):
@@ -283,8 +297,8 @@ def _has_objectness(found: Candidates, summary: Summary) -> bool:
     rows = found.rows[:_EVIDENCE, 4 : found.head.first_extra]
     if rows.shape[1] < 2:
         return False
-    first, best, total = rows[:, 0], rows[:, 1:].max(axis=1), rows[:, 1:].sum(axis=1)
-    is_conditional = (first < best / 4) & (total > _FAINT) & ((total < 3) | (first < best / 100))
+    first, best, mass = rows[:, 0], rows[:, 1:].max(axis=1), rows[:, 1:].sum(axis=1)
+    is_conditional = (first < best / 4) & (mass > _FAINT) & ((mass < 3) | (first < best / 100))
     if is_conditional[:SAMPLES].sum() > 0.6 * SAMPLES:
         return True
     both = np.minimum(first, best)[SAMPLES:]

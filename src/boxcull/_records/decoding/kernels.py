@@ -60,7 +60,7 @@ def candidates(
     while True:  # Twice, if anchors have more than one label each.
         boxes, scores = empty((room, columns), FLOAT32), empty(room, FLOAT32)
         ids = empty((3, room), INT64)
-        count = _decode(rows, places, layout, grid, unit, rounding, floors.each, boxes, scores, ids)
+        count = _decode(rows, places, layout, grid, unit, rounding, floors[:2], boxes, scores, ids)
         if count < 0:
             return Candidates(head, rows, places, ~count, boxes[:0], scores[:0], ids)
         if count <= room:
@@ -162,14 +162,14 @@ def _most(a: Array, b: Array, c: Array, d: Array, at: int, sign: int) -> Vector:
 @inlined
 def _mark_by_anchor(values: Array, last: int, floor: int, sign: int, marks: Array) -> None:
     pattern = values.dtype.type
-    for at in range(len(values)):
-        most = pattern(values[at, 4] ^ sign)
-        if last > 4:
-            others = values[at, 5 : last + 1]
-            for i in range(len(others)):
-                most = max(most, pattern(others[i] ^ sign))
-        if most >= floor:
+    for at in range(len(values) if last == 4 else 0):
+        if pattern(values[at, 4] ^ sign) >= floor:
             marks[at >> 6] |= 1 << (at & 63)
+    for at in range(len(values) if last > 4 else 0):
+        scores, most = values[at, 4 : last + 1], pattern(0)
+        for i in range(len(scores)):
+            most = max(most, pattern(scores[i] ^ sign))
+        marks[at >> 6] |= (most >= floor) << (at & 63)
 
 
 @Kernel
@@ -217,14 +217,14 @@ def _decode(
     grid: Array,
     unit: tuple[float, float],
     rounding: float,
-    floors: Array,
+    floors: tuple[Array, float],
     boxes: Array,
     scores: Array,
     ids: Array,
 ) -> int:
     """How many candidates there are, whether or not there was room; or ~ the first bad row."""
     box_kind, scoring, anchors, first_extra, multi_label = layout
-    count, largest = 0, largest_coordinate(boxes) / 4
+    (each, least), count, largest = floors, 0, largest_coordinate(boxes) / 4
     for i in range(len(rows)):
         row = rows[i]
         # A score is `factor` times one of `classes`, whose labels count from `first_label`.
@@ -238,24 +238,33 @@ def _decode(
         best = _best_probability(classes)
         if not (best >= 0 and LEAST_SCORE <= factor <= MOST_SCORE):
             return ~i
-        if i < SAMPLES or best * factor <= 0:
+        if i < SAMPLES or best * factor < least:
             continue
 
         image, anchor = divmod(_unsigned(places[i]), _unsigned(anchors))
         box = _box(row, box_kind, grid, anchor, unit, boxes.shape[1] == 5)
         is_good = abs(box[0]) + abs(box[1]) + abs(box[2]) + abs(box[3]) <= largest
-        start = 0 if multi_label else _first_reaching(classes, best)
-        for j in range(start, len(classes) if multi_label else start + 1):
-            score, label = classes[j] * factor, first_label + j
-            if score < floors[min(label, len(floors) - 1)]:
-                continue
-            if not (is_good and _all_within(row[first_extra:], largest)):
-                return ~i
-            if count < len(scores):
-                boxes[count, -1] = row[-1]  # The angle, if there is a column for it.
-                boxes[count, 0], boxes[count, 1], boxes[count, 2], boxes[count, 3] = box
-                scores[count], ids[0, count], ids[1, count], ids[2, count] = score, label, image, i
-            count += 1
+        is_good &= _all_within(row[first_extra:], largest)
+        for start in range(0, len(classes), WIDTH):
+            some = load_or_zero(classes, start)
+            passing = bits(some * factor >= least if multi_label else some >= best)
+            is_last = passing != 0 and not multi_label  # The first of the best wins a tie.
+            while passing:
+                j = start + trailing_zeros(passing)
+                passing = passing & passing - 1 if multi_label else 0
+                score, label = classes[j] * factor, first_label + j
+                if score < each[min(label, len(each) - 1)]:
+                    continue
+                if not is_good:
+                    return ~i
+                if count < len(scores):
+                    boxes[count, -1] = row[-1]  # The angle, if there is a column for it.
+                    boxes[count, 0], boxes[count, 1], boxes[count, 2], boxes[count, 3] = box
+                    scores[count], ids[0, count] = score, label
+                    ids[1, count], ids[2, count] = image, i
+                count += 1
+            if is_last:
+                break
     return count
 
 
@@ -286,14 +295,6 @@ def _best_probability(values: Array) -> Any:
         best = maximum(some, best)
         good &= bits((some >= LEAST_SCORE) & (some <= MOST_SCORE))
     return reduce_max(best) if good == 255 else np.float32(-1)
-
-
-@inlined
-def _first_reaching(values: Array, value: Any) -> int:
-    start = 0
-    while not bits(load_or_zero(values, start) >= value):
-        start += WIDTH
-    return start + trailing_zeros(bits(load_or_zero(values, start) >= value))
 
 
 @inlined
