@@ -1,5 +1,6 @@
 """What `evaluate` and `tune` cost, what `tune` finds, and whether to believe its interval."""
 
+import json
 import os
 import timeit
 from functools import partial
@@ -62,7 +63,15 @@ def _hotcoco(found, truth):
         iscrowd=truth.iscrowd,
     )
     rows = np.column_stack([found.image_ids, found.boxes, found.scores, found.labels])
-    run = hotcoco.COCOeval(objects, objects.load_res(rows), "bbox")
+    return _figures(objects, rows, "bbox")
+
+
+def _hotcoco_on_json(results, truth, iou_type):
+    return _figures(hotcoco.COCO(truth), results, iou_type)
+
+
+def _figures(objects, results, iou_type):
+    run = hotcoco.COCOeval(objects, objects.load_res(results), iou_type)
     run.evaluate()
     run.accumulate()
     run.summary_lines()
@@ -81,6 +90,14 @@ def evaluate():
         np.testing.assert_allclose(boxcull.evaluate(*work).stats, _hotcoco(*work), atol=1e-12)
         name = f"{len(work[1].images):,} images, {len(work[0]):,} detections"
         table.add(name, partial(boxcull.evaluate, *work), {"hotcoco": partial(_hotcoco, *work)})
+    for folder, iou_type in ("segm", "segm"), ("pose", "keypoints"):
+        paths = [scenes.DATA / folder / f"{name}.json" for name in ("results", "truth")]
+        if paths[0].exists():
+            ours = partial(boxcull.evaluate, *map(boxcull.read, paths), iou_type=iou_type)
+            results, objects = (json.loads(path.read_text()) for path in paths)
+            theirs = partial(_hotcoco_on_json, results, objects, iou_type)
+            np.testing.assert_allclose(ours().stats, theirs(), atol=1e-12)
+            table.add(f"{iou_type}, {len(results):,} detections", ours, {"hotcoco": theirs})
 
 
 def _race_tune(works, repeat):

@@ -16,7 +16,7 @@ from pycocotools.cocoeval import COCOeval
 import boxcull
 from benchmarks import judged
 from boxcull import Detections, InputError, Masks, Poses, Truth, evaluate, tune
-from boxcull._evaluation import coco
+from boxcull._evaluation import coco, overlaps
 from tests.evaluation.reference import voc_ap
 from tests.evaluation.test_evaluate import CANDIDATES, TRUTH, shared
 
@@ -107,6 +107,7 @@ def test_our_curves_equal_hotcocos_with_every_marker(iou_type, monkeypatch):
     monkeypatch.setattr(coco, "_CLASSES_AT_ONCE", 2)
     assert evaluate(found, truth, **options).figures == pytest.approx(theirs.figures, abs=1e-12)
     monkeypatch.setattr(coco, "IOU_TYPES", {})
+    monkeypatch.setattr(overlaps, "_PAIRS_AT_ONCE", 20)
     assert evaluate(found, truth, **options).figures == pytest.approx(theirs.figures, abs=1e-12)
     assert 0.1 < theirs.ap < 0.9
 

@@ -11,7 +11,13 @@ from boxcull._evaluation import evidence
 from boxcull._evaluation.evidence import Scene
 from boxcull._evaluation.identity import IMAGES, LABELS, Reading, read_column, settle_unlisted
 from boxcull._evaluation.matching import Found, Matcher, Matching, Objects, statuses
-from boxcull._evaluation.overlaps import Geometry, common_format, implied_iou_type, read_geometry
+from boxcull._evaluation.overlaps import (
+    Geometry,
+    common_format,
+    concatenated_ranges,
+    implied_iou_type,
+    read_geometry,
+)
 from boxcull._evaluation.text import counted
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.bad_rows import raise_first_problem, raise_for_scores
@@ -203,9 +209,9 @@ def _objects(
         classes, listed = len(labels.listing), found.is_listed
         groups = np.unique(found.images[listed] * classes + found.labels[listed])
         edges = np.searchsorted(groups, np.arange(len(images.listing) + 1) * classes)
-        spans = [groups[edges[image] : edges[image + 1]] for image in images.true_rows[regions]]
-        rows = np.r_[rows, regions.repeat(list(map(len, spans)))]
-        row_labels = np.r_[row_labels, np.concatenate(spans) % classes]
+        starts, stops = (edges[images.true_rows[regions] + step] for step in (0, 1))
+        rows = np.r_[rows, regions.repeat(stops - starts)]
+        row_labels = np.r_[row_labels, groups[concatenated_ranges(starts, stops)] % classes]
 
     is_crowd = (truth.iscrowd | truth.dont_care)[rows]
     columns = row_labels, images.true_rows[rows], is_crowd, is_ignored[rows], rows

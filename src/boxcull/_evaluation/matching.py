@@ -8,7 +8,7 @@ import numpy as np
 from boxcull._cpu.pairs import new_search
 from boxcull._evaluation import kernels
 from boxcull._evaluation.kernels import NO_MATCH, Assignment, BoxGroups, Pairs
-from boxcull._evaluation.overlaps import Geometry, overlapping_pairs
+from boxcull._evaluation.overlaps import Geometry, concatenated_ranges, overlapping_pairs
 from boxcull._inputs.arrays import Array, ArrayLike
 from boxcull._inputs.scores import lowest_passing
 from boxcull._margins import MATCHING
@@ -125,9 +125,7 @@ class Matcher:
         keys, object_counts = np.unique(object_groups, return_counts=True)
         starts, stops = (np.searchsorted(self._groups, keys, side) for side in ("left", "right"))
         counts = stops - starts
-        rows = self.order[
-            (starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
-        ]
+        rows = self.order[concatenated_ranges(starts, stops)]
 
         sizes = np.column_stack([object_counts, counts]).ravel()
         is_object = np.tile([True, False], len(keys)).repeat(sizes)

@@ -1,6 +1,6 @@
 """The shapes that an `iou_type` compares, and the overlaps of those that are not plain boxes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from boxcull._shapes import FORMATS
 from boxcull._shapes.poses import Poses
 from boxcull._shapes.rotated import RotatedFormat
 
-_CELLS = 1 << 16  # The most overlaps that are measured at once.
+_PAIRS_AT_ONCE = 1 << 16
 _FIELDS = {"segm": "masks", "keypoints": "keypoints"}
 _FAR = 1e9  # Where a keypoint that is NaN is put.
 # Each format can hold the shapes of those before it.
@@ -138,25 +138,43 @@ def overlapping_pairs(
     found: Geometry, groups: Array, objects: Geometry, object_groups: Array, is_crowd: Array
 ) -> Pairs:
     """Each detection's overlaps with the objects of its group, or its share inside a crowd."""
-    measure = _MEASURES.get(found.box_format, _region_overlaps)
     order, object_order = groups.argsort(kind="stable"), object_groups.argsort(kind="stable")
-    keys, firsts = np.unique(object_groups[object_order], return_index=True)
-    spans = (np.searchsorted(groups[order], keys, side) for side in ("left", "right"))
+    starts, stops = (
+        np.searchsorted(object_groups[object_order], groups[order], side)
+        for side in ("left", "right")
+    )
+    # A batch is a run of detections with few enough pairs. A matrix can serve only one group.
+    is_pose = found.box_format == "pose"
+    asking = np.flatnonzero(stops > starts)
+    is_new = np.diff((stops - starts)[asking].cumsum() // _PAIRS_AT_ONCE, prepend=-1) != 0
+    if not is_pose:
+        is_new |= np.diff(starts[asking], prepend=-1) != 0
+    measure = _mask_overlaps if found.box_format == "mask" else _region_overlaps
 
-    counts = np.zeros(len(groups), np.int64)
-    partners, overlaps = [np.empty(0, np.int64)], [np.empty(0)]
-    for others, start, stop in zip(np.split(object_order, firsts)[1:], *spans, strict=True):
-        step = max(_CELLS // len(others), 1)
-        for first in range(start, stop, step):
-            rows = order[first : min(first + step, stop)]
+    parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    for batch in np.split(asking, np.flatnonzero(is_new))[1:]:
+        rows = order[batch]
+        if is_pose:
+            others = object_order[concatenated_ranges(starts[batch], stops[batch])]
+            rows = rows.repeat(stops[batch] - starts[batch])
+            overlaps = _keypoint_similarities(found.take(rows), objects.take(others))
+            parts.append((rows[overlaps > 0], others[overlaps > 0], overlaps[overlaps > 0]))
+        else:
+            others = object_order[starts[batch[0]] : stops[batch[0]]]
             matrix = measure(found.take(rows), objects.take(others), is_crowd[others])
             row, column = np.nonzero(matrix > 0)
-            counts[rows] = np.bincount(row, minlength=len(rows))
-            partners.append(others[column])
-            overlaps.append(matrix[row, column])
-    stops = np.empty_like(counts)
-    stops[order] = counts[order].cumsum()
-    return Pairs(stops - counts, stops, np.concatenate(partners), np.concatenate(overlaps))
+            parts.append((rows[row], others[column], matrix[row, column]))
+
+    rows, partners, overlaps = map(np.concatenate, zip(*parts, strict=True))
+    counts, ends = np.bincount(rows, minlength=len(groups)), np.empty_like(order)
+    ends[order] = counts[order].cumsum()
+    return Pairs(ends - counts, ends, partners, overlaps)
+
+
+def concatenated_ranges(starts: Array, stops: Array) -> Array:
+    sizes = stops - starts
+    numbers: Array = (stops - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
+    return numbers
 
 
 def _region_overlaps(found: Geometry, objects: Geometry, is_crowd: Array) -> Array:
@@ -181,10 +199,9 @@ def _mask_overlaps(found: Geometry, objects: Geometry, is_crowd: Array) -> Array
     return hotcoco.mask.iou(found.shapes.tolist(), objects.shapes.tolist(), is_crowd.tolist())
 
 
-def _keypoint_similarities(found: Geometry, objects: Geometry, is_crowd: Array) -> Array:
-    """COCO's OKS, which takes its scale and its choice of points from the object alone."""
-    rows, columns = np.indices((len(found.areas), len(objects.areas))).reshape(2, -1)
-    points, objects = found.shapes[rows, :, :2], objects.take(columns)
+def _keypoint_similarities(found: Geometry, objects: Geometry) -> Array:
+    """COCO's OKS, row by row. It takes its scale and its choice of points from the object alone."""
+    points = found.shapes[..., :2]
     # With no labelled point, distance is to the object's box, grown by its size on each side.
     is_labelled = objects.shapes[..., 2] > 0
     is_blank = ~is_labelled.any(axis=1, keepdims=True)
@@ -196,10 +213,4 @@ def _keypoint_similarities(found: Geometry, objects: Geometry, is_crowd: Array) 
         for xy in (points, nearest)
     )
     similarities: Array = iou(a, b, box_format="pose", paired=True)
-    return similarities.reshape(len(found.areas), -1)
-
-
-_MEASURES: dict[str, Callable[[Geometry, Geometry, Array], Array]] = {
-    "mask": _mask_overlaps,
-    "pose": _keypoint_similarities,
-}
+    return similarities
