@@ -43,6 +43,15 @@ def circles(count, seed=0):
     return _scored(np.column_stack([centres, rays.mean(axis=1)]), seed)
 
 
+def slide(count, seed=0):
+    """Round masks in an image of 100,000 pixels a side."""
+    x, y, radii = circles(count, seed).boxes.T
+    distances = np.hypot(*np.ogrid[-16:16, -16:16]).astype(np.float32)
+    origins = np.column_stack([x, y]).round() + 100
+    masks = boxcull.Masks.from_dense(distances < radii[:, None, None], origins, (100_000, 100_000))
+    return _scored(masks, seed)
+
+
 def poses(count, seed=0):
     rng = np.random.default_rng(seed)
     things = max(count // 10, 1)
@@ -69,9 +78,8 @@ def text_lines(count, box_format="rotated_deg", *, page=None, seed=0):
     columns = 1 if page else int(np.ceil((things / 50) ** 0.5))
     pitch = page / things if page else 20
     line, column = np.divmod(np.arange(things), columns)
-    centres = _candidates(
-        rng, np.column_stack([column * 1000, line * pitch]), count, [9, pitch / 12]
-    )
+    places = np.column_stack([column * 1000, line * pitch])
+    centres = _candidates(rng, places, count, [9, pitch / 12])
     x, y = (centres @ [[3**0.5 / 2, 0.5], [-0.5, 3**0.5 / 2]]).T
     sizes = rng.normal([900, 0.8 * pitch, 30], [15, pitch / 20, pitch / 200], (count, 3))
     boxes = np.column_stack([x, y, sizes]).astype(np.float32)

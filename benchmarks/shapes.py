@@ -250,11 +250,17 @@ def poses():
 
 
 def growth():
-    sizes = 20_000, 200_000
+    sizes = 10_000, 100_000
     heading("Ten times the shapes, at one density", "Work", *(f"{n:,}" for n in sizes), "Growth")
     for work, box_format, make in [
         ("Lines of text", "rotated_deg", shape_scenes.text_lines),
+        (
+            "Lines of text, thinner on one page",
+            "rotated_deg",
+            partial(shape_scenes.text_lines, page=4000),
+        ),
         ("Nuclei", "polygon", shape_scenes.nuclei),
+        ("Masks in a slide", "mask", shape_scenes.slide),
         ("Circles", "circle", shape_scenes.circles),
         ("Poses", "pose", shape_scenes.poses),
         ("Vehicles on many floors", "rotated_3d", shape_scenes.vehicles),

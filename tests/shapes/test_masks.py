@@ -6,8 +6,7 @@ import pytest
 from pycocotools import mask as coco
 
 import boxcull
-from boxcull import InputError
-from boxcull._shapes.masks import Masks
+from boxcull import InputError, Masks
 
 
 def blobs(seed, count=40, height=70, width=200):
@@ -128,6 +127,14 @@ def test_a_slide_is_never_expanded():
 def test_bad_rle_is_refused_by_row(bad):
     with pytest.raises(InputError, match="dicts: row 1 "):
         Masks.from_rle([{"size": [4, 4], "counts": [16]}, bad])
+
+
+def test_masks_of_different_sizes_are_never_compared():
+    masks = Masks.from_dense([np.ones((4, 4), bool), np.ones((8, 8), bool), np.ones((4, 4), bool)])
+    keep = boxcull.nms(masks, [3, 2, 1], box_format="mask", image_ids=["a", "b", "a"])
+    assert keep.tolist() == [0, 1]
+    with pytest.raises(InputError, match=r"row 1 is a mask of \(8, 8\) among masks of \(4, 4\)"):
+        boxcull.nms(masks, [3, 2, 1], box_format="mask")
 
 
 def test_misplaced_arrays_are_refused():

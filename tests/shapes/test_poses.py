@@ -4,12 +4,12 @@ import torch
 
 import boxcull
 from benchmarks import shape_scenes
-from boxcull import InputError
-from boxcull._shapes.poses import Poses
+from boxcull import InputError, Poses
 from tests.reference import suppression as reference
 from tests.reference.shapes import oks
 
 KEYPOINTS, SCORES, _ = shape_scenes.poses(300)
+KEYPOINTS = KEYPOINTS.astype(float)
 
 
 def overlaps(a, b):
@@ -21,8 +21,7 @@ def overlaps(a, b):
     [{}, {"min_confidence": 0.8}, {"areas": np.arange(1, 301) * 50.0, "sigmas": np.full(17, 0.2)}],
 )
 def test_oks_and_nms_match_the_definition(options):
-    keypoints = KEYPOINTS.astype(float)
-    poses, expected = Poses(keypoints, **options), oks(keypoints, **options)
+    poses, expected = Poses(KEYPOINTS, **options), oks(KEYPOINTS, **options)
     np.testing.assert_allclose(overlaps(poses, poses), expected, rtol=1e-9, atol=1e-300)
     for threshold in 0, 0.01, 0.5, 0.9:
         keep = boxcull.nms(poses, SCORES, threshold, box_format="pose")
@@ -34,7 +33,7 @@ def test_real_candidates():
     for keypoints, scores, _ in images:
         expected = oks(keypoints)
         np.testing.assert_allclose(overlaps(keypoints, keypoints), expected, atol=1e-7)
-        keep = boxcull.nms(keypoints, scores, 0.9, box_format="pose")
+        keep = boxcull.nms(keypoints.astype(float), scores, 0.9, box_format="pose")
         assert keep.tolist() == reference.nms(expected.__getitem__, scores, 0.9)
 
 

@@ -102,7 +102,7 @@ def test_any_scale(scale):
 
 
 @pytest.mark.parametrize("angle", [0, 90, 180, -90])
-def test_quarter_turns_suppress_as_upright_boxes_do(angle):
+def test_quarter_turns_suppress_as_axis_aligned_boxes_do(angle):
     boxes, scores, _ = scenes.objects(600)
     upright = boxcull.convert(boxes.round(-1).astype(float), "xyxy", "cxcywh")
     turned = np.column_stack([upright[:, [0, 1, 3, 2]] if angle % 180 else upright, [angle] * 600])

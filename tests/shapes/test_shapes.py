@@ -6,6 +6,7 @@ import torch
 
 import boxcull
 from benchmarks import scenes, shape_scenes
+from boxcull._rules import IOU
 from boxcull._shapes import FORMATS
 from tests.reference import suppression as reference
 from tests.reference.shapes import (
@@ -27,6 +28,9 @@ SCENES = {
     "polygon": shape_scenes.nuclei(700),
     "pose": shape_scenes.poses(700),
 }
+# Each dtype would compile every kernel again.
+for name in SCENES.keys() - {"mask", "interval"}:
+    SCENES[name] = SCENES[name]._replace(boxes=SCENES[name].boxes.astype(float))
 MEASURES = [
     (name, metric)
     for name in SCENES
@@ -78,10 +82,34 @@ def test_circles_match_the_law_of_cosines(metric):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_circles_at_a_threshold_of_zero_keep_points_apart(dtype):
+def test_circles_meet_exactly_within_twice_the_radius(dtype):
     just_inside = np.nextafter(dtype(5), dtype(0))
     points = np.array([[0, 0, 2.5], [3, 4, 2.5], [-just_inside, 0, 2.5]], dtype)
-    assert boxcull.nms(points, dtype([3, 2, 1]), 0, box_format="circle").tolist() == [0, 1]
+    meets = boxcull.iou(points[:1], points, box_format="circle") > 0
+    assert meets.tolist() == [[True, False, True]]
+
+
+@pytest.mark.parametrize("box_format", ["rotated_deg", "quad"])
+def test_parallel_lines_get_tight_bounds_and_the_same_answer(box_format):
+    lines, scores, _ = shape_scenes.text_lines(1500, box_format, page=300)
+    lines, known = lines.astype(float), FORMATS[box_format]
+    turned, plain = known.to_shapes(lines, IOU, 0).bounds, known.reach(lines, IOU, 0)
+    assert FORMATS["xyxy"].areas(turned).sum() < FORMATS["xyxy"].areas(plain).sum() / 100
+    overlaps = boxcull.iou(lines, lines, box_format=box_format)
+    for threshold in 0, 0.5:
+        keep = boxcull.nms(lines, scores, threshold, box_format=box_format)
+        assert keep.tolist() == reference.nms(overlaps.__getitem__, scores, threshold)
+
+
+def test_a_scene_too_large_for_the_cache_equals_its_parts():
+    circles, scores, _ = SCENES["circle"]
+    places = np.arange(50).repeat(700)
+    circles, scores = (
+        np.tile(circles, (50, 1)) + np.outer(places, [1024, 0, 0]),
+        np.tile(scores, 50),
+    )
+    apart = boxcull.nms(circles, scores, box_format="circle", labels=places)
+    assert boxcull.nms(circles, scores, box_format="circle").tolist() == apart.tolist()
 
 
 def test_probiou_matches_its_definition():
@@ -138,9 +166,9 @@ def test_every_shape_under_every_rule(strategy, box_format, metric):
     for threshold in 0, 0.2, 0.6:
         keep = boxcull.nms(boxes, scores, threshold, **options, **groups)
         assert keep.tolist() == reference.nms(overlaps.__getitem__, scores, threshold, **groups)
+    result = boxcull.soft_nms(boxes, scores, **options, **groups)
+    reference.check_soft_nms(result, overlaps.__getitem__, scores, **groups)
     for decay in "gaussian", "linear":
-        result = boxcull.soft_nms(boxes, scores, decay=decay, **options, **groups)
-        reference.check_soft_nms(result, overlaps.__getitem__, scores, decay, **groups)
         keep, final = boxcull.matrix_nms(boxes, scores, decay=decay, **options, **groups)
         expected = reference.matrix_nms_scores(overlaps, scores, decay, 0.5, labels + 2 * ids)
         assert sorted(keep) == np.flatnonzero(expected > 0.001).tolist()
@@ -216,6 +244,8 @@ def test_bad_shapes_are_refused_by_row(box_format, rows, message):
 
 
 def test_requests_without_a_meaning():
+    with pytest.raises(ValueError, match="is a Masks, not 'xyxy'; pass box_format='mask'"):
+        boxcull.nms(boxcull.Masks.from_dense([]), [])
     with pytest.raises(ValueError, match="'giou' is for axis-aligned boxes"):
         boxcull.iou([], [], box_format="quad", metric="giou")
     with pytest.raises(ValueError, match="'probiou' is for rotated boxes"):

@@ -4,11 +4,24 @@ import functools
 import math
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boxcull._geometry import CXCYWH, XYWH, XYXY, XYXY_INCLUSIVE, YXYX
 from boxcull._inputs.options import choose
 from boxcull._shapes.base import BoxFormat
+
+if TYPE_CHECKING:  # Tools that freeze programs find modules by their import statements.
+    from boxcull._shapes import (  # noqa: F401
+        axis_aligned,
+        circles,
+        cuboids,
+        intervals,
+        masks,
+        polygons,
+        poses,
+        prisms,
+        rotated,
+    )
 
 __all__ = ["FORMATS", "BoxFormat", "as_format"]
 

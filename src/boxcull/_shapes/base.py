@@ -40,6 +40,7 @@ TORCHVISION_TAGS = {
     "XYXYXYXY": "quad",
 }
 
+_CONTAINERS = {"Masks": "mask", "Polygons": "polygon", "Poses": "pose"}
 _MEANT_FOR = {"ios": "shapes with an area", "probiou": "rotated boxes", "oks": "poses"}
 
 
@@ -101,6 +102,10 @@ class BoxFormat:
         return np.asarray(a, FLOAT64), np.asarray(b, FLOAT64)
 
     def check_tag(self, name: str, value: ArrayLike) -> None:
+        """Refuse a container that says that it holds another format."""
+        if (own := _CONTAINERS.get(type(value).__name__, self.name)) != self.name:
+            problem = f"is a {type(value).__name__}, not {self.name!r}; pass "
+            raise InputError(problem, Option("box_format", own), argument=name)
         if type(value).__name__ == "BoundingBoxes" and is_tensor(value):
             tag = value.format.name
             if (meant := TORCHVISION_TAGS.get(tag)) != self.name:
@@ -192,6 +197,9 @@ class BoxFormat:
             too_large: ~(abs(bounds) <= largest).all(axis=1),
         }
         raise_first_problem(name, rows, problems, among)
+
+    def check_images(self, rows: Rows, image_ids: Array | None) -> None:
+        """Raise if ragged shapes that share an image cannot be compared."""
 
     def problems(self, columns: Array, bounds: Array) -> Problems:
         """What else can be wrong with a row of this format."""

@@ -91,9 +91,6 @@ def quads(rows: Array, angle_unit: float, metric: int, *, any_axis: bool = False
     return made
 
 
-Polygons, polygons = Quads, quads
-
-
 @Kernel
 def _tightest_axis(voters: Array, rows: Array) -> tuple[float, float]:
     """That of the voter along which the bounds are smallest, if it shrinks them by a third."""

@@ -132,6 +132,9 @@ class Masks:
     def __repr__(self) -> str:
         return f"Masks({len(self)} masks)"
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.to_dense(), dtype)
+
     def crop(self, index: int) -> Array:
         """The booleans inside `boxes[index]`."""
         return bitmaps.unpack(self._bits, index)
@@ -159,8 +162,8 @@ class Masks:
         """Move each point to `point * scale + offset`, in an image of `image_hw`.
 
         `scale` and `offset` are each a number, an (x, y), or an (x, y) for each mask. Sampling is
-        by nearest neighbour. What lands outside the image is cut off. By default the image ends
-        where the old one's far corner lands.
+        by nearest neighbour. What lands outside the image is cut off. By default the image is
+        scaled too or, with an `offset`, is the least that holds all the old ones.
         """
         scale, offset = (
             _per_mask("scale", scale, len(self)),
@@ -168,10 +171,10 @@ class Masks:
         )
         if (scale <= 0).any():
             raise InputError("must be positive", argument="scale")
-        is_sized = image_hw is not None
+        is_sized = image_hw is not None or (self._is_sized and not offset.any())
         if image_hw is None:
             image_hw = np.ceil(self.image_hw * scale[:, ::-1] + offset[:, ::-1] - 0.5).clip(0)
-            image_hw[:] = image_hw.max(axis=0, initial=0)
+            image_hw = image_hw if is_sized else image_hw.max(axis=0, initial=0)
         image_hw = _sizes(image_hw, len(self))
 
         moved = self._bits.bounds * np.tile(scale, 2) + np.tile(offset, 2)
@@ -229,6 +232,7 @@ def as_masks(name: str, value: Any) -> Masks:
 
 class MaskFormat(BoxFormat):
     def read(self, name: str, value: ArrayLike) -> Masks:
+        self.check_tag(name, value)
         return as_masks(name, value)
 
     def hold(self, name: str, value: ArrayLike) -> ArrayLike:
@@ -252,6 +256,18 @@ class MaskFormat(BoxFormat):
 
     def raise_for_bad_row(self, name: Name, rows: Masks, bounds: Array, among: Any = True) -> None:
         """Every mask is valid."""
+
+    def check_images(self, rows: Masks, image_ids: Array | None) -> None:
+        sizes = rows.image_hw
+        if rows._is_sized and sizes.tobytes() != sizes[:1].tobytes() * len(sizes):
+            ids = np.zeros(len(rows)) if image_ids is None else image_ids
+            _, firsts, image_of = np.unique(ids, return_index=True, return_inverse=True)
+            if (odd := (sizes != sizes[firsts[image_of]]).any(axis=1)).any():
+                row = int(odd.argmax())
+                ours, first = (tuple(sizes[i].tolist()) for i in (row, firsts[image_of[row]]))
+                problem = f"is a mask of {ours} among masks of {first}; resize it or, if it is "
+                problem += "from another image, say so in "
+                raise InputError(problem, Option("image_ids"), argument="boxes", row=row)
 
     def extent(self, xp: Any, rows: Masks) -> tuple[Any, ...]:
         return tuple(rows._bits.bounds.T)

@@ -109,14 +109,15 @@ def as_polygons(name: str, value: Any) -> Polygons:
 
 class PolygonFormat(BoxFormat):
     def read(self, name: str, value: ArrayLike) -> Polygons:
+        self.check_tag(name, value)
         return as_polygons(name, value)
 
     def hold(self, name: str, value: ArrayLike) -> ArrayLike:
         is_array = type(value) is np.ndarray or is_tensor(value)
-        return value if is_array and value.shape[2:] == (2,) else as_polygons(name, value)
+        return value if is_array and value.shape[2:] == (2,) else self.read(name, value)
 
     def read_pair(self, a: ArrayLike, b: ArrayLike) -> tuple[Polygons, Polygons]:
-        pair = as_polygons("a", a), as_polygons("b", b)
+        pair = self.read("a", a), self.read("b", b)
         if pair[0].points.dtype != pair[1].points.dtype:
             a, b = (_with_points(some, some.points.astype(np.float64)) for some in pair)
             return a, b

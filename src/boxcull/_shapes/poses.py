@@ -89,6 +89,9 @@ class Poses:
     def __len__(self) -> int:
         return len(self.keypoints)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.keypoints, dtype, copy=copy)
+
     def __getitem__(self, index: Any) -> "Poses":
         rows = positions(index, len(self))
         areas = None if self.areas is None else self.areas[rows]
@@ -116,6 +119,7 @@ class PoseFormat(BoxFormat):
     def read(self, name: str, value: ArrayLike) -> Poses:
         if isinstance(value, Poses):
             return value
+        self.check_tag(name, value)
         return Poses(_checked_shape(name, as_floats(name, value)))
 
     def hold(self, name: str, value: ArrayLike) -> ArrayLike:

@@ -2,12 +2,14 @@
 
 from typing import Any, Protocol, Self
 
+from llvmlite import ir
 from numba.core import types
+from numba.core.cgutils import pointer_add, unpack_tuple, voidptr_t
 from numba.extending import intrinsic
 
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.simd.blocks import Block
-from boxcull._cpu.simd.vector import Vector
+from boxcull._cpu.simd.vector import INT32, Vector, call_llvm
 
 
 class Shapes(Protocol):
@@ -63,6 +65,23 @@ def extents_of(_: Any, shapes: Any) -> Any:
         return context.make_tuple(builder, result, [bounds, depths, flag])
 
     return result(shapes), emit
+
+
+@intrinsic
+def prefetch_shape(_: Any, shapes: Any, row: Any) -> Any:
+    """Prefetch a row of the two arrays that follow `bounds`, where a shape keeps its numbers."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        for kind, field in list(zip(shapes, unpack_tuple(builder, values[0]), strict=True))[1:3]:
+            if isinstance(kind, types.Array):
+                array = context.make_array(kind)(context, builder, field)
+                stride = builder.extract_value(array.strides, 0)
+                start = pointer_add(builder, array.data, builder.mul(values[1], stride), voidptr_t)
+                for offset in (0, 64, 120)[: 1 if kind.ndim == 1 else 3]:
+                    at, hints = pointer_add(builder, start, offset), map(INT32, (0, 3, 1))
+                    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), at, *hints)
+
+    return types.none(shapes, types.intp), emit
 
 
 def write_shape(shapes: Shapes, row: int, values: Array) -> None:

@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.jit import Array, step
+from boxcull._cpu.jit import Array, inlined, step
 from boxcull._cpu.scratch import carve
-from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._cpu.simd.bits import unsigned
+from boxcull._cpu.shapes.boxes import extents_shared, is_plain
+from boxcull._cpu.shapes.protocol import Shapes, prefetch_shape
+from boxcull._cpu.simd.bits import trailing_zeros, unsigned
+from boxcull._cpu.simd.blocks import read_block, repeat_box_like
+from boxcull._cpu.simd.memory import prefetch
+from boxcull._cpu.simd.vector import bits, minimum, width_of
 from boxcull._cpu.strategies.bvh import LEAF, build, find_leaves
 from boxcull._cpu.strategies.sweep import (
     Job,
@@ -21,6 +25,7 @@ from boxcull._cpu.strategies.sweep import (
 )
 from boxcull._rules import Rule
 
+_CACHED = 30_000  # So many shapes may stay in the processor's cache.
 _EMPTY = (1 << 63) - 1
 
 
@@ -60,6 +65,9 @@ def tournament(
         if first == last:  # A box without area reaches no leaf, yet its own has lost it.
             nodes.queue[unsigned(last)] = nodes.first_leaf + position // LEAF
             last += 1
+        for i in range(first, last if size > _CACHED and not is_plain(shapes) else first):
+            start = (nodes.queue[unsigned(i)] - nodes.first_leaf) * LEAF
+            _prefetch_near(shapes, pool, start, min(start + LEAF, size), row)
         for i in range(first, last):
             leaf = nodes.queue[unsigned(i)] - nodes.first_leaf
             if names[unsigned(leaves + leaf)] != _EMPTY:
@@ -67,6 +75,19 @@ def tournament(
                 best = decay_run(rule, shapes, pool, start, min(start + LEAF, size), row)
                 _enter(tree, pool, leaf, best)
     return picks
+
+
+@inlined
+def _prefetch_near(shapes: Shapes, pool: Pool, start: int, stop: int, row: int) -> None:
+    """Ask for all the shapes that a pick meets at once, so that their cache misses overlap."""
+    box = repeat_box_like(shapes.bounds, row, pool.lanes)
+    for position in range(start, stop, width_of(pool.lanes)):
+        prefetch(pool.keys, position)
+        width, height = extents_shared(box, read_block(pool.table, position, pool.lanes))
+        meeting = bits(minimum(width, height) > 0)
+        while meeting:
+            prefetch_shape(shapes, pool.rows[unsigned(position + trailing_zeros(meeting))])
+            meeting &= meeting - 1
 
 
 @step
