@@ -195,6 +195,8 @@ def _suppress(
         labels = as_group_ids("labels", labels, count)
     if image_ids is not None:
         image_ids = as_group_ids("image_ids", image_ids, count)
+    if not box_format.columns:
+        box_format.check_images(rows, image_ids)
     shapes = box_format.to_shapes(rows, metric, least)
 
     precision = values.dtype if values is scores else precision_of(scores, values)
