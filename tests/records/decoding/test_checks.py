@@ -165,6 +165,11 @@ BYTES = [np.zeros(part.shape, np.int8) for part in SEGMENT]
         (with_value((2, 6, 9), (1, 5, 7), -np.nan), {}, "anchor 7 of image 1 is not finite"),
         (with_value((1, 6, 9), (0, 5, 7), -3), {}, "score -3; is that a logit"),
         (Scene("v5", "detect", input_hw=(96, 96)).raw[0].swapaxes(1, 2), {}, "swap the last two"),
+        (
+            padded((1, 5, 9), *[(*BOX, 0.5)] * 8, (9, 9, -np.inf, 9, 0.5)),
+            {},
+            "anchor 8 .* not finite",
+        ),
         (PLAIN * 12 - 9, {}, "is that a logit"),
         (padded((1, 9, 6), (0, 0, -1, 1, 1, 1)), {"layout": "v5"}, "negative"),
     ],

@@ -244,7 +244,7 @@ def _decode(
         image, anchor = divmod(_unsigned(places[i]), _unsigned(anchors))
         box = _box(row, box_kind, grid, anchor, unit, boxes.shape[1] == 5)
         is_good = abs(box[0]) + abs(box[1]) + abs(box[2]) + abs(box[3]) <= largest
-        is_good &= _all_within(row[first_extra:], largest)
+        is_good &= _all_within(row[:4], largest) & _all_within(row[first_extra:], largest)
         for start in range(0, len(classes), WIDTH):
             some = load_or_zero(classes, start)
             passing = bits(some * factor >= least if multi_label else some >= best)

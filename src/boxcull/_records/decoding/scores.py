@@ -66,10 +66,13 @@ def as_floors(threshold: Any, classes: Any, precision: Any = FLOAT32) -> Floors:
         classes = _as_classes("classes", classes if is_many else [classes])
     named = _as_classes("score_threshold", threshold)
 
-    def floor(value: Any) -> float:
-        return lowest_passing(as_fraction("score_threshold", value), precision)
-
     held = np.float64 if precision.itemsize == 8 else np.float32
+
+    def floor(value: Any) -> float:
+        """Never subnormal, as it is cached, and a processor may come to read that as 0."""
+        lowest = lowest_passing(as_fraction("score_threshold", value), precision)
+        return max(lowest, float(np.finfo(held).smallest_normal))
+
     each = np.full(max([*named, *(classes or ())], default=-1) + 2, floor(usual), held)
     each[named] = [floor(value) for value in threshold.values()]
     if listed is not None:
