@@ -128,6 +128,11 @@ def test_a_lucky_winner_is_not_recommended():
     assert result.best.value > result.baseline.value
     assert result.settings == result.baseline.settings
     assert "Recommended, as the baseline" in str(result)
+    for seed in range(2, 12):
+        result = tune(*judged.nothing_to_gain(40, seed), objective="f1", methods=["hard", "linear"])
+        assert result.recommended == result.baseline or (
+            result.gains[result.settings.method].over_baseline.value > 0
+        )
 
 
 def test_candidates_that_look_suppressed_are_pointed_out():

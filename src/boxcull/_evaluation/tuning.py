@@ -371,7 +371,9 @@ def _conclusions(
         if both := [some for some in over if some is not None]:
             gains[name] = MethodGains(*both)
     if gain and gain.is_noise:
-        recommended = simplest_that_ties(best, [[baseline], *(methods[name] for name in names)])
+        # A method that loses to the baseline on unseen images owes its lead to luck.
+        hopeful = [methods[name] for name in names if gains[name].over_baseline.value > 0]
+        recommended = simplest_that_ties(best, [[baseline], *hopeful])
 
     chosen = {"recommended": recommended, "best": best, "baseline": baseline}
     trials = {name: Trial(scores.settings, scores.overall) for name, scores in chosen.items()}
