@@ -255,7 +255,7 @@ def growth():
     for work, box_format, make in [
         ("Lines of text", "rotated_deg", shape_scenes.text_lines),
         (
-            "Lines of text, thinner on one page",
+            "Thinner lines on one page",
             "rotated_deg",
             partial(shape_scenes.text_lines, page=4000),
         ),

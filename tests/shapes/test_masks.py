@@ -87,6 +87,19 @@ def test_transform_samples_the_nearest_pixel(scale, offset):
     assert (moved.boxes == Masks.from_dense(expected).boxes).all()
 
 
+def test_an_image_without_masks_keeps_its_size():
+    none = Masks.from_dense(np.zeros((0, 5, 7), bool))
+    for masks in (
+        none,
+        Masks.from_dense(np.ones((2, 5, 7), bool))[[]],
+        Masks.concat([none, none]),
+        Masks.from_polygons([], (5, 7)),
+        Masks.from_crops(np.empty(0, bool), np.empty((0, 4)), (5, 7)),
+        Masks.from_dense([]).transform(2, 0, (5, 7)),
+    ):
+        assert masks.to_dense().shape == (0, 5, 7)
+
+
 def test_clip_and_union():
     dense, rng = blobs(6), np.random.default_rng(6)
     masks = Masks.from_dense(dense)

@@ -44,7 +44,8 @@ def decode(name: str, rles: Sequence[Mapping[str, Any]]) -> tuple[Bitmaps, Array
 
 def _gather(rles: Sequence[Mapping[str, Any]]) -> tuple[Array, Array, Array]:
     """All the compressed counts, where each mask's end, and the sizes."""
-    texts, sides = [], []
+    texts: list[bytes] = []
+    sides: list[int] = []
     for rle in rles:
         counts, (height, width) = rle["counts"], rle["size"]
         if height % 1 or width % 1:
@@ -56,8 +57,8 @@ def _gather(rles: Sequence[Mapping[str, Any]]) -> tuple[Array, Array, Array]:
 
 
 def _as_text(counts: Any) -> bytes:
-    if isinstance(counts, bytes):
-        return counts
+    if isinstance(counts, bytes | bytearray):
+        return bytes(counts)
     numbers = np.asarray(counts)
     if numbers.ndim != 1 or (numbers % 1).any():
         raise TypeError

@@ -46,7 +46,8 @@ class CuboidFormat(BoxFormat):
     def to_shapes(self, rows: Array, metric: int, threshold: float | None = None) -> Cuboids:
         rows, (bounds, depths) = np.ascontiguousarray(rows), np.empty((2, len(rows), 4), rows.dtype)
         # Two sets that are compared must share their plane.
-        made = Cuboids(bounds, depths, *_choose_layers(rows, threshold is not None), metric)
+        depth_axis, layers_per_unit = _choose_layers(rows, threshold is not None)
+        made = Cuboids(bounds, depths, depth_axis, layers_per_unit, metric)
         write_shapes(made, rows)
         return made
 

@@ -16,6 +16,7 @@ from boxcull._inputs.arrays import (
     is_tensor,
 )
 from boxcull._inputs.bad_rows import Name, raise_first_problem
+from boxcull._rules import IOU
 from boxcull._shapes import bitmaps, coco_masks
 from boxcull._shapes.base import BoxFormat, positions
 from boxcull._shapes.bitmaps import Bitmaps, build
@@ -47,8 +48,13 @@ class Masks:
     """
 
     def __init__(self, bits: Bitmaps, image_hw: Array, *, is_sized: bool = True) -> None:
-        # Unless `is_sized`, the caller gave no image size, and `image_hw` merely holds the crops.
-        self._bits, self.image_hw, self._is_sized = bits, _frozen(image_hw), is_sized
+        """`image_hw` is one size, or one for each mask. Unless `is_sized`, it merely holds them."""
+        sizes = image_hw.reshape(-1, 2)
+        # An image without masks still has a size, which `to_dense` needs.
+        self._first_hw = sizes[0] if len(sizes) else np.zeros(2, np.int64)
+        count = len(bits.sizes)
+        sizes = sizes if len(sizes) == count else np.tile(self._first_hw, (count, 1))
+        self._bits, self.image_hw, self._is_sized = bits, _frozen(sizes), is_sized
 
     @classmethod
     def from_dense(
@@ -108,8 +114,8 @@ class Masks:
         is_sized = any(part._is_sized for part in parts if len(part))
         if not is_sized:
             image_hw[:] = image_hw.max(axis=0, initial=0)
-        bits = Bitmaps(*map(np.concatenate, (bounds, sizes, starts, words)))
-        return cls(bits, image_hw, is_sized=is_sized)
+        bits = Bitmaps._make([*map(np.concatenate, (bounds, sizes, starts, words)), IOU])
+        return cls(bits, image_hw, is_sized=is_sized) if len(image_hw) else parts[0]
 
     @functools.cached_property
     def boxes(self) -> Array:
@@ -143,14 +149,14 @@ class Masks:
         """(N, H, W) booleans. The masks' images must be of one size."""
         if (self.image_hw != self.image_hw[:1]).any():
             raise InputError("these masks' images differ in size; take one image's masks at a time")
-        dense = np.zeros((len(self), *(self.image_hw[0] if len(self) else (0, 0))), bool)
+        dense = np.zeros((len(self), *self._first_hw), bool)
         for row, (left, top, right, bottom) in enumerate(self.boxes.tolist()):
             dense[row, top:bottom, left:right] = self.crop(row)
         return dense
 
     def to_rle(self, *, compressed: bool = True) -> list[dict[str, Any]]:
         """COCO's RLE, ready for JSON: `counts` is a string, or a list if not `compressed`."""
-        write = coco_masks.compress if compressed else np.ndarray.tolist
+        write: Any = coco_masks.compress if compressed else np.ndarray.tolist
         return [
             {"size": size, "counts": write(coco_masks.encode(self._bits, row, *size))}
             for row, size in enumerate(self.image_hw.tolist())
@@ -206,7 +212,9 @@ class Masks:
 
     def _cut(self, rows: Array, windows: Array) -> "Masks":
         bits = build(bitmaps.unite, windows, self._bits, rows, np.arange(1, len(rows) + 1))
-        return Masks(bits, self.image_hw[rows], is_sized=self._is_sized)
+        return Masks(
+            bits, self.image_hw[rows] if len(rows) else self._first_hw, is_sized=self._is_sized
+        )
 
     def _inside(self, name: str) -> "Masks":
         bounds = self._bits.bounds
@@ -307,7 +315,7 @@ def _from_dense(name: str, value: Any, origins: Any, image_hw: Any) -> Masks:
     if image_hw is not None and (_sizes(image_hw, len(sides)) != sides).any():
         problem = "is not the arrays' size; use transform to scale them, or place them with "
         raise InputError(problem, Option("origins"), argument="image_hw")
-    return Masks(bits, sides)
+    return Masks(bits, sides if len(sides) else np.array(pixels.shape[1:]))
 
 
 def _as_bytes(name: str, value: Any, dimensions: int) -> Array:
@@ -367,7 +375,8 @@ def _whole(name: str, value: ArrayLike, count: int, columns: int = 2) -> Array:
 
 
 def _sizes(image_hw: ArrayLike, count: int) -> Array:
-    sizes = _whole("image_hw", image_hw, count)
+    """One for each mask; without masks, still one if that was given."""
+    sizes = _whole("image_hw", image_hw, count or int(np.shape(image_hw) in ((2,), (1, 2))))
     if (sizes < 0).any():
         raise InputError("must not be negative", argument="image_hw")
     return sizes

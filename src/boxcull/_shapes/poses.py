@@ -90,7 +90,7 @@ class Poses:
         return len(self.keypoints)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.keypoints, dtype, copy=copy)
+        return np.array(self.keypoints, dtype)
 
     def __getitem__(self, index: Any) -> "Poses":
         rows = positions(index, len(self))
@@ -176,7 +176,7 @@ class PoseFormat(BoxFormat):
             return
         places, areas = rows.keypoints[..., :2], np.zeros(len(rows))
         areas = areas if rows.areas is None else rows.areas
-        is_odd = ~np.isfinite(places).all(axis=2)
+        is_odd: Any = ~np.isfinite(places).all(axis=2)
         if (floor := _floor(rows)) is not None:
             is_odd = is_odd & (rows.keypoints[..., 2] > floor) | np.isnan(rows.keypoints[..., 2])
         missing = f"; or give missing points a confidence of 0, and {Option('min_confidence', 0)}"
@@ -185,7 +185,8 @@ class PoseFormat(BoxFormat):
             NOT_FINITE + missing: is_odd.any(axis=1),
             "is so large that its size overflows; scale the poses down": is_bad,
         }
-        raise_first_problem(name, places[:, :3], problems, among & is_bad)
+        shown = places[np.arange(len(rows)), is_odd.argmax(axis=1)]
+        raise_first_problem(name, shown, problems, among & is_bad)
 
     def areas(self, rows: Poses) -> Array:
         return _boxes(rows).areas
