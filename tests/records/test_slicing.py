@@ -115,6 +115,8 @@ def test_a_yolo_head_as_the_detector():
     [
         ("slide.tif", each, {}, "open the file first"),
         (np.zeros((3, 700, 700)), each, {}, "move channels last"),
+        (np.zeros((12, 9, 700)), each, {}, "move channels last"),
+        (IMAGE, None, {"margin": 400}, "half a tile"),
         (IMAGE, each, {"overlap": 0.2}, "multiply a ratio by the size"),
         (IMAGE, each, {"size": 128}, "overlap must be less than the size"),
         (IMAGE, each, {"batch_size": 0}, "batch_size must be 1 or more"),

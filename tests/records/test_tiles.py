@@ -192,6 +192,61 @@ def test_image_ids_in_a_list_name_scenes_or_tiles(ids, scenes):
     assert scenes == (scenes and merged.image_ids.tolist())
 
 
+LEFT, RIGHT = Detections([[400, 100, 640, 300]], [0.9]), Detections([[0, 100, 488, 300]], [0.8])
+WHOLE, NOTHING = Detections([[400, 100, 1000, 300]], [0.7]), Detections([])
+FRAME, THIRD = [0, 0, 1152, 640], [1024, 0, 1664, 640]
+
+
+@pytest.mark.parametrize("columns", [2, 4])
+@pytest.mark.parametrize(
+    ("tiles", "ids", "windows", "expected"),
+    [
+        ([LEFT, RIGHT, NOTHING, NOTHING], "aaaa", [*PAIR, *PAIR], [("a", 1000, 0.9)]),
+        ([LEFT, RIGHT, WHOLE], [0, 1, 0], [*PAIR, FRAME], [(None, 1000, 0.9)]),
+        ([LEFT, RIGHT, WHOLE], [0, 1, 2], [*PAIR, FRAME], [(None, 1000, 0.9)]),
+        ([WHOLE, LEFT, RIGHT], [0, 0, 1], [FRAME, *PAIR], [(None, 1000, 0.9)]),
+        ([WHOLE, LEFT, RIGHT], [0, 1, 2], [FRAME, *PAIR], [(None, 1000, 0.9)]),
+        ([LEFT, RIGHT], [0.0, 1.0], PAIR, [(None, 1000, 0.9)]),
+        ([LEFT, NOTHING], ["P_0_0", ""], PAIR, [("P", 640, 0.45)]),
+        ([LEFT, LEFT], [0, 1], [PAIR[0], FRAME], [(0, 640, 0.9), (1, 640, 0.9)]),
+        ([LEFT, RIGHT, LEFT], [0, 0, 1], [*PAIR, PAIR[0]], [(0, 1000, 0.9), (1, 640, 0.9)]),
+        (
+            [LEFT, RIGHT, NOTHING, LEFT],
+            [0, 0, 0, 1],
+            [*PAIR, THIRD, PAIR[0]],
+            [(0, 1000, 0.9), (1, 640, 0.9)],
+        ),
+        (
+            [LEFT, LEFT, RIGHT, RIGHT],
+            [0, 1, 0, 1],
+            PAIR.repeat(2, axis=0),
+            [(0, 1000, 0.9), (1, 1000, 0.9)],
+        ),
+        (
+            [LEFT, RIGHT, LEFT, NOTHING],
+            ["P_0_0", "P_512_0", "Q_0_0", ""],
+            [*PAIR, *PAIR],
+            [("P", 1000, 0.9), ("Q", 640, 0.45)],
+        ),
+    ],
+)
+def test_ids_beside_empty_tiles_and_full_frames(columns, tiles, ids, windows, expected):
+    merged = merge_tiles(_named(ids, tiles), np.array(windows)[:, :columns])
+    scenes = [None] * len(merged) if merged.image_ids is None else merged.image_ids.tolist()
+    assert list(zip(scenes, merged.boxes[:, 2], merged.scores, strict=True)) == expected
+
+
+def test_a_box_may_hang_out_of_its_tile():
+    """As a whole body does, when only the head is seen."""
+    body = Detections([[20, 600, 200, 1100]], [0.8])
+    assert merge_tiles([NOTHING, body], PAIR).boxes.tolist() == [[532, 600, 712, 1100]]
+
+
+def test_origins_close_together_are_no_sign_of_placed_boxes():
+    tiles = [Detections([[x, 300, x + 100, 400]], [0.9]) for x in (300, 290)]
+    assert merge_tiles(tiles, [[0, 0], [10, 0]]).boxes.tolist() == [[300, 300, 400, 400]]
+
+
 def test_batches_whole_or_split():
     _, tiles, windows = tile_scenes.generated(640, 128)
     expected = merge_tiles(tiles, windows).boxes
@@ -335,6 +390,9 @@ FRACTIONS = [Detections([[0.8, 0.1, 1, 0.4]], [1]), Detections([[0, 0.1, 0.2, 0.
         (_named(["left", "right"]), PAIR, {}, r"replace\(image_ids=None\)"),
         (_named(["s_0_0", "s_0_1"]), PAIR, {}, r"replace\(image_ids=None\)"),
         (_named(range(4)), [*PAIR, *PAIR], {}, r"replace\(image_ids=None\)"),
+        (_named([0, 1, 0, 1]), [*PAIR, *PAIR], {}, r"replace\(image_ids=None\)"),
+        ([LEFT, Detections([[512, 100, 1000, 300]], [1])], PAIR, {}, "coordinates='scene'"),
+        ([LEFT, RIGHT], PAIR, {"coordinates": "scene"}, "coordinates='tile'"),
         (Detections.concat(_named([0, 2])), PAIR, {}, "image_ids from 0 to 1"),
         (TWICE, PAIR, {"margin": 400}, "half a tile, which is 320"),
         (TWICE, PAIR, {"coordinates": "image"}, "coordinates must be one of"),

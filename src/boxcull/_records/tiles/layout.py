@@ -67,30 +67,45 @@ def find_scenes(given: ArrayLike, ids: Array, starts: Array, origins: Array) -> 
     `ids` are the `given` ones as int64.
     """
     tiles = np.flatnonzero(starts[1:] > starts[:-1])
-    firsts, numbers = ids[starts[tiles]], np.zeros(len(origins), np.int64)
-    if (ids != firsts.repeat(np.diff(starts)[tiles])).any() or (firsts == firsts[:1]).all():
-        return Scenes(None, numbers)  # One grid, which serves one scene or several.
-
-    values = as_numpy("image_ids", given)[starts[tiles]]
-    if (names := scene_names(values.tolist(), origins[tiles])) is not None:
-        distinct, numbers[tiles] = np.unique(names, return_inverse=True)
-        return Scenes(distinct[numbers], numbers)
-    if values.dtype.kind in "iu" and _count_up_in_batches(values, tiles, origins):
-        return None
+    firsts = ids[starts[tiles]]
+    if len(tiles) == 0 or (ids != firsts.repeat(np.diff(starts)[tiles])).any():
+        return Scenes(None, np.zeros(len(origins), np.int64))  # One grid serves several scenes.
 
     # Where scenes are listed one after another, each grid starts at the same origin.
     grids = (origins[:, :2] == origins[0, :2]).all(axis=1).cumsum() - 1
-    if np.array_equal(np.diff(grids[tiles]) != 0, np.diff(firsts) != 0) and _each_once(firsts):
-        return Scenes(None, grids)
-    distinct, places = np.unique(firsts, return_inverse=True)
-    if len(distinct) == len(firsts):
+    values = as_numpy("image_ids", given)[starts[tiles]]
+    is_text = values.dtype.kind not in "biuf"
+    if is_text and (names := scene_names(values.tolist(), origins[tiles])) is not None:
+        distinct, numbers = np.unique(names, return_inverse=True)
+        image_ids = np.empty(len(origins), distinct.dtype)
+        image_ids[tiles] = names
+        return Scenes(image_ids, _with_empty_tiles(numbers, tiles, grids))
+
+    distinct, numbers = np.unique(firsts, return_inverse=True)
+    are_places = not is_text and len(distinct) > 1 and _count_up(firsts, tiles, origins[:, :2])
+    if are_places and _is_one_grid(origins[:, :2]):
+        return None
+    changes_within_a_grid = ((np.diff(numbers) != 0) & (np.diff(grids[tiles]) == 0)).any()
+    if changes_within_a_grid and (are_places or len(distinct) == len(tiles)):
         problem = (
-            "each have an image id of their own, so none could join; if those name the tiles, "
-            "remove them with tile.replace(image_ids=None), or else merge each scene by itself"
+            "have image ids that would keep neighbours apart; if those name the tiles, remove them "
+            "with tile.replace(image_ids=None), and give each scene its own id or its own call"
         )
         raise InputError(problem, argument="tiles")
-    numbers[:], numbers[tiles] = len(distinct), places
-    return Scenes(None, numbers)
+    return Scenes(None, _with_empty_tiles(numbers, tiles, grids))
+
+
+def _with_empty_tiles(numbers: Array, tiles: Array, grids: Array) -> Array:
+    """`numbers` are the scenes of the `tiles` that have rows. An empty one goes with its grid."""
+    if len(tiles) == len(grids):
+        return numbers
+    spare = numbers.max() + 1  # For those of a grid with no rows, or with several scenes.
+    scene_of_grid, own = np.full(grids[-1] + 1, spare), grids[tiles]
+    scene_of_grid[own] = numbers
+    scene_of_grid[own[scene_of_grid[own] != numbers]] = spare
+    scenes: Array = scene_of_grid[grids]
+    scenes[tiles] = numbers
+    return scenes
 
 
 def scene_names(names: list[object], origins: Array) -> list[str] | None:
@@ -109,18 +124,23 @@ def scene_names(names: list[object], origins: Array) -> list[str] | None:
     return scenes
 
 
-def _count_up_in_batches(values: Array, tiles: Array, origins: Array) -> bool:
-    """Whether each id is its tile's place in a batch, and the tiles are those of one scene."""
-    batch_starts = tiles - values.astype(np.int64)
-    is_next = (np.diff(batch_starts) == 0) | (batch_starts[1:] > tiles[:-1])
-    distinct = len(np.unique(origins, axis=0))
-    has_full_frame = origins.shape[1] == 2 and distinct > 2  # It repeats the first origin.
-    return batch_starts[0] >= 0 and is_next.all() and distinct + has_full_frame >= len(origins)
+def _count_up(ids: Array, tiles: Array, origins: Array) -> bool:
+    """Whether each id could be its tile's place in a batch."""
+    if not np.diff(origins[1:], axis=0).any(axis=1).all():  # Those are one tile of several scenes.
+        return False
+    batch_starts = tiles - ids
+    steps = np.diff(batch_starts)
+    # Only a pass over the full frame, which comes first or last, is in a batch of one.
+    is_alone = steps == 1
+    is_alone[0] &= tiles[0] > 0 or (origins[1] != origins[0]).any()
+    is_alone[-1] &= ids[-1] > 0 or (origins[tiles[-1]] != origins[0]).any()
+    is_next = (steps == 0) | (batch_starts[1:] > tiles[:-1]) & ~is_alone
+    return bool(batch_starts[0] >= 0 and is_next.all())
 
 
-def _each_once(ids: Array) -> bool:
-    """Whether equal ids stand together."""
-    return len(np.unique(ids)) == 1 + np.count_nonzero(np.diff(ids))
+def _is_one_grid(origins: Array) -> bool:
+    """A pass over the full frame may repeat the first origin."""
+    return len(np.unique(origins, axis=0)) >= max(len(origins) - 1, 2)
 
 
 def infer_windows(origins: Array, reach: Array, scenes: Array) -> Array:

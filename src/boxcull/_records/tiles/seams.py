@@ -24,7 +24,7 @@ from boxcull._ops.grouping import in_groups
 # object. Overlapping tiles do well with any margin from 1% to 4%; abutting ones need the wider.
 _MARGIN = 0.02
 _ROUNDING = 0.005  # Edges this close together are the same edge.
-_FAR = 0.1  # A box that misses its tile by this much is in other coordinates.
+FAR = 0.1  # A box that misses its tile by this much is in other coordinates.
 # The default margin is at most this share of a box's own size, so that small objects stay whole.
 _OWN_SHARE = 0.25
 _LIGHTEST = 1e-200  # Where no score is positive, the mean is a plain one.
@@ -77,8 +77,8 @@ def shift_boxes(boxes: Array, windows: Array, starts: Array) -> None:
 
 def survey(
     boxes: Array, windows: Array, starts: Array, scenes: Array, margin: float | None
-) -> tuple[Tiles, int]:
-    """The tiles' edges and margins, and the first row that lies far outside its tile, or -1."""
+) -> tuple[Tiles, bool]:
+    """The tiles' edges and margins, and whether any box's centre lies far outside its tile."""
     count, own_share = len(windows), _OWN_SHARE if margin is None else 1e100
     tiles = Tiles(windows, np.empty((count, 4)), np.empty((count, 2)), own_share, starts)
     extents = np.empty((count + 1, 4))
@@ -87,8 +87,9 @@ def survey(
 
 
 @Kernel
-def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: Array) -> int:
+def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: Array) -> bool:
     """`extents` receives the greatest -x1, -y1, x2 and y2 of each scene's tiles."""
+    is_outside = False
     for tile, window in enumerate(tiles.windows):
         for side in range(4):
             outward = window[side] if side >= 2 else -window[side]
@@ -100,15 +101,12 @@ def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: A
             tiles.margins[tile, axis] = size * _MARGIN if margin < 0 else margin
             is_inner = extents[scenes[tile], side] - sign * window[side] > size * _ROUNDING
             tiles.edges[tile, side] = window[side] if is_inner else sign * math.inf
-        slack = max(window[2] - window[0], window[3] - window[1]) * _FAR
+        slack = max(window[2] - window[0], window[3] - window[1]) * FAR
         for row in _rows_of(tiles, tile):
-            box = boxes[row]
-            gap = max(
-                window[0] - box[2], window[1] - box[3], box[0] - window[2], box[1] - window[3]
-            )
-            if gap > slack and _area(box) > 0:  # An empty mask's bounds are at 0.
-                return np.int64(row)  # type: ignore[return-value]
-    return -1
+            for axis in range(2):
+                centre = (boxes[row, axis] + boxes[row, axis + 2]) / 2
+                is_outside |= (centre < window[axis] - slack) | (centre > window[axis + 2] + slack)
+    return is_outside
 
 
 def find_seams(tiles: Tiles, scenes: Array) -> Array:
@@ -193,9 +191,8 @@ def _view(boxes: Array, tiles: Tiles, seams: Array, extended: Array, out: Views)
         for row in _rows_of(tiles, tile):
             x1, x2 = _seen(extended[row, 0], extended[row, 2], left, right)
             y1, y2 = _seen(extended[row, 1], extended[row, 3], top, bottom)
-            at = np.uint64(
-                min(count, len(out.rows) - 1)
-            )  # Writing every view is quicker than a branch.
+            # Writing every view is quicker than a branch.
+            at = np.uint64(min(count, len(out.rows) - 1))
             out.rows[at], view = row, out.boxes[at]
             view[0], view[1], view[2], view[3] = x1, y1, x2, y2
             count += (x1 < x2) & (y1 < y2)

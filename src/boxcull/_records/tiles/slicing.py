@@ -15,6 +15,7 @@ from boxcull._records.tiles.tile_merging import merge_tiles, tile_numbers
 Detect = Callable[[list[Any]], Sequence[Detections] | Detections]
 
 _LONGEST_FRAME = 8192  # In pixels. A detector would shrink it further, and a slide would not fit.
+_MOST_BANDS = 500  # More than a hyperspectral image has.
 
 
 def tile_grid(image_hw: ArrayLike, size: ArrayLike, overlap: ArrayLike) -> Array:
@@ -129,7 +130,8 @@ def sliced(
         "iou_threshold": iou_threshold,
         "margin": margin,
     }
-    merge_tiles([], [], **options)  # So that a bad option shows before the work is done.
+    # So that a bad option shows before the work is done.
+    merge_tiles([Detections([])], windows[:1], **options)
 
     tiles: list[Detections] = []
     for start in range(0, len(windows), batch_size):
@@ -163,7 +165,10 @@ def _as_image(image: Any) -> Any:
     if not hasattr(image, "shape"):
         raise TypeError(f"image must be an array, not {type(image).__name__}; open the file first")
     shape = tuple(image.shape)
-    if len(shape) not in (2, 3) or (len(shape) == 3 and shape[0] <= 4 < shape[2]):
+    is_channels_first = len(shape) == 3 and (
+        shape[0] <= 4 < shape[2] or shape[2] > max(shape[0], _MOST_BANDS)
+    )
+    if len(shape) not in (2, 3) or is_channels_first:
         problem = f"must have shape (H, W) or (H, W, channels), not {shape}; move channels last"
         raise InputError(problem, argument="image")
     return image

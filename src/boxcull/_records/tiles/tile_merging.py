@@ -17,6 +17,7 @@ from boxcull._records.fusion.unions import unions
 from boxcull._records.tiles.layout import as_origins, find_scenes, grid_step, infer_windows
 from boxcull._records.tiles.regions import match_regions
 from boxcull._records.tiles.seams import (
+    FAR,
     Objects,
     Tiles,
     find_seams,
@@ -205,7 +206,8 @@ def _windows(
         reach[filled] -= origins[filled]
         return infer_windows(origins, reach, scenes)
     step = grid_step(origins)
-    is_far = (reach > 2 * step) & (origins > origins.min(axis=0))
+    size_if_placed = (reach - origins)[filled].max(axis=0)
+    is_far = (reach > np.maximum(2 * step, 1.25 * size_if_placed)) & (origins > origins.min(axis=0))
     if is_far.any() and (boxes[:, :2] >= origins.repeat(sizes, axis=0) - step / 10).all():
         problem = "has boxes that all lie beyond their tiles' origins; give origins four corners"
         raise InputError(problem + " if they are right", *_IF_PLACED, argument="tiles")
@@ -264,14 +266,35 @@ def _checked_grid(
     margin: float | None,
     is_placed: bool,
 ) -> Tiles:
-    grid, stray = survey(boxes, windows, starts, scenes, margin)
-    if stray < 0:
+    grid, any_hangs_out = survey(boxes, windows, starts, scenes, margin)
+    stray = _first_stray(boxes, windows, starts, is_placed) if any_hangs_out else None
+    if stray is None:
         return grid
     tile = int(starts.searchsorted(stray, "right")) - 1
     box, window = (", ".join(f"{n:.10g}" for n in row) for row in (boxes[stray], windows[tile]))
     problem = f"lands at ({box}), far outside its tile ({window})"
     advice = _IF_IN_TILE if is_placed else _IF_PLACED
     raise InputError(problem, *advice, argument=f"tiles[{tile}]", row=int(stray - starts[tile]))
+
+
+def _first_stray(boxes: Array, windows: Array, starts: Array, is_placed: bool) -> int | None:
+    """A box that misses its tile; or that is mostly outside, if the other `coordinates` fit all.
+
+    Merely hanging out is no mistake, since a detector may guess at the part that it cannot see.
+    """
+    lows, highs = np.hsplit(windows.repeat(np.diff(starts), axis=0), 2)
+    slack = (highs - lows).max(axis=1, keepdims=True) * FAR
+    has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)  # An empty mask's bounds are at 0.
+
+    def are_outside(least: Array, greatest: Array) -> Array:
+        return np.asarray(((least < lows - slack) | (greatest > highs + slack)).any(1) & has_area)
+
+    is_stray = are_outside(boxes[:, 2:], boxes[:, :2])
+    shift = lows if is_placed else -lows
+    if not are_outside(boxes[:, :2] + shift, boxes[:, 2:] + shift).any():
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        is_stray = are_outside(centres, centres)
+    return int(is_stray.argmax()) if is_stray.any() else None
 
 
 def _best_keypoints(record: Detections, keypoints: Any, objects: Objects, order: Array) -> Any:
