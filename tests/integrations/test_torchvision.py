@@ -64,7 +64,8 @@ def test_odd_input_keeps_torchvisions_answer_or_error():
         odd = [(holed, 0.5), (boxes.flip(1), 0.5), (boxes, -1), (boxes, 7)]
         odd.append((boxes.clone().requires_grad_(), 0.5))
         empty = ops.batched_nms(torch.empty(0), None, None, None)
-        return empty, [
+        slope = torch.func.grad(lambda b: b[ops.batched_nms(b, scores, labels, 0.5)].sum())(boxes)
+        return (empty, slope), [
             (ops.nms(b, scores, t), ops.batched_nms(b, scores, labels, t)) for b, t in odd
         ]
 

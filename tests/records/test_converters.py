@@ -5,6 +5,7 @@ import pytest
 import supervision as sv
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from supervision.metrics import Precision
 from torchvision import tv_tensors
 
 import boxcull
@@ -66,13 +67,37 @@ def test_supervision_reads_what_we_give_it():
     assert_allclose(rotated.to_supervision().area, rotated.boxes[:, 2:4].prod(1), rtol=1e-4)
     theirs = rich().replace(labels=list("bababc")).to_supervision()
     assert theirs.area.tolist() == rich().masks.areas.tolist()
-    assert theirs.class_id.tolist() == [1, 0, 1, 0, 1, 2]
     assert theirs["class_name"].tolist() == list("bababc")
     assert theirs.tracker_id[0] == 7
     with pytest.raises(InputError, match="by_image"):
         rich().replace(image_ids=range(6)).to_supervision()
     with pytest.raises(InputError, match="no 'interval' shapes"):
         Detections([[0, 1]], box_format="interval").to_supervision()
+
+
+def test_a_name_has_one_class_id_in_every_image():
+    truth = Detections([[0, 0, 9, 9], [20, 0, 29, 9]], [1, 1], ["cat", "dog"])
+    both, only_dog = truth.to_supervision(), truth[1:].to_supervision()
+    assert both.class_id[0] != both.class_id[1] == only_dog.class_id[0]
+    assert Precision().update(only_dog, both).compute().precision_per_class.max() == 1
+    assert sv.BoxAnnotator().annotate(np.zeros((30, 30, 3), np.uint8), both).any()
+    assert len(both.with_nms()) == 2
+    assert Detections.from_supervision(both).labels.tolist() == ["cat", "dog"]
+
+
+def test_whole_numbers_are_class_ids_in_any_dtype():
+    found = Detections([[0, 0, 9, 9]] * 2)
+    assert found.replace(labels=np.array([7, 3], object)).to_supervision().class_id[0] == 7
+    with pytest.raises(InputError, match="not an integer"):
+        found.replace(labels=[7, 3.5]).to_supervision()
+
+
+@pytest.mark.parametrize("key", ["label", "classes", "class_ids", "pred_classes", "category_id"])
+def test_labels_under_another_key_keep_classes_apart(key):
+    found = {"boxes": [[0, 0, 9, 9]] * 2, "scores": [0.9, 0.8], key: [1, 2]}
+    assert Detections.from_dict(found).nms().labels.tolist() == [1, 2]
+    with pytest.raises(InputError, match="rename one"):
+        Detections.from_dict(found | {"cls": [1, 1]})
 
 
 def test_supervisions_compact_masks_and_metadata():

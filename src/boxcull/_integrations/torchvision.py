@@ -70,7 +70,10 @@ def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: flo
         return None
     if idxs.dtype is torch.bfloat16 or idxs.shape != scores.shape or not boxes.numel():
         return None
-    rows, labels = boxes.numpy(force=True), idxs.numpy(force=True)
+    try:
+        rows, labels = boxes.numpy(force=True), idxs.numpy(force=True)
+    except RuntimeError:  # Under torch.func's transforms, tensors have no storage.
+        return None
     if len(rows) > _MOST_TO_OFFSET:
         return _nms(rows, scores, labels, iou_threshold)
     # The move rounds the coordinates, so the same answer needs the same move.

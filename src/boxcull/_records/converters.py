@@ -3,6 +3,8 @@
 A library is imported only to make its own type. What has no field goes to or from `columns`.
 """
 
+import re
+import zlib
 from collections.abc import Container, Mapping
 from importlib import import_module
 from typing import Any, TypeVar
@@ -12,7 +14,7 @@ import numpy as np
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, is_tensor
 from boxcull._inputs.foreign import converter_for, wrong_type
-from boxcull._inputs.ids import as_group_ids
+from boxcull._inputs.ids import as_group_ids, nfc
 from boxcull._inputs.options import choose
 from boxcull._ops.conversion import convert
 from boxcull._records.detections import Detections
@@ -28,6 +30,7 @@ Record = TypeVar("Record", bound=Detections)
 _ORIENTED = "quad", "rotated_deg", "rotated_rad", "cxcywhr"
 _FIELD_OF_FORMAT = {"mask": "masks", "pose": "keypoints"}
 _CORNERS_KEY = "xyxyxyxy"  # Where supervision keeps oriented boxes.
+_LIKE_LABELS = re.compile(r"(\w+_)?(labels?|cls|class(es)?|category|categories)(_ids?)?")
 
 
 # supervision
@@ -45,7 +48,11 @@ def from_supervision(cls: type[Record], detections: Any) -> Record:
     if hasattr(masks, "offsets"):  # A CompactMask, which need never become full frames.
         crops = [masks.crop(row) for row in range(count)]
         masks = Masks.from_dense(crops, masks.offsets, masks.image_shape) if count else []
-    labels = data.pop("class_name", None) if detections.class_id is None else detections.class_id
+    labels = detections.class_id
+    if "class_name" in data and (
+        labels is None or np.array_equal(labels, _class_ids(data["class_name"]))
+    ):
+        labels = data.pop("class_name")
     return _record(
         cls,
         {"image_ids": data.pop("image_id", None), **data},
@@ -68,9 +75,9 @@ def to_supervision(record: Detections) -> Any:
     if "image_ids" in fields:
         fields["image_id"] = fields.pop("image_ids")
     if labels is not None:
-        if labels.dtype.kind in "OSU":
-            fields["class_name"] = labels
-            labels = np.unique(as_group_ids("labels", labels, len(labels)), return_inverse=True)[1]
+        as_group_ids("labels", labels, len(labels))  # Refuses fractions and gaps.
+        if any(isinstance(label, str | bytes) for label in labels.tolist()):
+            fields["class_name"], labels = labels, _class_ids(labels)
         labels = labels.astype(np.int64)
     return import_module("supervision").Detections(
         xyxy=boxes,
@@ -80,6 +87,11 @@ def to_supervision(record: Detections) -> Any:
         tracker_id=fields.pop("tracker_id", None),
         data=fields,
     )
+
+
+def _class_ids(names: Any) -> Array:
+    """Checksums, so that a name has one number in every image, in predictions and in the truth."""
+    return np.array([zlib.crc32(nfc(str(name)).encode()) >> 1 for name in names], np.int64)
 
 
 # Ultralytics
@@ -147,6 +159,13 @@ def from_dict(cls: type[Record], found: Any, box_format: str | None) -> Record:
         raise InputError(problem, Option("box_format"), argument="found")
     if "image_id" in fields:
         fields["image_ids"] = fields.pop("image_id")
+    # As a mere column, labels would not keep the classes from suppressing each other.
+    others = [key for key in fields if _LIKE_LABELS.fullmatch(str(key))]
+    if others and "labels" not in fields:
+        if len(others) > 1:
+            problem = f"has both {others[0]!r} and {others[1]!r}; rename one of them to 'labels'"
+            raise InputError(problem, argument="found")
+        fields["labels"] = fields.pop(others[0])
 
     for key, value in fields.items():  # One value for the image, as a target's image_id is.
         is_one_id = key == "image_ids" and getattr(value, "shape", None) == (1,)
