@@ -173,7 +173,9 @@ def check_output(output: Path | None) -> None:
 
 def save(table: Table, output: Path | None, options: ReadOptions) -> None:
     is_table = output is None or output.suffix.lower() in (".csv", ".tsv", ".json")
-    if is_table and table.ids_are_stems and (empty := table.empty_images()):
+    is_json = output is not None and output.suffix.lower() == ".json"
+    has_no_place = table.listings.about is None if is_json else is_table and table.ids_are_stems
+    if has_no_place and (empty := table.empty_images()):
         say(f"Images without boxes get no row: {some_of(empty)}")
     if output is None:
         _print(table)

@@ -21,16 +21,20 @@ from boxcull._shapes import FORMATS
 
 # Each of `Truth`'s markers, and the keys of the headings that data sets give it.
 _MARKERS = {
-    "iscrowd": ("iscrowd", "crowd", "isgroupof", "groupof"),
-    "ignore": ("ignore", "ignored", "difficult", "isdifficult"),
-    "dont_care": ("dontcare",),
+    name: re.compile(f"(?:is)?(?:{words})(?:flag)?")
+    for name, words in (
+        ("iscrowd", "crowd|groupof"),
+        ("ignore", "ignored?|difficult"),
+        ("dont_care", "dontcare|donotcare|ignored?region"),
+    )
 }
+_AREA = re.compile("area")
 _DONT_CARE_LABEL = re.compile(r"(?i)do ?n.?t.?care|ignored?(.?regions?)?|###")
 _FLAG_WORDS = {"false": 0, "no": 0, "true": 1, "yes": 1, "unspecified": 0, "unknown": 0}
 
 
 class ListedDetections(Truth):
-    """A model's results, with the list of all the images that it saw. They are no annotations."""
+    """A model's results, with its lists of images or classes. They are no annotations."""
 
 
 def as_record(table: Table) -> Detections:
@@ -52,10 +56,12 @@ def as_record(table: Table) -> Detections:
     markers: dict[str, Any] = markers_of(table)
     is_marked = any(flags.any() for flags in markers.values())
     if table.scores is not None and table.listings.about is None and not is_marked:
-        if table.empty_images():
+        # A classes.txt says what the numbers mean, which may not be what the truth's do.
+        has_names = any(isinstance(key, int) for key in table.listings.categories or ())
+        if has_names or table.empty_images():
             return ListedDetections(**fields, **table.listings._asdict())
         return Detections(**fields)
-    areas = _numbers(table, ("area",), np.nan)
+    areas = _numbers(table, _AREA, np.nan)
     return Truth(**fields, **markers, area=areas[0] if areas else None, **table.listings._asdict())
 
 
@@ -65,7 +71,7 @@ def _writable(values: Array) -> Array:
 
 
 def is_marker(heading: str) -> bool:
-    return any(key_of(heading) in keys for keys in _MARKERS.values())
+    return any(keys.fullmatch(key_of(heading)) for keys in _MARKERS.values())
 
 
 def markers_of(table: Table) -> dict[str, Array]:
@@ -74,6 +80,11 @@ def markers_of(table: Table) -> dict[str, Array]:
     for name, keys in _MARKERS.items():
         for numbers in _numbers(table, keys, 0):
             markers[name] |= numbers > 0
+    for row, attributes in enumerate(_attributes(table)):
+        for key, value in attributes.items():
+            for name, keys in _MARKERS.items():
+                if str(value).lower() in ("1", "true", "yes") and keys.fullmatch(key_of(key)):
+                    markers[name][row] = True
     if table.scores is None and FORMATS[table.columns.box_format].is_axis_aligned:
         markers["ignore"] |= ~table.boxes.any(axis=1)  # It stands for "no objects".
     if table.labels is not None:
@@ -88,12 +99,18 @@ def markers_of(table: Table) -> dict[str, Array]:
     return markers
 
 
-def _numbers(table: Table, keys: tuple[str, ...], default: float) -> list[Array]:
+def _attributes(table: Table) -> list[dict[str, Any]]:
+    """Where CVAT and Datumaro put an object's flags in COCO JSON."""
+    cells = table.cells["attributes"].to_list() if "attributes" in table.cells else []
+    return [cell if isinstance(cell, dict) else {} for cell in map(box_cells.from_json, cells)]
+
+
+def _numbers(table: Table, keys: re.Pattern[str], default: float) -> list[Array]:
     """The columns with those keys, as numbers."""
     found = []
     words = {"none": default, "": default, **_FLAG_WORDS}
     for column in table.other_columns():
-        if key_of(column.name) not in keys:
+        if not keys.fullmatch(key_of(column.name)):
             continue
         if not column.dtype.is_numeric():
             given = (None if value is ABSENT else value for value in column.to_list())
@@ -149,7 +166,9 @@ def _with_annotations(table: Table, truth: Truth) -> Table:
     table = table.replace(listings=Listings(truth.images, truth.categories, about))
     for name, written in markers_of(table).items():
         if (written != getattr(truth, name)).any() or name in table.cells:
-            rivals = [c for c in table.cells.columns if c != name and key_of(c) in _MARKERS[name]]
+            rivals = [
+                c for c in table.cells.columns if c != name and _MARKERS[name].fullmatch(key_of(c))
+            ]
             flags = getattr(truth, name).astype(np.int64)
             table = table.with_columns(*(pl.Series(c, flags) for c in rivals or [name]))
     if not np.isnan(truth.area).all():

@@ -97,7 +97,7 @@ class Table:
     def parse_rows(
         cls, cells: pl.DataFrame, columns: ColumnMap, place: Place, **others: Any
     ) -> "Table":
-        """As `parse`, where a blank or all-zero box says that its image has no objects."""
+        """As `parse`, where a box of blanks, zeros or -1s says that its image has no objects."""
         is_empty = _marks_empty_image(cells, columns, others.get("decimal"))
         if is_empty is None:
             return cls.parse(cells, columns, place, **others)
@@ -244,19 +244,21 @@ def _is_all_blank(column: pl.Series) -> bool:
 def _marks_empty_image(
     cells: pl.DataFrame, columns: ColumnMap, decimal: str | None
 ) -> pl.Series | None:
-    """None if no row does. An all-zero box with a score of its own is a detection."""
+    """None if no row does. Such a box with a score of its own is a detection."""
     last: Any = cells[columns.box[-1]]  # It is seldom zero, so it usually settles the matter.
     if last.dtype.is_numeric() and not last.has_nulls() and (last.nan_min() or 0) > 0:
         return None
-    is_empty = pl.repeat(True, len(cells), eager=True)
+    is_blank = is_minus_one = pl.repeat(True, len(cells), eager=True)
     for name in columns.box[::-1]:
-        is_empty &= _is_blank_or_zero(cells[name]).fill_null(True)
-        if not is_empty.any():
+        is_blank &= _is_blank_or_zero(cells[name]).fill_null(True)
+        is_minus_one &= _is_minus_one(cells[name]).fill_null(False)
+        if not (is_empty := is_blank | is_minus_one).any():
             return None
     if columns.score is not None:
         scores = numbers_or_nulls(cells[columns.score], decimal).fill_nan(None)
         if scores.min() != 1:  # Ground truth may give every object a score of 1.
-            is_empty &= scores.is_null()
+            has_no_label = columns.label is not None and _is_blank(cells[columns.label])
+            is_empty &= scores.is_null() | ((scores <= 0) & has_no_label)
     return is_empty if is_empty.any() else None
 
 
@@ -268,6 +270,16 @@ def _is_blank_or_zero(side: pl.Series) -> pl.Series:
     if isinstance(side.dtype, pl.List) and side.dtype.inner.is_numeric():
         return side.list.eval(pl.element() == 0).list.all()
     return side.is_null()
+
+
+def _is_minus_one(side: pl.Series) -> pl.Series:
+    if side.dtype == pl.String:
+        return side.is_in(["-1", "-1.0", "-1,0"])
+    return side == -1 if side.dtype.is_numeric() else side.is_null()
+
+
+def _is_blank(column: pl.Series) -> pl.Series:
+    return column.fill_null("") == "" if column.dtype == pl.String else column.is_null()
 
 
 def _of_score(place: Place) -> Place:

@@ -102,7 +102,8 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
     if is_normalized(table.boxes, table.columns.box_format):
         hint = Option("images", "FOLDER")
         warn("The boxes are normalized, where COCO has pixels; ", hint, " gives their sizes")
-    table = table.with_image_ids()
+    if not is_as_read:
+        table = table.with_image_ids()
     fields, listings = _fields(table, is_as_read), table.listings
     is_document = listings.about is not None or (table.scores is None and len(table) > 0)
     if is_document and not is_as_read:
@@ -122,7 +123,7 @@ def _fields(table: Table, is_as_read: bool) -> dict[str, pl.Series]:
     box, _, score, label, image, *_ = table.columns
     shape, *other_shapes = coco_shapes.write(table, is_as_read=is_as_read)
     renamed = {box[0]: shape.name, score: "score", label: "category_id"}
-    renamed |= dict.fromkeys(image, "image_id")
+    renamed |= dict.fromkeys(image, "image_id") if len(image) == 1 else {}
     for old, new in renamed.items():
         if old is not None and new in table.cells and new not in renamed:
             raise InputError(f"{old!r} must become {new!r} in JSON, so rename the column {new!r}")

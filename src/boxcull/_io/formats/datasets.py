@@ -7,8 +7,9 @@ from pathlib import Path
 import polars as pl
 
 from boxcull._errors import InputError
-from boxcull._io.formats.folders import walk
+from boxcull._io.formats.folders import files_in, walk
 from boxcull._io.formats.text import Lines, Style, first_line, read_lines
+from boxcull._io.messages import notes
 from boxcull._io.options import ReadOptions
 from boxcull._io.table import Table, columns_of
 from boxcull._records.headings.mapping import ColumnMap
@@ -18,7 +19,8 @@ _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 _QUAD, _CORNERS, _SIZED = (FORMATS[name].headings for name in ("quad", "xyxy", "xywh"))
 
 _DOTA_TITLE = "^(imagesource|gsd|acquisition dates?):"
-_DOTA_RESULTS = re.compile("(?i)^Task[12]_")
+# The start of the name of a class's results. DOTA took this layout from the VOC kit.
+_DOTA_RESULTS = re.compile(r"(?i)^(?:Task[12]|comp\d_(?:.*_)?det_(?:train|val|trainval|test))_")
 _KITTI = (
     *("label", "truncated", "occluded", "alpha", *_CORNERS),
     *("size_h", "size_w", "size_l", "location_x", "location_y", "location_z", "ry", "score"),
@@ -40,14 +42,17 @@ def read_dota(path: Path, options: ReadOptions) -> Table:
     lines = read_lines(path, options, title=_DOTA_TITLE)
     prefix, width = _dota_prefix(path), _width(lines)
     if not prefix and not (width == 10 and re.fullmatch(_NUMBER, lines.words[0][8])):
-        headings = (*_QUAD, "label", "difficult")[: max(width, 9)]
+        if set(lines.lengths.tolist()) == {9, 10}:  # The flag is optional.
+            lines = lines._replace(words=lines.words.list.concat(pl.lit("0")).list.head(10))
+        headings = (*_QUAD, "label", "difficult")[: max(_width(lines), 9)]
         columns = ColumnMap(_QUAD, "quad", label="label")
         return _parse(lines, lines.cells(headings), columns, options, Style(headings, " "))
     box, box_format = (_CORNERS, "xyxy") if width == 6 else (_QUAD, "quad")
     headings = "image_id", "score", *box
     cells = lines.cells(headings).with_columns(lines.stems("label").str.strip_prefix(prefix))
     columns = ColumnMap(box, box_format, "score", "label", ("image_id",))
-    return _parse(lines, cells, columns, options, Style(headings, " ", "label", prefix))
+    empty = dict.fromkeys((f"{stem}.txt" for stem in lines.files), "")
+    return _parse(lines, cells, columns, options, Style(headings, " ", "label", prefix, empty))
 
 
 def _dota_prefix(path: Path) -> str:
@@ -87,17 +92,17 @@ def is_mot(path: Path) -> bool:
 
 def read_mot(path: Path, options: ReadOptions) -> Table:
     """In the ground truth, the seventh column is 0 for an object that does not count."""
-    lines = read_lines(path, options)
+    files = files_in(path, ".txt")
+    truths = {stem: file for stem, file in files.items() if file.stem == "gt"}
+    if 0 < len(truths) < len(files):  # A data set, whose sequences have public detections too.
+        notes.info("Reading each gt.txt, and not the %d other files", len(files) - len(truths))
+    lines = read_lines(path, options, truths or files)
     width = max(_width(lines), 7)
-    is_truth = width == 9 or all(file.stem == "gt" for file in lines.files.values())
     rest = ("object_class", "visibility") if width == 9 else ("world_x", "world_y", "world_z")
-    headings = ("frame", "track_id", *_SIZED, "considered" if is_truth else "score", *rest)[:width]
-    cells = lines.cells(headings)
-    if (
-        width == 9
-        and not cells["considered"].cast(pl.Float64, strict=False).is_in([0.0, 1.0]).all()
-    ):
-        is_truth, cells = False, cells.rename({"considered": "score"})
+    cells = lines.cells(("frame", "track_id", *_SIZED, "score", *rest)[:width])
+    values = set(cells["score"].cast(pl.Float64, strict=False).unique())
+    is_truth = bool(truths) or (width == 9 and values <= {0, 1})
+    cells = cells.rename({"score": "considered"}) if is_truth else cells
     style = Style(cells.columns, lines.separator)
     if is_truth:
         cells = cells.with_columns(ignore=_is_zero("considered"))

@@ -31,6 +31,8 @@ class Style(NamedTuple):
     separator: str
     file_column: str | None = "image_id"  # It says which file a row goes to.
     prefix: str = ""  # Of each file's name.
+    # By name, the text of the folder's files that hold no rows, such as its classes.txt.
+    other_files: Mapping[str, str] | None = None
 
 
 class Lines(NamedTuple):

@@ -36,11 +36,12 @@ _DIGITS = 12  # Enough for any image, and few enough to hide the rounding of a t
 
 def read(path: Path, options: ReadOptions) -> Table:
     table = parse(read_lines(path, options), options)
-    if (
-        options.names is None
-        and (path / _NAMES_FILE).is_file()
-        and "classes" not in (table.listings.images or {})
-    ):
+    if not (path / _NAMES_FILE).is_file() or "classes" in (table.listings.images or {}):
+        return table
+    if options.names is None:
+        assert isinstance(table.style, Style)
+        kept = {_NAMES_FILE: (path / _NAMES_FILE).read_text("utf-8-sig")}
+        table = table.replace(style=table.style._replace(other_files=kept))
         names = names_by_number(path / _NAMES_FILE)
         if table.labels and set(table.labels.values().tolist()) <= names.keys():
             return table.with_listings(categories={n: {"name": name} for n, name in names.items()})
@@ -276,6 +277,9 @@ def _write_as_read(
     listing = table.listings.images or {} if is_by_image else {}
     owners = [f"{style.prefix}{owner}" for owner in owners] if style.prefix else owners
     write_lines(lines, owners, path, listing, known if is_by_image else {}, True)
+    for name, text in (style.other_files or {}).items():
+        if path.is_dir() and not (path / name).exists():
+            (path / name).write_text(text, "utf-8")
     return [
         c.name
         for c in table.other_columns()

@@ -14,14 +14,14 @@ from boxcull._records.headings.keys import Sample, key_of, words_of
 from boxcull._records.headings.options import either
 
 _FILE = "file|fname|path|url|uri"
-_IMAGE = f"image|img|photo|picture|pic|{_FILE}"
-_ID = f"(?:{_FILE}|ids?|names?|no|nr|num|number|idx|index|key|u?uid|token|stem)*"
+_IMAGE = f"image|img|im|photo|picture|pic|{_FILE}"
+_ID = f"(?:{_FILE}|ids?|names?|no|nr|num|number|idx|index|key|u?uid|token|stem|counter)*"
 # From coarse to fine, which is their order in an id of several parts.
 _LEVELS = {
     "video": "video|vid|movie|clip|sequence|scene|recording|audio|document|doc|pdf|slide",
     "camera": "camera|cam",
     "image": _IMAGE,
-    "frame": "frame|page",
+    "frame": "frame|page|pagelabel",
 }
 _PREFERRED = ["imageid", "image", "imgid", "img", "imageids"]
 
@@ -30,23 +30,32 @@ _SUSPECT = re.compile(
     f"{'|'.join(_LEVELS.values())}|filename|filepath|folder|dir|directory|seq|slice|sensor"
     "|stream|split|subset|dataset|study|series|scan|well|fov"
 )
-# Words that may where no column names the image outright.
+# Words that may where no column names a single image outright.
 _POSSIBLE = re.compile(
-    "source|src|sample|time|timestamp|timepoint|datetime|date|ts|t|pts|view|shot|batch|channel"
-    "|site|plate|field|patient|subject|case|plot|sheet|capture|device|session|episode|asset|media"
+    "source|src|input|sample|example|item|asset|media|blob|link|href"
+    "|time|timestamp|timepoint|datetime|date|ts|t|pts|frm|view|shot|batch|channel|plane"
+    "|site|plate|field|patient|subject|specimen|section|case|plot|sheet|figure|sop|seriesuid"
+    "|capture|device|feed|drone|station|trap|session|episode|take|trial|game|flight"
+    "|screenshot|snapshot|photograph|raster|mosaic|ortho|orthophoto|wsi|volume|utterance|utt"
+    "|jpe?g|png|tiff?|wav|bild|datei|imagen|imagem|immagine|archivo|fichier|foto"
 )
 # Words for one object, for how it was found, or for a measure of its image.
 _ORDINARY = re.compile(
     "tile|patch|window|crop|chip|mask|thumbnail|model|detector|weights|note|notes|comment|remark"
-    "|description|text|track|tracker|object|obj|det|detection|annotation|ann|instance|box|bbox"
-    "|anchor|stride|level|scale|flip|row|unnamed|area|width|height|w|h|size|shape|count|fps|rate"
-    "|colou?r|class|label|category|type|kind|status|flag|score|conf|version|annotator|user"
-    "|iscrowd|difficult|truncated|occluded|pose|ignore|segmentation|keypoints|attributes"
-    "|rank|cluster|method|algorithm|fold|tta|epoch|offset|origin|x|y|col|start|end|duration"
+    "|description|text|track|tracker|object|obj|det|detection|annotation|ann|box|bbox"
+    "|anchor|stride|level|scale|flip|row|unnamed|area|width|height|w|h|size|shape|fps|rate"
+    "|colou?r|class|label|category|species|type|kind|status|flag|score|conf|version"
+    "|annotator|reviewer|author|user|iscrowd|difficult|truncated|occluded|pose|ignore"
+    "|segmentation|keypoints|attributes|rank|cluster|method|algorithm|fold|epoch|offset|origin"
+    "|tta|aug|augmentation|network|arch|backbone|checkpoint|head|layer|x|y|col|start|end"
+    "|duration|inference|latency|elapsed|created|updated|quality|priority|distance"
 )
+_MANY_IMAGES = r"mp4|avi|mov|mkv|webm|gif|pdf|nii|nii\.gz|czi|nd2"
+_FILE_OF_IMAGES = re.compile(rf"(?i).*\.({_MANY_IMAGES})(\?.*)?")
 _MEDIA_FILE = re.compile(
-    r"(?i)\.(jpe?g|png|bmp|gif|tiff?|webp|jp2|dcm|svs|ndpi|nii|pdf|mp4|avi|mov|mkv|wav)(\?.*)?$"
+    rf"(?i).*\.({_MANY_IMAGES}|jpe?g|png|bmp|tiff?|webp|jp2|dcm|svs|ndpi|wav|flac|npy)(\?.*)?"
 )
+_SERIAL = re.compile(r"[\w./\\:-]*\d[\w./\\:-]*")  # Such as "IMG_0042", or a hash.
 
 
 def find_image_columns(free: Sequence[str], label: str | None, sample: Sample) -> tuple[str, ...]:
@@ -64,9 +73,12 @@ def find_image_columns(free: Sequence[str], label: str | None, sample: Sample) -
             image.append(name)
 
     groups = [*image, label] if label else image
+    # A video's name does not tell its frames apart, nor a frame's number its video.
+    is_named = bool(own) and not _all_match(_FILE_OF_IMAGES, sample.head(own[0]))
+    is_complete = is_named or len(image) > 1
     for name in free:
         is_taken = any(name in names for names in by_level.values())
-        if is_taken or not _may_be_image(name, sample, bool(own), bool(image)):
+        if is_taken or not _may_be_image(name, sample, is_named, is_complete):
             continue
         if sample.splits(name, groups):
             raise InputError(
@@ -94,7 +106,7 @@ def _finest(names: list[str], sample: Sample) -> list[str]:
     return names[:1]
 
 
-def _may_be_image(name: str, sample: Sample, is_named: bool, is_grouped: bool) -> bool:
+def _may_be_image(name: str, sample: Sample, is_named: bool, is_complete: bool) -> bool:
     words = words_of(name) | {key_of(name)}
     if any(map(_ORDINARY.fullmatch, words)):
         return False
@@ -103,14 +115,20 @@ def _may_be_image(name: str, sample: Sample, is_named: bool, is_grouped: bool) -
     if not is_named and any(map(_POSSIBLE.fullmatch, words)):
         return True
     values = sample.head(name)
-    if values and all(isinstance(v, str) and _MEDIA_FILE.search(v) for v in values):
-        return True
-    return not is_grouped and _comes_in_runs(values)
+    return _all_match(_MEDIA_FILE, values) or (not is_complete and _look_like_ids(values, words))
 
 
-def _comes_in_runs(values: Sequence[Any]) -> bool:
-    """As ids do in a file that was written image by image."""
+def _all_match(pattern: re.Pattern[str], values: Sequence[Any]) -> bool:
+    return len(values) > 0 and all(isinstance(v, str) and pattern.fullmatch(v) for v in values)
+
+
+def _look_like_ids(values: Sequence[Any], words: set[str]) -> bool:
+    """Whether rows share values as they share images: in runs, or in any order if they are ids."""
     if not all(type(value) in (int, str) for value in values):
         return False
-    runs = [value for value, _ in itertools.groupby(values)]
-    return len(set(runs)) == len(runs) <= len(values) / 2
+    distinct = len(set(values))
+    if distinct == len(list(itertools.groupby(values))):
+        return distinct <= len(values) / 2
+    has_id_heading = len(words) > 1 and any(re.fullmatch(_ID, word) for word in words)
+    is_text = not any(re.fullmatch(r"[-+\d.,eE]*", str(value)) for value in values[:10])
+    return has_id_heading or (is_text and _all_match(_SERIAL, values))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from boxcull._errors import InputError, Option
 from boxcull._records.headings.images import find_image_columns
-from boxcull._records.headings.keys import NO_ROWS, Sample, existing, key_of
+from boxcull._records.headings.keys import NO_ROWS, Sample, existing, key_of, words_of
 from boxcull._records.headings.options import ColumnOptions, as_names, either, listed
 from boxcull._shapes import FORMATS, as_format
 
@@ -60,10 +60,14 @@ _SPELLINGS |= {"width": _SPELLINGS["w"], "height": _SPELLINGS["h"], "length": _S
 _PREFIXES = "bbox", "box", "bb", ""
 # Headings that make some other shape of a box: an angle, a third axis, or more corners.
 _MORE_OF_A_SHAPE = re.compile(
-    "(?:bbox|box|bb)?(?:angle.*|theta.*|rot|rotation.*|yaw.*|heading|orient.*|[xy][3-9]"
-    "|phi|rz|rotz|deg|degrees|rad|radians|azimuth|dz"
-    "|z[0-2]?|zmin|zmax|minz|maxz|cz|zc|zcent(?:er|re)|cent(?:er|re)z)"
+    "(?:bbox|box|bb)?(?:angle.*|theta.*|rotation.*|yaw.*|heading|orient.*|[xy][3-9]|phi|r[yz]"
+    "|rotz|azimuth|dz|z[0-2]?|zmin|zmax|minz|maxz|cz|zc|zcent(?:er|re)|cent(?:er|re)z|q[wz])"
 )
+# The same as one word of a heading, unless another says that it is the camera's or the sun's.
+_WORD_OF_A_SHAPE = re.compile(
+    "angle|ang|theta|rot|rotate|rotation|orientation|yaw|tilt|skew|deg|degrees?|rad|radians?|z"
+)
+_WORD_OF_THE_VIEW = re.compile("camera|cam|gimbal|view|image|img|page|sun|exif|score|index|order")
 _KEY = re.compile(r"""(\w+)["']?\s*[:=]""")
 
 ROTATED = "rotated_deg", "rotated_rad", "cxcywhr"
@@ -235,10 +239,8 @@ def _check_whole(found: ColumnMap, headings: Sequence[str], sample: Sample) -> N
         if key_of(name) in keys:
             twin = next(side for side in found.box if key_of(side) == key_of(name))
             raise InputError(f"both {twin!r} and {name!r} name one side; rename one")
-        is_more = _MORE_OF_A_SHAPE.fullmatch(key_of(name)) or (
-            key_of(name) == "x2" and "x0" in keys
-        )
-        if is_more and (_is_marked(name) or not is_marked) and not _is_unused(name, sample):
+        is_more = _is_more_of_a_shape(name, found) and (_is_marked(name) or not is_marked)
+        if is_more and not _is_unused(name, sample):
             raise InputError(
                 f"{name!r} looks like part of the shape, which {listed(found.box)} would leave "
                 "out; name all its columns with ",
@@ -250,6 +252,17 @@ def _check_whole(found: ColumnMap, headings: Sequence[str], sample: Sample) -> N
                 " and ",
                 Option("box_format", found.box_format),
             )
+
+
+def _is_more_of_a_shape(name: str, found: ColumnMap) -> bool:
+    key, words = key_of(name), words_of(name)
+    if key == "x2":
+        return "x0" in map(key_of, found.box)
+    if key == "a":  # As in "xywha".
+        return found.box_format in ("cxcywh", "xywh")
+    is_own = not any(map(_WORD_OF_THE_VIEW.fullmatch, words))
+    has_word = is_own and any(map(_WORD_OF_A_SHAPE.fullmatch, words))
+    return has_word or bool(_MORE_OF_A_SHAPE.fullmatch(key))
 
 
 def _is_unused(name: str, sample: Sample) -> bool:
