@@ -35,6 +35,7 @@ def table(heading, *cells, pieces=PIECES):
         (["P1__640__0___0.png", "P1__640__512___0.png"], "", ["P1"]),
         (["a/my_1_0_0_640_640.jpg", "a/my_1_512_0_1152_640.jpg"], "", ["a/my_1"]),
         (["s-0-0-v2", "s-0-512-v2"], "--name-pattern {scene}-{y}-{x}-{*}", ["s"]),
+        (["s-0-0.png", "s-0-512.png"], "--name-pattern {scene}-{y}-{x}.png", ["s"]),
     ],
 )
 def test_origins_from_names(names, options, scenes):
@@ -42,6 +43,22 @@ def test_origins_from_names(names, options, scenes):
     assert f"{len(scenes)} of {len(names)} boxes remain" in run(f"in.csv -o out.csv {options}")
     found = boxcull.read("out.csv")
     assert (found.image_ids.tolist(), found.boxes.tolist()) == (scenes, [WHOLE] * len(scenes))
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (["s_0_0_640_640.png", "s_512_0_1152_640.png"], ""),
+        (["s__1__0___0", "s__1__512___0"], ""),
+        (["s__1__0___0", "s__1__512___0"], "--tile-size 640"),
+    ],
+)
+def test_an_image_named_as_the_scene_is_the_full_frame(names, options):
+    table("image", *names)
+    with Path("in.csv").open("a") as file:
+        file.write("\ns.jpg,398,100,1003,300,0.7")
+    run(f"in.csv -o out.csv {options}")
+    assert boxcull.read("out.csv").boxes.tolist() == [[398, 100, 1003, 300]]
 
 
 def test_tiles_of_a_resized_scene():
@@ -122,6 +139,9 @@ def test_coco_masks_and_keypoints_move(as_rle):
         ("image", ["s_0_0", "s_0_1"], "", "'s_0_0' is not named as DOTA's or SAHI's"),
         ("image", ["s_0_0", "t"], "--name-pattern {scene}_{x}_{y}", "'t' is not named by that"),
         ("image", ["s_0_0", "s_0_1"], "--name-pattern {scene}_{x}", "must have {x} and {y}"),
+        ("image", ["s_0_0", "s_0_1"], "--name-pattern {scene}_{y}_{x}", "like rows and columns"),
+        ("a,b", ["0,0", "1,0"], "--origin-columns a,b --tile-size 640", "like rows and columns"),
+        ("a,b", ["512,0", "0,0"], "--origin-columns a,b --tile-size 300", "row 2 lands at (912"),
         ("a,b", ["0,0", "512,0"], "", "no column names the tiles"),
         ("a,b", ["0,0", "512,0"], "--origin-columns a,z", "two or four of the columns"),
         ("a,b", ["0,0", "512,0"], "--origin-columns a,b --tile-size 0", "must be like 640"),

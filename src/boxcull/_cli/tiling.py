@@ -50,6 +50,7 @@ def merge_tiles(
     boxcull merge-tiles tiles.csv -o scenes.csv --origin-columns left,top --tile-size 640
     """
     from boxcull._cli import files
+    from boxcull._evaluation.text import counted
     from boxcull._io.messages import errors_from
     from boxcull._io.tiled import find_tiles, merged
 
@@ -67,5 +68,5 @@ def merge_tiles(
             margin=margin,
         )
     files.save(result, output, reading.replace(images=None))  # Those were the tiles.
-    counts = f"{len(tiles.scenes):,} tiles of {len(set(tiles.scenes)):,} scenes"
+    counts = f"{counted(len(tiles.scenes), 'tile')} of {counted(len(set(tiles.scenes)), 'scene')}"
     say(f"{len(result):,} of {len(table):,} boxes remain, from {counts}")

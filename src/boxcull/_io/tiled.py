@@ -14,7 +14,14 @@ from boxcull._io.table import Table
 from boxcull._ops.grouping import in_groups
 from boxcull._records.detections import Detections
 from boxcull._records.headings.options import as_names, either, listed
-from boxcull._records.tiles.layout import TILE_NAMES, parse_tile_name, scene_names
+from boxcull._records.tiles.layout import (
+    TILE_NAMES,
+    TileName,
+    grid_step,
+    parse_tile_name,
+    scene_names,
+    split_name,
+)
 from boxcull._records.tiles.tile_merging import merge_tiles
 
 _FIELDS = {"scene": ".+", "*": ".*"} | dict.fromkeys(("x", "y", "x2", "y2"), r"-?\d+(?:\.\d+)?")
@@ -27,6 +34,8 @@ class FoundTiles(NamedTuple):
     origins: Array
     sizes: Array  # Width and height, or NaN.
     scales: Array  # By which each scene was resized before it was cut.
+    is_frame: Array  # Whether it is a pass over the whole scene.
+    are_pixels: bool  # Whether the origins surely are, rather than rows and columns.
 
 
 def find_tiles(
@@ -49,7 +58,7 @@ def find_tiles(
             map(float, size.split(","))
         ):
             raise InputError(f"must be like 640 or 1280,720, not {size!r}", argument="tile_size")
-        tiles.sizes[:] = [float(side) for side in size.split(",")]
+        tiles.sizes[~tiles.is_frame] = [float(side) for side in size.split(",")]
     return tiles
 
 
@@ -60,15 +69,18 @@ def _from_names(table: Table, listing: Any, pattern: str | None) -> FoundTiles:
     entries = images.entries_of(ids, listing)
     names = [str(entry.get("file_name", key)) for key, entry in zip(ids, entries, strict=True)]
     patterns = TILE_NAMES if pattern is None else (_as_regex(pattern),)
-    tiles = [tile for name in names if (tile := parse_tile_name(name, patterns))]
-    if len(tiles) < len(names) or len(used) < len(table):
-        odd = next((name for name in names if not parse_tile_name(name, patterns)), None)
-        problem = "no column names the tiles" if odd is None else f"the image {odd!r} is not named "
-        problem += (
-            "" if odd is None else "by that pattern" if pattern else "as DOTA's or SAHI's tiles are"
-        )
-        choices = Option("origin_columns", "X,Y"), Option("name_pattern", "{scene}_{x}_{y}")
-        raise InputError(f"{problem}; say where they lie with ", *either(*choices))
+    parsed = [parse_tile_name(name, patterns) for name in names]
+    scenes, tiles = {tile.scene for tile in parsed if tile}, []
+    choices = either(Option("origin_columns", "X,Y"), Option("name_pattern", "{scene}_{x}_{y}"))
+    if len(used) < len(table):
+        raise InputError("no column names the tiles; say where they lie with ", *choices)
+    for name, tile in zip(names, parsed, strict=True):
+        # An image that is named as a scene is the full frame.
+        if tile is None and (scene := "".join(split_name(name))) not in scenes:
+            how = "by that pattern" if pattern else "as DOTA's or SAHI's tiles are"
+            problem = f"the image {name!r} is not named {how}; say where they lie with "
+            raise InputError(problem, *choices)
+        tiles.append(tile or TileName(scene, (0, 0), 1))
 
     origins = np.array([tile.corners[:2] for tile in tiles]).reshape(-1, 2)
     sizes = np.array([[e.get("width"), e.get("height")] for e in entries], float).reshape(-1, 2)
@@ -78,11 +90,14 @@ def _from_names(table: Table, listing: Any, pattern: str | None) -> FoundTiles:
     place_of = {key: place for place, key in enumerate(ids)}
     of_row = np.array([place_of[key] for key in used], np.int64)
     scales = np.array([tile.scale for tile in tiles])
-    return FoundTiles(of_row, [tile.scene for tile in tiles], origins, sizes, scales)
+    is_frame = np.array([tile is None for tile in parsed], bool)
+    of_tile = [tile.scene for tile in tiles]
+    return FoundTiles(of_row, of_tile, origins, sizes, scales, is_frame, pattern is None)
 
 
 def _as_regex(pattern: str) -> str:
-    parts = re.split(r"\{(.*?)\}", pattern)
+    """For a file's stem, so any extension is dropped."""
+    parts = re.split(r"\{(.*?)\}", re.sub(r"\.[A-Za-z]\w*$", "", pattern))
     fields = [field for field in parts[1::2] if field != "*"]
     is_known = {"x", "y"} <= set(fields) <= set(_FIELDS) and len(set(fields)) == len(fields)
     if not is_known or ("x2" in fields) != ("y2" in fields):
@@ -123,14 +138,22 @@ def _from_columns(table: Table, names: list[str]) -> FoundTiles:
                 Option("image_column", ""),
             )
     sizes = corners[:, 2:] - corners[:, :2] if len(names) == 4 else corners * np.nan
-    return FoundTiles(of_row, scenes, corners[:, :2], sizes, np.ones(len(rows)))
+    scales, is_frame = np.ones(len(rows)), np.zeros(len(rows), bool)
+    return FoundTiles(of_row, scenes, corners[:, :2], sizes, scales, is_frame, len(names) == 4)
 
 
 def merged(table: Table, tiles: FoundTiles, **options: Any) -> Table:
     """The rows that `merge_tiles` gives for each scene, under that scene's id."""
     if len(table) == 0:
         return table
-    table = _in_pixels(table, tiles.sizes[tiles.of_row], options["coordinates"])
+    numbers = {scene: number for number, scene in enumerate(dict.fromkeys(tiles.scenes))}
+    scene_of = np.array([numbers[scene] for scene in tiles.scenes])
+    by_scene = scene_of.argsort(kind="stable")
+    members = np.split(by_scene, scene_of[by_scene].searchsorted(np.arange(1, len(numbers))))
+    if options["coordinates"] == "tile":
+        _refuse_grid_numbers(tiles, max(members, key=len))
+
+    table = _in_pixels(table, tiles, options["coordinates"])
     every = Detections(
         table.boxes,
         table.scores,
@@ -140,33 +163,53 @@ def merged(table: Table, tiles: FoundTiles, **options: Any) -> Table:
         masks=table.masks,
         keypoints=table.keypoints,
     )
-    windows = tiles.origins
-    if not np.isnan(tiles.sizes).any():
-        windows = np.hstack([windows, windows + tiles.sizes]) / tiles.scales[:, None]
+    windows = _windows(tiles, members)
     if (tiles.scales != 1).any():
         if windows is tiles.origins:
             raise InputError("its tiles were cut at several scales; pass ", _SIZE)
         every = every._moved(1 / tiles.scales[tiles.of_row, None], (0, 0))  # type: ignore[arg-type]
 
-    numbers = {scene: number for number, scene in enumerate(dict.fromkeys(tiles.scenes))}
-    scene_of = np.array([numbers[scene] for scene in tiles.scenes])
-    by_scene = scene_of.argsort(kind="stable")
-    members = np.split(by_scene, scene_of[by_scene].searchsorted(np.arange(1, len(numbers))))
     parts = []
     for number, rows in every.replace(image_ids=scene_of[tiles.of_row])._rows_by_image().items():
         batch = every[rows].replace(image_ids=members[number].searchsorted(tiles.of_row[rows]))
-        parts.append(merge_tiles(batch, windows[members[number]], **options))
+        try:
+            parts.append(merge_tiles(batch, windows[members[number]], **options))
+        except InputError as error:
+            if error.argument != "tiles" or error.row is None:
+                raise
+            raise InputError(f"{table.place(int(rows[error.row]))} ", *error.args) from None
     return _as_table(table, Detections.concat(parts), tiles)
 
 
-def _in_pixels(table: Table, sizes: Array, coordinates: str) -> Table:
+def _refuse_grid_numbers(tiles: FoundTiles, of_scene: Array) -> None:
+    """Taken for pixels, rows and columns would pile a scene's tiles on top of each other."""
+    if not tiles.are_pixels and grid_step(tiles.origins[of_scene]).max() == 1:
+        raise InputError(
+            "its tiles' origins are 1 apart, so they look like rows and columns; multiply those "
+            "by the step between tiles, in two new columns, and name these in ",
+            Option("origin_columns", "X,Y"),
+        )
+
+
+def _windows(tiles: FoundTiles, members: list[Array]) -> Array:
+    """Each tile's corners in its scene; or only the origins, if a tile's size is unknown."""
+    windows = np.hstack([tiles.origins, tiles.origins + tiles.sizes]) / tiles.scales[:, None]
+    if np.isnan(windows[~tiles.is_frame]).any():
+        return tiles.origins
+    for scene in members if np.isnan(windows).any() else ():  # A frame ends where its tiles do.
+        own = windows[scene]
+        windows[scene] = np.where(np.isnan(own), np.nanmax(own, axis=0), own)
+    return windows
+
+
+def _in_pixels(table: Table, tiles: FoundTiles, coordinates: str) -> Table:
     """With every shape decoded, as one that was left in its cells would not move."""
-    box_format = table.columns.box_format
+    box_format, sizes = table.columns.box_format, tiles.sizes[tiles.of_row]
+    folder = Option("images", "FOLDER")
+    ways = [folder] if tiles.is_frame.any() else either(_SIZE, folder)  # A frame has its own size.
     if coordinates == "tile" and images.is_normalized(table.boxes, box_format):
         if np.isnan(sizes).any():
-            raise InputError(
-                "its boxes are normalized; pass ", *either(_SIZE, Option("images", "FOLDER"))
-            )
+            raise InputError("its boxes are normalized; pass ", *ways)
         table = segmentation.scaled(table, sizes).with_boxes(
             images.scale(table.boxes, box_format, sizes)
         )
@@ -174,10 +217,7 @@ def _in_pixels(table: Table, sizes: Array, coordinates: str) -> Table:
         table = table.replace(masks=None)
     elif table.masks is None and any(segmentation.outlines(table) or ()):
         if np.isnan(sizes).any() or coordinates != "tile":
-            raise InputError(
-                "its outlines need their images' sizes; pass ",
-                *either(_SIZE, Option("images", "FOLDER")),
-            )
+            raise InputError("its outlines need their images' sizes; pass ", *ways)
         table = segmentation.with_shapes(table, sizes, "segm")
     if table.keypoints is None and segmentation.KEYPOINTS in table.cells:
         table = segmentation.with_shapes(table, sizes, "keypoints")

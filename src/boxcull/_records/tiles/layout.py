@@ -26,10 +26,16 @@ class TileName(NamedTuple):
     scale: float  # By which the scene was resized before it was cut.
 
 
-def parse_tile_name(name: str, patterns: tuple[str, ...] = TILE_NAMES) -> TileName | None:
-    """The first of the regular expressions that fits the file's stem."""
+def split_name(name: str) -> tuple[str, str]:
+    """A file's folder, with its last slash, and its stem."""
     path = PureWindowsPath(name)  # It splits at either kind of slash.
     stem = path.stem if path.suffix[1:2].isalpha() else path.name
+    return name.removesuffix(path.name), stem
+
+
+def parse_tile_name(name: str, patterns: tuple[str, ...] = TILE_NAMES) -> TileName | None:
+    """The first of the regular expressions that fits the file's stem."""
+    folder, stem = split_name(name)
     for pattern in patterns:
         if match := re.fullmatch(pattern, stem):
             parts = match.groupdict()
@@ -38,7 +44,7 @@ def parse_tile_name(name: str, patterns: tuple[str, ...] = TILE_NAMES) -> TileNa
             if "size" in parts:
                 corners = x, y, x + float(parts["size"]), y + float(parts["size"])
             if len(corners) == 2 or (corners[2] > x and corners[3] > y):
-                scene = name[: name.rindex(stem)] + parts.get("scene", "")
+                scene = folder + parts.get("scene", "")
                 return TileName(scene, corners, float(parts.get("scale", 1)))
     return None
 

@@ -113,7 +113,9 @@ def merge_tiles(
     if not is_placed:
         shapes, masks, keypoints = _placed(table, windows, starts, scenes)
     boxes = _bounds(box_format, shapes)
-    grid = _checked_grid(boxes, windows, starts, scenes, margin, is_placed)
+    grid, any_hangs_out = survey(boxes, windows, starts, scenes, margin)
+    if any_hangs_out:
+        _refuse_strays(tiles, boxes, grid, is_placed)
 
     if iou_type is None or measured.name == record.box_format:
         measured, compared = box_format, shapes
@@ -258,23 +260,17 @@ def _as_margin(margin: float, origins: Array) -> float:
     return margin
 
 
-def _checked_grid(
-    boxes: Array,
-    windows: Array,
-    starts: Array,
-    scenes: Array,
-    margin: float | None,
-    is_placed: bool,
-) -> Tiles:
-    grid, any_hangs_out = survey(boxes, windows, starts, scenes, margin)
-    stray = _first_stray(boxes, windows, starts, is_placed) if any_hangs_out else None
-    if stray is None:
-        return grid
-    tile = int(starts.searchsorted(stray, "right")) - 1
-    box, window = (", ".join(f"{n:.10g}" for n in row) for row in (boxes[stray], windows[tile]))
+def _refuse_strays(tiles: object, boxes: Array, grid: Tiles, is_placed: bool) -> None:
+    if (stray := _first_stray(boxes, grid.windows, grid.starts, is_placed)) is None:
+        return
+    tile = int(grid.starts.searchsorted(stray, "right")) - 1
+    name, row = f"tiles[{tile}]", int(stray - grid.starts[tile])
+    if isinstance(tiles, Detections):
+        rows = np.flatnonzero(tile_numbers("tiles", tiles, len(grid.windows)) == tile)
+        name, row = "tiles", int(rows[row])
+    box, window = (", ".join(f"{n:.10g}" for n in c) for c in (boxes[stray], grid.windows[tile]))
     problem = f"lands at ({box}), far outside its tile ({window})"
-    advice = _IF_IN_TILE if is_placed else _IF_PLACED
-    raise InputError(problem, *advice, argument=f"tiles[{tile}]", row=int(stray - starts[tile]))
+    raise InputError(problem, *(_IF_IN_TILE if is_placed else _IF_PLACED), argument=name, row=row)
 
 
 def _first_stray(boxes: Array, windows: Array, starts: Array, is_placed: bool) -> int | None:
