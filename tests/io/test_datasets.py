@@ -339,7 +339,7 @@ def test_cvat_rotations_turn_their_boxes(put):
     assert corners == [[140, 40, 180, 160], [100, 80, 220, 120]]
     boxcull.write(found, "out.json")
     assert loaded("out.json") == rows
-    with pytest.raises(InputError, match="'angle' may turn the boxes"):
+    with pytest.raises(InputError, match="'angle' looks like part of the shape"):
         boxcull.read(put("in.json", [row | {"angle": 30}]))
 
 

@@ -123,7 +123,10 @@ def run_on(
         load_scored(path, own, iou_type=iou_type, as_weights=weighing)
         for path, own in zip(paths, _shared(options, paths), strict=True)
     ]
-    whole = joined(list(zip(paths, tables, strict=True))) if len(tables) > 1 else tables[0]
+    whole = tables[0]
+    if len(tables) > 1:
+        files = list(zip(paths, tables, strict=True))
+        whole = joined(files, is_image_given=options.image_column is not None)
     every = as_rows(whole, by_name=True).replace(columns={_ROW: np.arange(len(whole))})
     stops = np.cumsum(list(map(len, tables)))
     with messages.status(WORKING):

@@ -257,6 +257,11 @@ def _marker_notes(truth: Truth, objects: Objects, found: Found) -> list[str]:
         notes.append(f"Not counted as objects: {', '.join(parts)}.")
     if empty := len(truth.images) - len(np.unique(objects.images)) * bool(truth.images):
         notes.append(f"The truth lists {counted(empty, 'image')} without objects.")
+    if any("neg_category_ids" in fields for fields in truth.images.values()):
+        notes.append(
+            "The truth lists the classes that each image was checked for, as LVIS does. They "
+            "are not used, so AP is lower than by LVIS's own protocol."
+        )
     with_objects = np.unique(objects.images[~objects.is_ignored])
     blank = int(
         (

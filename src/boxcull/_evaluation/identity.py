@@ -1,5 +1,6 @@
 """Which of the truth's images and classes each detection means, by what the records say."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, as_numpy
 from boxcull._inputs.ids import nfc
 from boxcull._records.detections import Detections
+from boxcull._records.headings.keys import key_of
 from boxcull._records.lookup import (
     AMBIGUOUS,
     UNLISTED,
@@ -26,14 +28,16 @@ class Field(NamedTuple):
     column: str
     listing: str
     name: str  # The key of an entry's name.
-    name_columns: tuple[str, ...]  # Where a row may carry that name.
+    name_columns: str  # A pattern for the headings under which a row may carry that name.
     find: Callable[[Sequence[Any], Listing], Array]
 
 
 LABELS = Field(
-    "labels", "categories", "name", ("category_name", "class_name", "name"), find_classes
+    "labels", "categories", "name", "(category|class|cls|label)(name)?|name", find_classes
 )
-IMAGES = Field("image_ids", "images", "file_name", ("file_name",), find_images)
+IMAGES = Field(
+    "image_ids", "images", "file_name", "(image|img|file)+(name|path)?|path", find_images
+)
 
 
 class Reading(NamedTuple):
@@ -78,6 +82,10 @@ def read_column(field: Field, name: str, detections: Detections, truth: Truth) -
         strays = [true_ids[i] for i in np.unique(true_rows[is_stray])]
         problem = f"has {some_of(strays)}, which truth.{field.listing} does not list"
         raise InputError(problem, argument=f"truth.{column}")
+    if not any(name_of(field, *entry) for entry in listing.items()):  # As in a table.
+        names = _names_in_rows(field, truth, true_rows, len(true_ids))
+        named = dict(zip(true_ids, names, strict=True)) if all(names) else {}
+        listing = {k: {**v, field.name: named[k]} if k in named else v for k, v in listing.items()}
     # A placeholder may share its name with the class under it.
     nameless: dict[Any, Any] = {key: {} for key in placeholders(truth)} if field is LABELS else {}
     values, positions = _by_name_or_id(field, detections, ids, rows, listing | nameless)
@@ -105,8 +113,8 @@ def _by_name_or_id(
     different = list(dict.fromkeys(names))
     position_of = dict(zip(different, field.find(different, named), strict=True))
     by_name = np.array([position_of[name] for name in names], np.int64)
-    # A column called "name" may name something else.
-    is_unrelated = not is_declared and field is LABELS and (by_name == UNLISTED).all()
+    # A column called "name" or "path" may name something else.
+    is_unrelated = not is_declared and (by_name == UNLISTED).all()
     return (ids, by_id) if is_unrelated else (names, by_name)
 
 
@@ -118,8 +126,8 @@ def name_of(field: Field, key: Any, fields: Any) -> str | None:
 
 def _names_in_rows(field: Field, detections: Detections, rows: Array, count: int) -> list[Any]:
     """The name that the rows of each id carry, if each id has just one."""
-    for column in field.name_columns:
-        if column in detections.columns:
+    for column in detections.columns:
+        if re.fullmatch(field.name_columns, key_of(str(column))):
             given = as_numpy(column, detections.columns[column])
             names = np.empty(count, given.dtype)
             if given.ndim == 1 and given.dtype.kind in "OUT":
@@ -177,6 +185,9 @@ def _likely_cause(reading: Reading, none_is_listed: bool, fits: bool) -> list[st
         are_named = none_is_listed and isinstance(next(iter(listing)), str)
         if are_named or all(number in range(len(listing)) for number in numbers):
             cause = ["are they class indices? ", *mapping_advice(list(listing)), "."]
+        elif any(name_of(field, *entry) for entry in listing.items()):
+            names = Option("names", "FILE")
+            cause = ["are they another file's category ids? Then read with ", names, " of that."]
     if none_is_listed and listing:
         return cause
     ways = (

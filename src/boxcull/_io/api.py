@@ -159,7 +159,7 @@ def load(path: PathLike, options: ReadOptions) -> Table:
         if options.iou_type == "bbox" or not is_wanted:
             return table
         in_fractions = is_normalized(table.boxes, table.columns.box_format)
-        sizes = None if in_fractions else sizes_of(table, listing)
+        sizes = None if in_fractions else sizes_of(table, listing, table.listings.images or {})
         return segmentation.with_shapes(table, sizes, options.iou_type)
 
 

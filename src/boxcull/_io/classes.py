@@ -13,7 +13,7 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.ids import nfc
 from boxcull._io import limits
-from boxcull._io.cells import Ids, as_ids, refuse_first
+from boxcull._io.cells import Ids, as_ids, as_series, refuse_first
 from boxcull._io.messages import errors_from
 from boxcull._io.table import Table
 
@@ -48,6 +48,9 @@ def with_names(table: Table, names: Any) -> Table:
     if table.labels is None or table.labels.distinct is not None:
         return table
     numbers = pl.Series(table.columns.label, table.labels.codes)
+    if not (used_numbers := set(numbers.unique())) <= by_number.keys():
+        by_id = _category_ids(names)  # They are no class indices, but may be category ids.
+        by_number = by_id if used_numbers <= by_id.keys() else by_number
     column = numbers.cast(pl.Int64).replace_strict(by_number, default=None, return_dtype=pl.String)
     is_from_one = numbers.min() != 0 and numbers.max() == len(by_number)
     hint = ["; if it counts classes from 1, pass ", Option("first_class", 1)] * is_from_one
@@ -55,6 +58,28 @@ def with_names(table: Table, names: Any) -> Table:
         column.is_null(), numbers, table.place, f"one of the {len(by_number)} names", *hint
     )
     return table.with_columns(column).replace(labels=as_ids(column, table.place))
+
+
+def with_category_ids(table: Table, names: Any) -> Table:
+    """Where `names` is a COCO document, its ids in place of names, as pycocotools needs."""
+    by_id = _category_ids(names)
+    id_of = {nfc(name): key for key, name in by_id.items()}
+    if not id_of or table.labels is None or table.labels.distinct is None:
+        return table
+    labels = list(map(nfc, table.labels.values().tolist()))
+    if unknown := [label for label in dict.fromkeys(labels) if label not in id_of]:
+        raise InputError(f"the label {unknown[0]!r} is not among the {len(id_of)} names")
+    column = as_series(str(table.columns.label), [id_of[label] for label in labels])
+    table = table.with_listings(categories={key: {"name": name} for key, name in by_id.items()})
+    return table.with_columns(column).replace(labels=as_ids(column, table.place))
+
+
+def _category_ids(names: Any) -> dict[Any, str]:
+    """Each name by its id, if `names` is the path of a COCO document."""
+    if not isinstance(names, str | os.PathLike) or Path(names).suffix.lower() != ".json":
+        return {}
+    with errors_from(names):
+        return _categories(Path(names))
 
 
 def class_numbers(table: Table, names: Any) -> tuple[Array, list[str]]:
@@ -101,6 +126,8 @@ def read_yaml(path: Path, encoding: str = "utf-8-sig") -> dict[str, Any]:
         content = yaml.safe_load(path.read_text(encoding))
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"it is not YAML: {' '.join(str(error).split())}") from None
+    if isinstance(content, dict) and content.get("nc") in range(100_000):
+        content.setdefault("names", list(range(int(content["nc"]))))
     if not isinstance(content, dict) or not isinstance(content.get("names"), list | dict):
         raise InputError("it has no list of 'names', as a YOLO data set's data.yaml has")
     return content
@@ -109,14 +136,10 @@ def read_yaml(path: Path, encoding: str = "utf-8-sig") -> dict[str, Any]:
 def _listed_in(path: Path) -> Any:
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_yaml(path)["names"]
-    limits.check_files(path)
-    text = path.read_text("utf-8-sig")
     if path.suffix.lower() == ".json":
-        try:
-            return _category_names(json.loads(text))
-        except (KeyError, TypeError):
-            raise InputError("it has no COCO 'categories' with an id and a name each") from None
-    names = [line.strip() for line in text.strip().splitlines()]
+        return list(_categories(path).values())
+    limits.check_files(path)
+    names = [line.strip() for line in path.read_text("utf-8-sig").strip().splitlines()]
     if "" in names:
         raise InputError(
             f"the blank line after {names[names.index('') - 1]!r} may be a class; remove or name it"
@@ -124,15 +147,20 @@ def _listed_in(path: Path) -> Any:
     return names
 
 
-def _category_names(document: dict[str, Any]) -> list[str]:
+def _categories(path: Path) -> dict[Any, str]:
     """By rising id, less any that has no objects and is only the parent of others."""
-    categories = sorted(document["categories"], key=lambda entry: entry["id"])
-    used = {entry["category_id"] for entry in document.get("annotations", ())}
-    return [
-        entry["name"]
-        for entry in categories
-        if entry["id"] in used
-        or not any(
-            it is not entry and it.get("supercategory") == entry["name"] for it in categories
-        )
-    ]
+    limits.check_files(path)
+    document = json.loads(path.read_text("utf-8-sig"))
+    try:
+        entries = sorted(document["categories"], key=lambda entry: entry["id"])
+        used = {entry["category_id"] for entry in document.get("annotations", ())}
+        return {
+            entry["id"]: entry["name"]
+            for entry in entries
+            if entry["id"] in used
+            or not any(
+                it is not entry and it.get("supercategory") == entry["name"] for it in entries
+            )
+        }
+    except (KeyError, TypeError):
+        raise InputError("it has no COCO 'categories' with an id and a name each") from None

@@ -107,8 +107,16 @@ def scale(boxes: Any, box_format: str, factors: Array) -> Any:
     return boxes * np.tile(factors, boxes.shape[1] // 2)
 
 
-def sizes_of(table: Table, listing: Listing) -> Array:
-    """The width and height of each row's image, or NaN."""
+def sizes_of(table: Table, *listings: Listing) -> Array:
+    """The width and height of each row's image in the first listing that has them, or NaN."""
+    sizes = np.full((len(table), 2), np.nan)
+    for listing in listings:
+        if (is_unknown := np.isnan(sizes)).any():
+            sizes = np.where(is_unknown, _listed_sizes(table, listing), sizes)
+    return sizes
+
+
+def _listed_sizes(table: Table, listing: Listing) -> Array:
     if table.image_ids is None:
         only = list(listing.values()) if len(listing) == 1 else [{}]
         return np.tile(_size(only[0]), (len(table), 1))

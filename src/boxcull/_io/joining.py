@@ -1,5 +1,6 @@
 """One table from those of several files, which need not name or type their columns alike."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -14,18 +15,52 @@ from boxcull._io.cells import ABSENT, Ids, as_frame, as_ids, as_series
 from boxcull._io.messages import errors_from
 from boxcull._io.table import Listings, Table
 from boxcull._ops.conversion import convert
+from boxcull._records.headings.images import is_video_or_camera
+from boxcull._records.headings.options import listed
 from boxcull._records.lookup import Listing, find_images, stem_of
 from boxcull._shapes import FORMATS
 
 
-def joined(files: Sequence[tuple[Path, Table]]) -> Table:
+def joined(files: Sequence[tuple[Path, Table]], *, is_image_given: bool = False) -> Table:
     """In the columns of the first file that has rows. The cells of boxes and scores are blank."""
+    if not is_image_given:
+        _check_image_columns([file for file in files if len(file[1])])
     files = [(path, table.with_image_ids()) for path, table in files]
     filled = [file for file in files if len(file[1])] or files[:1]
     for path, table in filled:
         with errors_from(path):
             _check_alike(table, *filled[0])
     return _joined([table for _, table in filled], [table.listings for _, table in files])
+
+
+def _check_image_columns(files: Sequence[tuple[Path, Table]]) -> None:
+    """A camera that adds nothing to the ids within each file may still differ between them."""
+    for (first_path, first), (path, table) in itertools.pairwise(files):
+        image = max(first.columns.image, table.columns.image, key=len)
+        if 0 < min(len(first.columns.image), len(table.columns.image)) < len(image):
+            raise InputError(
+                f"its images are named by {listed(table.columns.image)}, but those of {first_path} "
+                f"by {listed(first.columns.image)}; choose with ",
+                Option("image_column", ",".join(image)),
+                source=str(path),
+            )
+        for name in filter(is_video_or_camera, table.cells.columns):
+            if name in image or name not in first.cells:
+                continue
+            ours, theirs = (_by_image(some, name) for some in (table, first))
+            if any(theirs.get(key, value) != value for key, value in ours.items()):
+                raise InputError(
+                    f"an image has another {name!r} than in {first_path}; to keep both, pass ",
+                    Option("image_column", ",".join([name, *image])),
+                    ", and to fuse them, ",
+                    Option("image_column", ",".join(image)),
+                    source=str(path),
+                )
+
+
+def _by_image(table: Table, name: str) -> dict[str, str]:
+    ids = [None] * len(table) if table.image_ids is None else table.image_ids.values().tolist()
+    return dict(zip(map(str, ids), map(str, table.cells[name].to_list()), strict=True))
 
 
 def _check_alike(table: Table, first_path: Path, first: Table) -> None:
@@ -112,7 +147,7 @@ def _joined(tables: list[Table], every: list[Listings]) -> Table:
         is_whole = all(part is not None for part in parts)
         return FORMATS[box_format].concatenate(field, parts) if is_whole else None
 
-    def listed(listing: str) -> Listing | None:
+    def merged(listing: str) -> Listing | None:
         if getattr(first.listings, listing) is None:
             return None
         entries: dict[Any, Any] = {}
@@ -136,7 +171,7 @@ def _joined(tables: list[Table], every: list[Listings]) -> Table:
         keypoints=shapes("keypoints", "pose"),
         from_text=is_uniform,
         empty_rows=None,
-        listings=first.listings._replace(images=listed("images"), categories=listed("categories")),
+        listings=first.listings._replace(images=merged("images"), categories=merged("categories")),
     )
     is_mixed = image_ids is not None and cells[first.columns.image[0]].dtype == pl.Object
     return joined.with_image_ids(image_ids) if is_mixed else joined

@@ -61,6 +61,12 @@ def _image_readings(values: Sequence[Any], listing: Listing, are_names: bool) ->
     yield _by_path(given, paths)
     # Ultralytics writes the stem "0017" as 17.
     yield _by_path(*([(*p[:-1], as_integer(p[-1])) for p in side] for side in (given, paths)))
+    # VOC's id is its file's stem, which is renamed with the image while <filename> goes stale.
+    stems = [
+        _path(key, _IMAGE_EXTENSION) if isinstance(key, str) and "id" not in fields else ()
+        for key, fields in listing.items()
+    ]
+    yield _by_path(given, stems)
     if not are_names:
         yield _positions(map(as_integer, values), map(as_integer, listing))
 

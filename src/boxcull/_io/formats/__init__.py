@@ -64,7 +64,7 @@ FILE_FORMATS = (
         coco.read,
         coco.write,
         (*_COLUMNS, "encoding"),
-        write_options=("images",),
+        write_options=("names", "images"),
     ),
     FileFormat("voc", (".xml",), voc.read, None, ("decimal",)),
     FileFormat(

@@ -11,6 +11,7 @@ import polars as pl
 from boxcull._errors import InputError, Option
 from boxcull._io import limits
 from boxcull._io.cells import ABSENT, as_frame, as_series, to_json
+from boxcull._io.classes import with_category_ids
 from boxcull._io.formats import coco_shapes, json_rows
 from boxcull._io.formats.dialects import is_utf8
 from boxcull._io.images import in_pixels, is_normalized, with_listed_ids
@@ -104,6 +105,7 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
         warn("The boxes are normalized, where COCO has pixels; ", hint, " gives their sizes")
     if not is_as_read:
         table = table.with_image_ids()
+    table = with_category_ids(table, options.names)
     fields, listings = _fields(table, is_as_read), table.listings
     is_document = listings.about is not None or (table.scores is None and len(table) > 0)
     if is_document and not is_as_read:
@@ -124,6 +126,8 @@ def _fields(table: Table, is_as_read: bool) -> dict[str, pl.Series]:
     shape, *other_shapes = coco_shapes.write(table, is_as_read=is_as_read)
     renamed = {box[0]: shape.name, score: "score", label: "category_id"}
     renamed |= dict.fromkeys(image, "image_id") if len(image) == 1 else {}
+    if is_as_read and table.columns.keys:  # These rows were never COCO's.
+        renamed = {box[0]: shape.name}
     for old, new in renamed.items():
         if old is not None and new in table.cells and new not in renamed:
             raise InputError(f"{old!r} must become {new!r} in JSON, so rename the column {new!r}")

@@ -12,7 +12,7 @@ from boxcull._io.cells import Place, as_frame, as_series
 from boxcull._io.segmentation import KEYPOINTS, SEGMENTATION
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
-from boxcull._records.headings.mapping import ROTATED, ColumnMap
+from boxcull._records.headings.mapping import ROTATED, ColumnMap, is_more_of_a_shape
 from boxcull._records.headings.options import either
 from boxcull._shapes import FORMATS
 
@@ -50,14 +50,30 @@ def read(
         return cells.with_columns(as_numbers_column(_ANGLE, angles)), columns
     if wanted not in (None, "xywh"):
         raise InputError(f"COCO's boxes are 'xywh', not {wanted!r}")
-    for name in "angle", "rotation", "theta":
-        if wanted is None and name in cells and any(cells[name].to_list()):
+    columns = ColumnMap(_SIDES, "xywh")
+    if wanted is None:
+        _check_is_plain(cells, columns)
+    return cells, columns
+
+
+def _check_is_plain(cells: pl.DataFrame, columns: ColumnMap) -> None:
+    """Refuses fields that COCO does not define, and that would change what `bbox` means."""
+    if "bbox_mode" in cells and 0 in cells["bbox_mode"].to_list():
+        raise InputError(
+            "its 'bbox_mode' 0 is detectron2's for corners; pass ",
+            Option("box_columns", "bbox"),
+            " and ",
+            Option("box_format", "xyxy"),
+        )
+    for name in cells.columns:
+        if is_more_of_a_shape(name, columns) and any(cells[name].to_list()):
+            whole = [Option("box_format", it) for it in _OTHER_SHAPES.get(name, ())]
             raise InputError(
-                f"its field {name!r} may turn the boxes, which COCO does not define; to leave "
-                "them unturned, pass ",
+                f"its field {name!r} looks like part of the shape, which 'bbox' would leave out; "
+                "to use 'bbox' alone, pass ",
                 Option("box_format", "xywh"),
+                *[f", and for {name!r}, ", *whole] * bool(whole),
             )
-    return cells, ColumnMap(_SIDES, "xywh")
 
 
 def _with_sides(cells: pl.DataFrame, place: Place) -> pl.DataFrame:

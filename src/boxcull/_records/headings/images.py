@@ -58,6 +58,10 @@ _MEDIA_FILE = re.compile(
 _SERIAL = re.compile(r"[\w./\\:-]*\d[\w./\\:-]*")  # Such as "IMG_0042", or a hash.
 
 
+def is_video_or_camera(heading: str) -> bool:
+    return bool(re.fullmatch(f"(?:{_LEVELS['video']}|{_LEVELS['camera']}){_ID}", key_of(heading)))
+
+
 def find_image_columns(free: Sequence[str], label: str | None, sample: Sample) -> tuple[str, ...]:
     """Among the columns that have no other role. Several together may name one image."""
     by_level = {

@@ -61,7 +61,7 @@ _PREFIXES = "bbox", "box", "bb", ""
 # Headings that make some other shape of a box: an angle, a third axis, or more corners.
 _MORE_OF_A_SHAPE = re.compile(
     "(?:bbox|box|bb)?(?:angle.*|theta.*|rotation.*|yaw.*|heading|orient.*|[xy][3-9]|phi|r[yz]"
-    "|rotz|azimuth|dz|z[0-2]?|zmin|zmax|minz|maxz|cz|zc|zcent(?:er|re)|cent(?:er|re)z|q[wz])"
+    "|rotz|azimuth|dz|z[0-2]?|zmin|zmax|minz|maxz|cz|zc|zcent(?:er|re)|cent(?:er|re)z|q[wz]|rbox|obb)"
 )
 # The same as one word of a heading, unless another says that it is the camera's or the sun's.
 _WORD_OF_A_SHAPE = re.compile(
@@ -99,7 +99,8 @@ _OTHERS = {
     "score": ("score conf confidence scores", "prob probability confidencescore detectionscore"),
     "label": (
         "categoryid label class classid cls labelid labels classes",
-        "classname labelname categoryname name category",
+        "classname labelname categoryname name category classidx classindex clsid clsname catid "
+        "predclass predlabel predictedclass predictedlabel",
     ),
 }
 
@@ -233,14 +234,15 @@ def _check_whole(found: ColumnMap, headings: Sequence[str], sample: Sample) -> N
     """Refuses to make a plain box of part of a shape."""
     keys = set(map(key_of, found.box))
     is_marked = len(keys) > 1 and all(map(_is_marked, found.box))
-    for name in headings:
+    for before, name in itertools.pairwise(["", *headings]):
         if name in found.box:
             continue
         if key_of(name) in keys:
             twin = next(side for side in found.box if key_of(side) == key_of(name))
             raise InputError(f"both {twin!r} and {name!r} name one side; rename one")
-        is_more = _is_more_of_a_shape(name, found) and (_is_marked(name) or not is_marked)
-        if is_more and not _is_unused(name, sample):
+        is_xywha = before == found.box[-1] and (key_of(before), key_of(name)) == ("h", "a")
+        is_more = is_xywha or is_more_of_a_shape(name, found)
+        if is_more and (_is_marked(name) or not is_marked) and not _is_unused(name, sample):
             raise InputError(
                 f"{name!r} looks like part of the shape, which {listed(found.box)} would leave "
                 "out; name all its columns with ",
@@ -254,12 +256,10 @@ def _check_whole(found: ColumnMap, headings: Sequence[str], sample: Sample) -> N
             )
 
 
-def _is_more_of_a_shape(name: str, found: ColumnMap) -> bool:
+def is_more_of_a_shape(name: str, found: ColumnMap) -> bool:
     key, words = key_of(name), words_of(name)
     if key == "x2":
         return "x0" in map(key_of, found.box)
-    if key == "a":  # As in "xywha".
-        return found.box_format in ("cxcywh", "xywh")
     is_own = not any(map(_WORD_OF_THE_VIEW.fullmatch, words))
     has_word = is_own and any(map(_WORD_OF_A_SHAPE.fullmatch, words))
     return has_word or bool(_MORE_OF_A_SHAPE.fullmatch(key))
