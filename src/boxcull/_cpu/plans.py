@@ -4,7 +4,7 @@ import secrets
 from typing import NamedTuple
 
 from boxcull._cpu.jit import Array, implements, inlined
-from boxcull._cpu.shapes.boxes import iou_of
+from boxcull._cpu.shapes.boxes import MeasuredBoxes, iou_of
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._cpu.simd.blocks import gather_block, repeat_box
 from boxcull._cpu.simd.memory import load
@@ -61,7 +61,10 @@ def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
         return _USUAL, 25 + 4 * itemsize  # Up to four buckets, two uint32, a bit, and the table.
     if type(rule) is Matrix:
         return MatrixOrTree(), bvh.bytes_per_box(itemsize) + 8  # And the compensation IoUs.
-    plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
+    if shapes.follows_bounds or type(shapes) is MeasuredBoxes:
+        plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
+    else:  # These branch on each block that they meet, so a tree's compact leaves pay sooner.
+        plan = ScanThenTree(0.0, kept=48) if type(rule) is Hard else SweepOrTree(0.0, size=256)
     return plan, bvh.bytes_per_box(itemsize)
 
 

@@ -1,6 +1,8 @@
 """Rotated boxes and convex quads, with the true area of their intersection, in float64."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +79,8 @@ class Quads(NamedTuple):
 
 def blank_quads(count: int, dtype: Any, angle_unit: float, metric: int) -> Quads:
     bounds, table = np.empty((count, 4), dtype), np.empty((count, _ROW))
-    return Quads(bounds, np.empty(count), table, angle_unit, (1.0, 0.0), metric)
+    # A third of the time of `Quads(...)`, which shows in a small call.
+    return tuple.__new__(Quads, (bounds, np.empty(count), table, angle_unit, (1.0, 0.0), metric))
 
 
 def quads(rows: Array, angle_unit: float, metric: int, *, any_axis: bool = False) -> Quads:
@@ -87,8 +90,13 @@ def quads(rows: Array, angle_unit: float, metric: int, *, any_axis: bool = False
         voters = made.take(slice(_VOTERS))
         write_shapes(voters, rows[:: len(rows) // _VOTERS][:_VOTERS].copy())
         made = made._replace(axis=_tightest_axis(voters.table, rows))
-    write_shapes(made, rows)
+    _writer(rows.dtype)(made, rows)
     return made
+
+
+@functools.cache
+def _writer(dtype: np.dtype[Any]) -> Callable[[Quads, Array], None]:
+    return write_shapes.entry_point(blank_quads(0, dtype, 0.0, 0), np.empty((0, 8), dtype))
 
 
 @Kernel

@@ -27,7 +27,8 @@ class Masks:
     """N masks, each stored as the bits of its own box and that box's place in its image.
 
     Memory follows the objects, however large the images are, and the images may differ in size.
-    Index it as you would an array; an integer gives a `Masks` of one. It never changes.
+    Make one with `from_dense`, `from_rle` or `from_polygons`; it never changes. Index it as you
+    would an array; an integer gives a `Masks` of one.
 
     Attributes
     ----------
