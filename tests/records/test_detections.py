@@ -192,3 +192,11 @@ def test_every_format_is_split_joined_and_moved(box_format):
         np.testing.assert_allclose(
             np.maximum(after, 0), np.maximum(before, 0) * [2, 1, 2], atol=1e-9
         )
+
+
+def test_to_image_refuses_masks_that_are_not_the_inputs_size():
+    found = Detections([[0, 0, 8, 8]], masks=np.ones((1, 2, 2), bool))
+    with pytest.raises(ValueError, match=r"masks are \(2, 2\).*masks.transform"):
+        found.to_image((8, 8), (16, 16))
+    moved = found.replace(masks=found.masks.transform(4)).to_image((8, 8), (16, 16))
+    assert moved.masks.boxes.tolist() == moved.boxes.tolist() == [[0, 0, 16, 16]]

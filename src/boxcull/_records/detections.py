@@ -27,7 +27,7 @@ from boxcull._ops.conversion import convert
 from boxcull._ops.grouping import in_groups
 from boxcull._ops.suppression import nms, soft_nms
 from boxcull._records.joining import SHAPE_FIELDS, join
-from boxcull._records.letterbox import RESIZES, Letterbox, letterbox, sizes_of
+from boxcull._records.letterbox import RESIZES, Letterbox, Size, letterbox, sizes_of
 from boxcull._shapes import FORMATS, as_format
 from boxcull._shapes.base import positions
 from boxcull._shapes.masks import Masks
@@ -305,7 +305,10 @@ class Detections:
         """
         resize = choose("resize", resize, RESIZES)
         rows = self._rows_by_image()
+        if not rows and np.shape(input_hw) == np.shape(image_hw) == (2,):
+            rows = {None: np.arange(0)}  # Without rows, masks still take the image's size.
         inputs = sizes_of("input_hw", input_hw, list(rows))
+        self._check_mask_sizes(rows.values(), inputs)
         sizes = zip(inputs, sizes_of("image_hw", image_hw, list(rows)), strict=True)
         letterboxes = [letterbox(resize, *pair) for pair in sizes]
         if len(set(letterboxes)) <= 1:
@@ -313,6 +316,19 @@ class Detections:
         parts = zip(rows.values(), letterboxes, strict=True)
         joined = self.concat(self[some]._out_of(box) for some, box in parts)
         return joined[np.concatenate(list(rows.values())).argsort()]
+
+    def _check_mask_sizes(self, rows: Iterable[Array], inputs: list[Size]) -> None:
+        """Masks that are still at the prototypes' resolution would part from their boxes."""
+        if self.masks is None or not self.masks._is_sized:
+            return
+        for some, (height, width) in zip(rows, inputs, strict=True):
+            sizes = self.masks.image_hw[some]
+            if len(odd := sizes[(sizes != (height, width)).any(axis=1)]):
+                problem = (
+                    f"is ({height:g}, {width:g}), but the masks are {tuple(odd[0].tolist())}; "
+                    "scale them to the input first, with masks.transform(scale)"
+                )
+                raise InputError(problem, argument="input_hw")
 
     def _out_of(self, box: Letterbox) -> Self:
         scale = 1 / box.scale_x, 1 / box.scale_y
@@ -357,7 +373,8 @@ class Detections:
         """One image's rows as `supervision.Detections`.
 
         Keypoints, columns and the corners of oriented boxes go in `data`. Labels that are text
-        become its "class_name", and are numbered in alphabetical order.
+        become its "class_name", and their class id is a checksum of the name, the same in every
+        image.
 
         Examples
         --------
@@ -388,8 +405,9 @@ class Detections:
         """From a dict of torchvision, transformers or torchmetrics, or a list of one per image.
 
         Its keys are "boxes", "scores", "labels", "masks" and "keypoints"; others become columns.
-        Masks of probabilities are cut at 0.5. Boxes are xyxy, unless they or `box_format` say
-        otherwise. In a list, an image without an "image_id" is numbered by its place.
+        Labels may also be under a key such as "classes". Masks of probabilities are cut at 0.5.
+        Boxes are xyxy, unless they or `box_format` say otherwise. In a list, an image without an
+        "image_id" is numbered by its place.
 
         Examples
         --------

@@ -184,3 +184,33 @@ def test_num_classes_settles_a_doubt():
     with pytest.raises(InputError, match="pass num_classes"):
         from_yolo(raw, "v8")
     assert from_yolo(raw, "v8", num_classes=2, multi_label=True).labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("classes", [1, 80])
+def test_yolov6_writes_one_for_every_objectness(classes):
+    scene = Scene("v8", "detect", classes, input_hw=(160, 128))
+    raw = np.insert(scene.raw[0], 4, 1, axis=1).swapaxes(1, 2).copy()
+    scene.check(from_yolo(raw, "v5"))
+    check_every_claim(raw, {"layout": "v5"}, input_hw=scene.input_hw)
+    raw[..., 5:] *= 0.01
+    assert len(from_yolo(raw, "v5")) == 0
+
+
+def test_the_background_of_many_classes_is_not_taken_for_objectness():
+    scene = Scene("v8", "detect", 600, input_hw=(192, 256))  # As many anchors as v5 has at 128.
+    scene.check(from_yolo(scene.raw, "v8"))
+    check_every_claim(scene.raw[0].swapaxes(1, 2), {"layout": "v8"}, input_hw=scene.input_hw)
+
+
+@pytest.mark.parametrize("task", ["detect", "segment"])
+def test_a_transposed_head_with_more_classes_than_anchors(task):
+    scene = Scene("v8", task, 200, input_hw=(96, 96))
+    raw = [scene.raw[0].swapaxes(1, 2), *scene.raw[1:]]
+    scene.check(from_yolo(raw, "v8", task=task, input_hw=scene.input_hw))
+
+
+@pytest.mark.parametrize("options", [{"num_classes": 2}, {"score_threshold": [0.3, 0.3]}])
+def test_end_to_end_labels_are_checked_against_the_number_of_classes(options):
+    assert len(from_yolo(Scene("end2end", "detect", 2).raw, "end2end", **options)) == 5
+    with pytest.raises(InputError, match="gives 2 classes, but the head names class 2"):
+        from_yolo(Scene("end2end", "detect", 3).raw, "end2end", **options)

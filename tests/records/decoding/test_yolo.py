@@ -269,6 +269,14 @@ def test_prototypes_as_wide_as_they_are_many(input_hw):
     assert (first.to_dense() != last.to_dense()).sum() < 3
 
 
+def test_an_image_without_objects_has_no_masks_of_its_size():
+    options = {"task": "segment", "score_threshold": 0.95}
+    scene, image_hw = Scene("v8", "segment"), (200, 300)
+    direct = boxcull.from_yolo(scene.raw, "v8", image_hw=image_hw, **options)
+    later = boxcull.from_yolo(scene.raw, "v8", **options).to_image(scene.input_hw, image_hw)
+    assert direct.masks.to_dense().shape == later.masks.to_dense().shape == (0, *image_hw)
+
+
 def test_a_large_image_is_mapped_by_its_rounded_side():
     raw = np.float32([[[0, 106, 640, 533, 0.9, 0]]])  # 2666 rows were resized to 427, not 426.56.
     found = boxcull.from_yolo(raw, "end2end", input_hw=(640, 640), image_hw=(2666, 4000))

@@ -12,7 +12,7 @@ import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel
 from boxcull._cpu.simd.memory import load_or_zero
-from boxcull._cpu.simd.vector import WIDTH, broadcast, total
+from boxcull._cpu.simd.vector import WIDTH, broadcast, maximum, reduce_max
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import as_numpy
 from boxcull._inputs.units import are_normalized
@@ -25,7 +25,8 @@ from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE, Floors
 _EVIDENCE = 2 * SAMPLES  # Rows.
 _SURELY_PIXELS = 8  # No score, normalized coordinate or offset from a grid cell is larger.
 _LARGEST_LOG_SIZE = 9  # YOLOX gives a size's logarithm. This one would be 65,000 pixels or more.
-_FAINT = 0.02  # A class score of the background.
+_FAINT = 0.003  # Without objectness, most anchors' best class score is below this.
+_LOW = 0.02  # Most class scores are below this, with objectness or without.
 _ESCAPE = ". If it is as you said, pass num_classes"
 _WITH_OBJECTNESS = tuple(name for name in LAYOUTS if LAYOUTS[name].scoring == heads.OBJECTNESS)
 
@@ -43,7 +44,7 @@ class Summary(NamedTuple):
     boxes: int
     inverted: int  # Boxes with a negative size, or none.
     sampled_boxes: int
-    classified: int  # Samples whose classes after channel 4 are not faint.
+    classified: int  # Samples whose best class after channel 4 is not faint.
     reach_x: float  # The largest centres.
     reach_y: float
     least_centre: float  # Or 0.
@@ -126,11 +127,11 @@ def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: in
         least_centre = min(least_centre, min(x, y))
         largest_size = max(largest_size, max(width, height))
         if i < SAMPLES:
-            classes, sums = row[5:first_extra], broadcast(np.float32(0))
+            classes, best = row[5:first_extra], broadcast(np.float32(0))
             for start in range(0, len(classes), WIDTH):
-                sums = sums + load_or_zero(classes, start)
+                best = maximum(load_or_zero(classes, start), best)
             sampled_boxes += 1
-            classified += int(total(sums) > _FAINT)
+            classified += int(reduce_max(best) > _FAINT)
         if first_extra < len(row):
             most_first = max(most_first, row[first_extra])
         for channel in range(first_extra, 0 if per_keypoint else len(row)):
@@ -270,14 +271,14 @@ def _doubts(found: Candidates, claim: Claim, summary: Summary) -> Iterator[Probl
             yield Problem(": channel 4 is a class score, not objectness", _ESCAPE, ("v8",))
     elif not head.channels_first:
         is_quiet = summary.is_dense and not summary.has_busy_background
-        if not is_quiet and _has_objectness(found, summary):
+        if _has_constant_objectness(found) or (not is_quiet and _has_objectness(found, summary)):
             yield Problem(": channel 4 is objectness", _ESCAPE, _WITH_OBJECTNESS)
     is_unsigned = summary.least_extra >= 0 and summary.most_first_extra <= MOST_SCORE
     is_inferred = head.keypoint_shape and not claim.keypoint_shape and head.first_extra > 6
     if head.extras and (summary.is_dense or is_inferred) and is_unsigned:
         extras = rows[:_EVIDENCE, head.first_extra :]
         is_conditional = head.classes == head.extras == 1 and not head.channels_first
-        if extras.max() <= MOST_SCORE and (is_conditional or (extras < _FAINT).mean() > 0.75):
+        if extras.max() <= MOST_SCORE and (is_conditional or (extras < _LOW).mean() > 0.75):
             yield Problem(": its last channels are class scores", _ESCAPE, tasks=("detect",))
 
 
@@ -298,17 +299,23 @@ def _has_objectness(found: Candidates, summary: Summary) -> bool:
     if rows.shape[1] < 2:
         return False
     first, best, mass = rows[:, 0], rows[:, 1:].max(axis=1), rows[:, 1:].sum(axis=1)
-    is_conditional = (first < best / 4) & (mass > _FAINT) & ((mass < 3) | (first < best / 100))
+    is_conditional = (first < best / 4) & (best > _FAINT) & ((mass < 3) | (first < best / 100))
     if is_conditional[:SAMPLES].sum() > 0.6 * SAMPLES:
         return True
     both = np.minimum(first, best)[SAMPLES:]
     return bool((both > (0.5 if summary.is_dense else 0.05)).sum() > len(both) / 2)
 
 
+def _has_constant_objectness(found: Candidates) -> bool:
+    """YOLOv6 predicts none, and writes 1 in its place at every anchor."""
+    first = found.rows[:SAMPLES, 4]
+    return bool(first[0] > 0.98 and found.head.anchors > SAMPLES and (first == first[0]).all())
+
+
 def _lacks_objectness(found: Candidates) -> bool:
     """Where objectness is high, some class must be too."""
     head = found.head
-    if head.input_hw and _has_three_anchors(head):
+    if _has_constant_objectness(found) or (head.input_hw and _has_three_anchors(head)):
         return False
     best = found.rows[SAMPLES:_EVIDENCE, 5 : head.first_extra].max(axis=1)
     return bool((best > 0.1).sum() <= len(best) / 2)

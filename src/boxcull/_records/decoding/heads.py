@@ -108,7 +108,7 @@ def readings(
     """
     layout, heads = LAYOUTS[claim.layout], []
     boxes = CENTRES if claim.task == "obb" else layout.boxes
-    for channels_first in _orientations(layout, *shape):
+    for channels_first in _orientations(layout, *shape, claim.input_hw):
         channels, anchors = shape if channels_first else shape[::-1]
         input_hw = claim.input_hw or _implied_input(layout, anchors, prototypes)
         if layout.checks_grid and input_hw and anchors not in cell_counts(input_hw):
@@ -129,12 +129,14 @@ def _is_allowed(claim: Claim, classes: int) -> bool:
     return classes > 0 and claim.num_classes in (None, classes)
 
 
-def _orientations(layout: Layout, first: int, second: int) -> tuple[bool, ...]:
+def _orientations(
+    layout: Layout, first: int, second: int, input_hw: Size | None
+) -> tuple[bool, ...]:
     """Whether the channels come first. Only "v8" is exported both ways."""
     if layout.scoring != CLASS_SCORES:
         return () if second > max(first, 256) and is_anchor_count(second) else (False,)
-    if first <= second:
-        return (True,)
+    if first <= second:  # A small input may have fewer anchors than the model has classes.
+        return (True, False) if input_hw and first in cell_counts(input_hw) else (True,)
     if first <= 256:
         return (False, True) if first > 100 and is_anchor_count(first) else (True, False)
     if is_anchor_count(first) != (second > 256 and is_anchor_count(second)):

@@ -60,6 +60,8 @@ def decode_masks(
     if size and not math.isfinite(logits.sum()):
         problem = "has prototypes that are not finite; did a half-precision model overflow?"
         raise InputError(problem, argument="raw")
+    if not count:  # An image without objects still has a size, which `to_dense` needs.
+        image_hw = np.ceil(letterboxes[:1, :3:-1]).astype(INT64)
     scratch = empty(FIXED_BYTES + 320 * width, np.uint8)
     return Masks(build(_upsample, windows, logits, cells, maps, scratch), image_hw)
 

@@ -118,8 +118,8 @@ def from_yolo(
 
     found = checks.decode(outputs, claim, floors, bool(multi_label))
     head, count = found.head, len(found.scores)
-    if len(floors.each) > 1 and (known := head.classes or claim.num_classes):
-        floors.check(known)
+    if len(floors.each) > 1 or claim.num_classes:
+        _check_classes(found, claim, floors)
     keep = nms(
         found.boxes,
         found.scores,
@@ -149,6 +149,17 @@ def from_yolo(
         placed = boxes, image_ids, head.input_hw, letterboxes
         fields["masks"] = decode_masks(outputs.prototypes, extras, *placed)
     return _EMPTY[task]._with(columns={}, **fields)
+
+
+def _check_classes(found: kernels.Candidates, claim: Claim, floors: Floors) -> None:
+    """An end-to-end head does not say how many classes there are, but its rows name some."""
+    if known := found.head.classes or claim.num_classes:
+        floors.check(known)
+    if not found.head.classes and (count := known or floors.listed):
+        highest = round(float(found.rows[:, 5].max(initial=0)))
+        if highest >= count:
+            problem = f"gives {count} classes, but the head names class {highest}"
+            raise InputError(problem, argument="num_classes" if known else "score_threshold")
 
 
 def _cached(function: Any, arguments: tuple[Any, ...]) -> Any:
