@@ -50,6 +50,11 @@ def test_rows_of_other_images_stay(put, run, headings, rows, image_ids):
         ("folder,filename", "x,a y,a"),
         ("source,frame", "a,1 b,1"),
         ("image_id,path", "1,a 1,b"),
+        *((name, "a b") for name in ("input", "SOPInstanceUID", "wsi_name", "frame_count")),
+        ("quadrat", "q1 q2 q1"),
+        ("quadrat_id", "7 3 7"),
+        ("dive,frame", "a,1 a,1 b,1 b,1"),
+        ("timestamp,file", "0.1,v.mp4 0.2,v.mp4"),
     ],
 )
 def test_a_column_that_may_be_the_image_is_refused_with_options_that_work(put, run, headings, rows):
@@ -63,10 +68,65 @@ def test_a_column_that_may_be_the_image_is_refused_with_options_that_work(put, r
 
 
 @pytest.mark.parametrize(
-    "name", ["id", "tile", "model", "note", "track_id", "crop_path", "image_width", "x", "colour"]
+    "name",
+    [
+        *("id", "tile", "model", "note", "track_id", "crop_path", "image_width", "x", "colour"),
+        *("inference_time", "image_quality", "reviewer", "uuid"),
+    ],
 )
 def test_ordinary_columns_pass(put, name):
     assert boxcull.read(put("d.csv", equal_boxes(name, "a", "b", "c"))).image_ids is None
+
+
+@pytest.mark.parametrize("name", ["a", "obb_angle", "rot_deg", "tilt", "z_start", "qw"])
+def test_a_leftover_part_of_a_shape_is_refused(put, name):
+    with pytest.raises(InputError, match=f"'{name}' looks like part of the shape"):
+        boxcull.read(put("d.csv", f"cx,cy,w,h,{name}\n5,5,9,2,30\n"))
+
+
+@pytest.mark.parametrize("name", ["sun_angle", "camera_tilt", "z_index", "z_score"])
+def test_the_angle_of_a_view_is_no_part_of_a_shape(put, name):
+    assert boxcull.read(put("d.csv", f"cx,cy,w,h,{name}\n5,5,9,2,30\n")).box_format == "cxcywh"
+
+
+@pytest.mark.parametrize("field", [{"yaw": 1.5}, {"rbox": [4, 4, 9, 1, 1]}, {"bbox_mode": 0}])
+def test_a_json_field_that_changes_the_box_is_refused(put, field):
+    with pytest.raises(InputError, match=next(iter(field))):
+        boxcull.read(put("d.json", [{"bbox": [1, 1, 9, 9], **field}]))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"image_id": 1, "video_id": v, "bbox": [0, 0, 9, 9], "score": 0.5} for v in (1, 2)],
+        [{"name": "cat", "confidence": 0.5, "box": {"x1": 0, "y1": 0, "x2": 9, "y2": 9}}],
+    ],
+)
+def test_json_rows_keep_their_own_fields(put, run, rows):
+    path = put("d.json", rows)
+    run("nms d.json -o d.json")
+    assert json.loads(path.read_text()) == rows
+
+
+@pytest.mark.parametrize("rows", [["1,right"], ["1,left", "1,right"]])
+def test_files_of_other_cameras_are_not_fused_unasked(put, run, rows):
+    put("a.csv", equal_boxes("image,camera", "1,left"))
+    put("b.csv", equal_boxes("image,camera", *rows))
+    assert "--image-column camera,image" in run("fuse a.csv b.csv", status=1).stderr
+    assert "2 of" in run("fuse a.csv b.csv --image-column camera,image").stderr
+
+
+@pytest.mark.parametrize("row", ["b,cat,-1,-1,-1,-1,", "b,,0,0,0,0,0"])
+def test_other_ways_to_list_an_empty_image(put, row):
+    found = boxcull.read(put("d.csv", f"image,class,x1,y1,x2,y2,score\na,cat,0,0,9,9,0.5\n{row}\n"))
+    assert (len(found), list(found.images)) == (1, ["a", "b"])
+
+
+@pytest.mark.parametrize("field", ["is_ignored", "ignore_flag", "attributes"])
+def test_other_ways_to_mark_an_object(put, field):
+    flags = [{"difficult": flag} if field == "attributes" else flag for flag in (False, True)]
+    truth = boxcull.read(put("t.json", [{"bbox": [0, 0, 9, 9], field: flag} for flag in flags]))
+    assert truth.ignore.tolist() == [False, True]
 
 
 def test_intervals_of_other_videos_stay(put, run):

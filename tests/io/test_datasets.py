@@ -45,6 +45,51 @@ def test_text_with_any_separator_and_with_a_header(put, separator, header):
     assert (found.image_ids.tolist(), found.scores.tolist()) == ([1, 1, 2], [0.9, 0.5, 0.7])
 
 
+def test_a_mot_data_set_gives_its_ground_truth(put):
+    put("train/S1/gt/gt.txt", "1,1,20,20,80,60,1,1,0.5\n"), put("train/S1/det/det.txt", MOT)
+    assert boxcull.read("train").image_ids.tolist() == ["S1|1"]
+
+
+def test_results_of_the_voc_kit(put):
+    found = boxcull.read(put("comp4_det_test_car.txt", "004 0.7 8 9 50 46\n006 0.8 8 9 50 46\n"))
+    assert (found.image_ids.tolist(), found.labels.tolist()) == (["004", "006"], ["car"] * 2)
+
+
+def test_dotas_flag_is_optional(put):
+    truth = boxcull.read(put("P1.txt", f"{SHIP} ship\n{SHIP} ship 1\n"))
+    assert truth.ignore.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        ({"Task1_ship.txt": f"P1 0.9 {SHIP}\n", "Task1_plane.txt": ""}, ""),
+        ({"a.txt": "0 0.5 0.5 0.2 0.2 0.9\n", "classes.txt": "cat\n"}, "--score-column last"),
+    ],
+)
+def test_a_folders_files_without_rows_are_kept(put, run, files, options):
+    for name, text in files.items():
+        put(f"in/{name}", text)
+    run(f"nms in -o in {options}")
+    assert texts("in") == files
+
+
+def test_names_from_coco_map_indices_to_ids_and_back(put, run):
+    categories = [{"id": 1, "name": "cat"}, {"id": 90, "name": "dog"}]
+    put("t.json", {"images": [{"id": 7, **IMAGES[7]}], "categories": categories, "annotations": []})
+    put("in/a.txt", "1 0.5 0.5 0.5 0.5 0.9\n")
+    run("nms in -o out.json --score-column last --images t.json --names t.json")
+    assert [(row["image_id"], row["category_id"]) for row in loaded("out.json")] == [(7, 90)]
+    run("nms out.json -o out --images t.json --names t.json")
+    assert texts("out") == texts("in")
+
+
+def test_a_document_keeps_the_sizes_that_the_given_images_lack(put):
+    annotation = {"image_id": 7, "bbox": [4, 2, 32, 16], "segmentation": [TRIANGLE]}
+    path = put("t.json", {"images": [{"id": 7, **IMAGES[7]}], "annotations": [annotation]})
+    assert boxcull.read(path, images={}, iou_type="segm").masks.image_hw.tolist() == [[20, 40]]
+
+
 def test_mot_truth(put):
     put("train/MOT17-02/gt/gt.txt", "1,1,20,20,80,60,1,1,0.5\n2,2,20,20,80,60,0,7,1\n")
     truth = boxcull.read("train")

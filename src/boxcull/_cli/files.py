@@ -15,6 +15,7 @@ from boxcull._cli.terminal import WORKING, messages, say, shown
 from boxcull._errors import InputError, Option
 from boxcull._io import api, segmentation
 from boxcull._io.atomic import check_writable
+from boxcull._io.classes import names_by_number
 from boxcull._io.formats import COMMON_OPTIONS, coco, delimited
 from boxcull._io.images import is_normalized
 from boxcull._io.joining import joined
@@ -30,6 +31,7 @@ from boxcull._records.truth import Truth
 
 _READ_OPTIONS = {field.name for field in dataclasses.fields(ReadOptions)} - {"iou_type"}
 _IOU_TYPES = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
+_COCO_IDS = np.setdiff1d(np.arange(1, 91), [12, 26, 29, 30, 45, 66, 68, 69, 71, 83])
 _ROW = "row"  # The column by which a result's rows are traced to the table's.
 
 
@@ -89,14 +91,28 @@ def load_with_truth(
     own = options.replace(images=images, iou_type=iou_type, decodes_all=False)
     is_yolo = api.format_of(truth_path, truth_options).name.startswith("yolo")
     if is_yolo and own.first_class is None and coco.is_from_ultralytics(path):
-        say(f"{path} is Ultralytics', so its classes count from 1; if not, pass --first-class 0")
-        own = own.replace(first_class=1)
-    found = load_record(path, own)
+        found = _load_from_ultralytics(path, own, truth)
+    else:
+        found = load_record(path, own)
     # Results without boxes are compared by the shapes that they have.
     kind = _IOU_TYPES.get(found.box_format)
     if iou_type is None and kind and segmentation.are_in(truth.columns):
         return load_with_truth(path, options, truth_path, truth_options, kind)
     return found, truth
+
+
+def _load_from_ultralytics(path: Path, options: ReadOptions, truth: Detections) -> Detections:
+    """Its predictions.json counts classes from 1, or for COCO's images has COCO's category ids."""
+    found = load_record(path, options.replace(names=None))
+    labels, classes = np.asarray(found.labels), len(getattr(truth, "categories", ()))
+    if not (labels.max() > len(_COCO_IDS) >= classes and np.isin(labels, _COCO_IDS).all()):
+        say(f"{path} is Ultralytics', so its classes count from 1; if not, pass --first-class 0")
+        return load_record(path, options.replace(first_class=1))
+    say(f"{path} has COCO's category ids, which are taken for its 80 classes in order")
+    if options.names is not None:
+        names = zip(_COCO_IDS.tolist(), names_by_number(options.names).values(), strict=False)
+        return load_record(path, options.replace(names=dict(names)))
+    return found.replace(labels=_COCO_IDS.searchsorted(labels))
 
 
 def as_rows(table: Table, *, by_name: bool = False) -> Detections:

@@ -83,7 +83,7 @@ def align(
     precision = precision_of(detections.scores, scores)
     found = Found(grown(own, margin), scores, labels.rows, images.rows, precision)
     objects = _objects(truth, true, labels, images, found)
-    notes += _marker_notes(truth, objects, found)
+    notes += _marker_notes(truth, objects, found, margin)
     objects = objects._replace(geometry=grown(objects.geometry, margin))
     return Aligned(found, objects, notes, iou_type, margin)
 
@@ -163,7 +163,7 @@ def _as_truth(record: Detections) -> Truth:
         if getattr(record, column) is not None:
             as_group_ids(f"truth.{column}", getattr(record, column), len(record))
     fields = {field: getattr(record, field) for field in record._row_fields}
-    return Truth(**fields, box_format=record.box_format)
+    return Truth(**fields, box_format=record.box_format, columns=record.columns)
 
 
 def _with_areas(geometry: Geometry, truth: Truth) -> Geometry:
@@ -243,18 +243,22 @@ def _shape_notes(detections: Detections, truth: Truth, kind: str) -> list[str]:
     return notes
 
 
-def _marker_notes(truth: Truth, objects: Objects, found: Found) -> list[str]:
+def _marker_notes(truth: Truth, objects: Objects, found: Found, margin: float) -> list[str]:
     is_marked = truth.iscrowd | truth.ignore | truth.dont_care
+    is_zero = _is_all_zero(truth)
     counts = {
         "crowd": truth.iscrowd & ~truth.dont_care,
-        "difficult or ignored object": truth.ignore & ~truth.iscrowd & ~truth.dont_care,
+        "difficult or ignored object": truth.ignore & ~(truth.iscrowd | truth.dont_care | is_zero),
         "don't-care region": truth.dont_care,
         "unlabelled pose": objects.is_ignored & ~is_marked[objects.rows],
-        "all-zero box": _is_all_zero(truth),
+        "all-zero box": is_zero,
     }
     notes = []
     if parts := [counted(int(mask.sum()), noun) for noun, mask in counts.items() if mask.any()]:
         notes.append(f"Not counted as objects: {', '.join(parts)}.")
+    is_flat = (objects.geometry.boxes[:, 2:] == 0).any(axis=1) & ~objects.is_ignored
+    if objects.geometry.box_format == "xywh" and not margin and is_flat.any():
+        notes.append(f"Nothing can match {counted(int(is_flat.sum()), 'object')} without area.")
     if empty := len(truth.images) - len(np.unique(objects.images)) * bool(truth.images):
         notes.append(f"The truth lists {counted(empty, 'image')} without objects.")
     if any("neg_category_ids" in fields for fields in truth.images.values()):

@@ -82,10 +82,11 @@ def read_column(field: Field, name: str, detections: Detections, truth: Truth) -
         strays = [true_ids[i] for i in np.unique(true_rows[is_stray])]
         problem = f"has {some_of(strays)}, which truth.{field.listing} does not list"
         raise InputError(problem, argument=f"truth.{column}")
-    if not any(name_of(field, *entry) for entry in listing.items()):  # As in a table.
+    if not any(name_of(field, *entry) for entry in listing.items()):  # A table's rows name them.
         names = _names_in_rows(field, truth, true_rows, len(true_ids))
-        named = dict(zip(true_ids, names, strict=True)) if all(names) else {}
-        listing = {k: {**v, field.name: named[k]} if k in named else v for k, v in listing.items()}
+        for key, own_name in zip(true_ids, names, strict=False):
+            if own_name and key in listing:
+                listing[key] = {**listing[key], field.name: own_name}
     # A placeholder may share its name with the class under it.
     nameless: dict[Any, Any] = {key: {} for key in placeholders(truth)} if field is LABELS else {}
     values, positions = _by_name_or_id(field, detections, ids, rows, listing | nameless)
@@ -113,8 +114,11 @@ def _by_name_or_id(
     different = list(dict.fromkeys(names))
     position_of = dict(zip(different, field.find(different, named), strict=True))
     by_name = np.array([position_of[name] for name in names], np.int64)
-    # A column called "name" or "path" may name something else.
-    is_unrelated = not is_declared and (by_name == UNLISTED).all()
+    # An entry without a name, such as a table's empty image, can only be found by its id.
+    is_nameless = np.array([at >= 0 and not true_names[at] for at in by_id])
+    by_name = np.where(is_nameless & (by_name == UNLISTED), by_id, by_name)
+    # A column called "name" may name something else.
+    is_unrelated = not is_declared and field is LABELS and (by_name == UNLISTED).all()
     return (ids, by_id) if is_unrelated else (names, by_name)
 
 

@@ -55,14 +55,17 @@ def as_record(table: Table) -> Detections:
     }
     markers: dict[str, Any] = markers_of(table)
     is_marked = any(flags.any() for flags in markers.values())
-    if table.scores is not None and table.listings.about is None and not is_marked:
+    is_scored = table.scores is not None and table.listings.about is None
+    if is_scored and not is_marked:
         # A classes.txt says what the numbers mean, which may not be what the truth's do.
         has_names = any(isinstance(key, int) for key in table.listings.categories or ())
         if has_names or table.empty_images():
             return ListedDetections(**fields, **table.listings._asdict())
         return Detections(**fields)
     areas = _numbers(table, _AREA, np.nan)
-    return Truth(**fields, **markers, area=areas[0] if areas else None, **table.listings._asdict())
+    # Open Images gives each of its objects a score of 1.
+    kind = ListedDetections if is_scored and np.any(table.scores != 1) else Truth
+    return kind(**fields, **markers, area=areas[0] if areas else None, **table.listings._asdict())
 
 
 def _writable(values: Array) -> Array:

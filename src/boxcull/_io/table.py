@@ -274,7 +274,7 @@ def _is_blank_or_zero(side: pl.Series) -> pl.Series:
 
 def _is_minus_one(side: pl.Series) -> pl.Series:
     if side.dtype == pl.String:
-        return side.is_in(["-1", "-1.0", "-1,0"])
+        return side.str.contains(r"^[\[(]?(?:-1(?:[.,]0+)?[, ]*)+[\])]?$")
     return side == -1 if side.dtype.is_numeric() else side.is_null()
 
 

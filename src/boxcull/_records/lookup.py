@@ -23,6 +23,7 @@ _IMAGE_EXTENSION = re.compile(
     r"(?<=.)\.(jpe?g|jfif|jp2|jxl|png|bmp|gif|tiff?|webp|avif|hei[cf]|p[bgpfn]m|mpo|dng|dcm|exr)$",
     re.IGNORECASE,
 )
+_NO_EXTENSION = re.compile("$")
 _SLASH = re.compile(r"[/\\]")
 _ANY_EXTENSION = re.compile(r"(?<=.)\.[a-z]\w{1,3}$", re.IGNORECASE)
 
@@ -53,6 +54,7 @@ def _image_readings(values: Sequence[Any], listing: Listing, are_names: bool) ->
     if not (are_names or is_mixed):
         yield _positions(map(nfc, values), map(nfc, listing))
     yield _positions(map(nfc, values), map(nfc, names))
+    yield _by_path(*([_path(name, _NO_EXTENSION) for name in side] for side in (values, names)))
     paths = [
         _path(name, _ANY_EXTENSION if "file_name" in fields else _IMAGE_EXTENSION)
         for name, fields in zip(names, listing.values(), strict=True)

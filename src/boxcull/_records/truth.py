@@ -12,7 +12,7 @@ from boxcull._inputs.ids import nfc
 from boxcull._records.detections import Detections, as_records
 from boxcull._records.lookup import AMBIGUOUS, Listing, distinct, find_images, some_of
 
-__all__ = ["MARKERS", "Listing", "Truth", "placeholders"]
+__all__ = ["MARKERS", "Listing", "Truth", "merged_listings", "placeholders"]
 
 MARKERS = "iscrowd", "ignore", "dont_care"
 
@@ -128,24 +128,30 @@ class Truth(Detections):
         """As `Detections.concat`, with the images and categories of all the records."""
         named = as_records("records", records)
         joined = super().concat(named.values())
-        listings: dict[str, dict[Any, Any]] = {"images": {}, "categories": {}}
-        for name, record in named.items():
-            for section, field in ("images", "file_name"), ("categories", "name"):
-                for key, fields in getattr(record, section, {}).items():
-                    earlier = listings[section].get(key, {})
-                    if len({nfc(some[field]) for some in (earlier, fields) if field in some}) > 1:
-                        raise InputError(
-                            f"gives the id {key!r} to {fields[field]!r}, but an earlier record "
-                            f"gives it to {earlier[field]!r}; number them alike",
-                            argument=name,
-                        )
-                    listings[section][key] = {**fields, **earlier}
+        listings = merged_listings(named)
         return joined._with(**listings) if isinstance(joined, Truth) else joined
 
     def _moved(
         self, scale: tuple[float, float], shift: tuple[float, float], image_hw: Any = None
     ) -> Self:
         return super()._moved(scale, shift, image_hw)._with(area=self.area * scale[0] * scale[1])
+
+
+def merged_listings(records: Mapping[str, Detections]) -> dict[str, dict[Any, Any]]:
+    """The images and categories of all the records. Raises if they number them differently."""
+    listings: dict[str, dict[Any, Any]] = {"images": {}, "categories": {}}
+    for name, record in records.items():
+        for section, field in ("images", "file_name"), ("categories", "name"):
+            for key, fields in getattr(record, section, {}).items():
+                earlier = listings[section].get(key, {})
+                if len({nfc(some[field]) for some in (earlier, fields) if field in some}) > 1:
+                    raise InputError(
+                        f"gives the id {key!r} to {fields[field]!r}, but an earlier record "
+                        f"gives it to {earlier[field]!r}; number them alike",
+                        argument=name,
+                    )
+                listings[section][key] = {**fields, **earlier}
+    return listings
 
 
 def placeholders(truth: Truth) -> set[Any]:

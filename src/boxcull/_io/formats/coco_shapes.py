@@ -67,12 +67,14 @@ def _check_is_plain(cells: pl.DataFrame, columns: ColumnMap) -> None:
         )
     for name in cells.columns:
         if is_more_of_a_shape(name, columns) and any(cells[name].to_list()):
-            whole = [Option("box_format", it) for it in _OTHER_SHAPES.get(name, ())]
+            hint: list[str | Option] = []
+            if name in _OTHER_SHAPES:
+                hint = [f", and for {name!r}, ", Option("box_format", _OTHER_SHAPES[name][0])]
             raise InputError(
                 f"its field {name!r} looks like part of the shape, which 'bbox' would leave out; "
                 "to use 'bbox' alone, pass ",
                 Option("box_format", "xywh"),
-                *[f", and for {name!r}, ", *whole] * bool(whole),
+                *hint,
             )
 
 

@@ -13,6 +13,7 @@ from boxcull._io.messages import notes
 from boxcull._io.options import ReadOptions
 from boxcull._io.table import Table, columns_of
 from boxcull._records.headings.mapping import ColumnMap
+from boxcull._records.headings.options import listed
 from boxcull._shapes import FORMATS
 
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
@@ -43,7 +44,7 @@ def read_dota(path: Path, options: ReadOptions) -> Table:
     prefix, width = _dota_prefix(path), _width(lines)
     if not prefix and not (width == 10 and re.fullmatch(_NUMBER, lines.words[0][8])):
         if set(lines.lengths.tolist()) == {9, 10}:  # The flag is optional.
-            lines = lines._replace(words=lines.words.list.concat(pl.lit("0")).list.head(10))
+            lines = lines._replace(words=lines.words.list.concat(["0"]).list.head(10))
         headings = (*_QUAD, "label", "difficult")[: max(_width(lines), 9)]
         columns = ColumnMap(_QUAD, "quad", label="label")
         return _parse(lines, lines.cells(headings), columns, options, Style(headings, " "))
@@ -95,7 +96,7 @@ def read_mot(path: Path, options: ReadOptions) -> Table:
     files = files_in(path, ".txt")
     truths = {stem: file for stem, file in files.items() if file.stem == "gt"}
     if 0 < len(truths) < len(files):  # A data set, whose sequences have public detections too.
-        notes.info("Reading each gt.txt, and not the %d other files", len(files) - len(truths))
+        notes.info("Reading each gt.txt, and leaving out %s", listed(sorted(files.keys() - truths)))
     lines = read_lines(path, options, truths or files)
     width = max(_width(lines), 7)
     rest = ("object_class", "visibility") if width == 9 else ("world_x", "world_y", "world_z")

@@ -68,8 +68,12 @@ def write_files(folder: Path, texts: Mapping[Any, str], listing: Listing, are_st
     """
     folder.mkdir()
     owners: dict[str, Any] = {}
-    for (key, text), fields in zip(texts.items(), entries_of(list(texts), listing), strict=True):
-        file = folder / f"{_file_stem(key, fields, are_stems)}.txt"
+    entries = dict(zip(texts, entries_of(list(texts), listing), strict=True))
+    stems = [_file_stem(key, fields, are_stems) for key, fields in entries.items()]
+    if len(set(stems)) < len(stems):  # Their folders may tell them apart.
+        stems = [_with_folders(fields.get("file_name", key)) for key, fields in entries.items()]
+    for (key, text), stem in zip(texts.items(), stems, strict=True):
+        file = folder / f"{stem}.txt"
         if file.name.startswith(".") or (_NOT_OF_AN_IMAGE.fullmatch(file.name) and not text):
             raise InputError(f"a file named after image {key!r} would not be read back; rename it")
         if (other := owners.setdefault(nfc(str(file)).casefold(), key)) != key:
@@ -83,6 +87,15 @@ def _file_stem(key: Any, fields: Mapping[str, Any], are_stems: bool) -> str:
     names: Sequence[Any] = nfc(stem_of(file_name)), nfc(stem_of(str(key)))
     if not isinstance(key, str) or names[0] != names[1]:
         return stem_of(file_name)
-    parts = PurePosixPath(key).parts
-    is_inside = not any(part[0] in "./" or re.search(r"[\\:]", part) for part in parts)
-    return key if parts and is_inside and (are_stems or stem_of(key) == parts[-1]) else stem_of(key)
+    is_stem = are_stems or stem_of(key) == PurePosixPath(key).name
+    return key if is_stem and _stays_inside(key) else stem_of(key)
+
+
+def _with_folders(file_name: Any) -> str:
+    path = PurePosixPath(str(file_name))
+    return str(path.parent / stem_of(path)) if _stays_inside(str(file_name)) else stem_of(path)
+
+
+def _stays_inside(path: str) -> bool:
+    parts = PurePosixPath(path).parts
+    return bool(parts) and not any(part[0] in "./" or re.search(r"[\\:]", part) for part in parts)

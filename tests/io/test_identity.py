@@ -1,0 +1,107 @@
+"""Files that call their images and classes by other ids than their truth does."""
+
+import pytest
+
+import boxcull
+
+BOXES = "10,10,50,50", "60,60,80,80"
+TRUTH = {
+    "images": [
+        {"id": key, "file_name": name, "width": 100, "height": 100}
+        for key, name in enumerate(["a.jpg", "b.jpg"])
+    ],
+    "categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}],
+    "annotations": [
+        {"image_id": 0, "category_id": 0, "bbox": [10, 10, 40, 40]},
+        {"image_id": 1, "category_id": 1, "bbox": [60, 60, 20, 20]},
+    ],
+}
+
+
+def table(headings, rows):
+    lines = (f"{row},{box},1\n" for row, box in zip(rows.split(), BOXES, strict=True))
+    return f"{headings},x1,y1,x2,y2,score\n{''.join(lines)}"
+
+
+def ap(found, truth):
+    return round(boxcull.evaluate(found, truth).ap, 6)
+
+
+@pytest.mark.parametrize("truth", ["t.json", "t.csv"])
+@pytest.mark.parametrize(
+    ("headings", "rows"),
+    [
+        ("image_id,filename,class", "1,a.jpg,cat 0,b.jpg,dog"),
+        ("image_id,Image Path,class", "1,/x/a.jpg,cat 2,/x/b.jpg,dog"),
+        ("image,category_id,label", "a.jpg,1,cat b.jpg,0,dog"),
+        ("image,class,Name", "a.jpg,1,cat b.jpg,0,dog"),
+    ],
+)
+def test_a_name_in_a_row_beats_its_id(put, headings, rows, truth):
+    put("t.json", TRUTH)
+    put("t.csv", table("image_id,file_name,category_id,name", "0,a.jpg,0,cat 1,b.jpg,1,dog"))
+    assert ap(boxcull.read(put("f.csv", table(headings, rows))), boxcull.read(truth)) == 1
+
+
+def test_an_empty_image_of_a_table_is_found_by_its_id(put):
+    found = boxcull.read(put("f.csv", text := table("image_id,file_name", "0,a.jpg 1,b.jpg")))
+    truth = boxcull.read(put("t.csv", text.replace(f"{BOXES[1]},1", ",,,,")))
+    assert boxcull.evaluate(found, truth).is_false.tolist() == [False, True]
+
+
+def test_a_folders_classes_file_beats_its_numbers(put):
+    put("f/a.txt", "1 .3 .3 .4 .4 .9\n"), put("f/b.txt", "0 .7 .7 .2 .2 .9\n")
+    put("f/classes.txt", "dog\ncat\n")
+    truth = boxcull.read(put("t.json", TRUTH))
+    assert ap(boxcull.read("f", score_column="last", images=truth), truth) == 1
+
+
+def test_a_voc_file_is_found_by_its_stem_when_its_filename_is_stale(put):
+    for stem, box in zip("ab", BOXES, strict=True):
+        corners = zip(("xmin", "ymin", "xmax", "ymax"), box.split(","), strict=True)
+        sides = "".join(f"<{tag}>{value}</{tag}>" for tag, value in corners)
+        found = f"<object><name>cat</name><bndbox>{sides}</bndbox></object>"
+        put(f"t/{stem}.xml", f"<annotation><filename>old.jpg</filename>{found}</annotation>")
+    path = put("f.csv", table("image,class", "a.jpg,cat b.jpg,cat"))
+    assert ap(boxcull.read(path), boxcull.read("t")) == 1
+
+
+def test_the_lists_of_lvis_are_said_to_be_unused(put):
+    images = [image | {"neg_category_ids": []} for image in TRUTH["images"]]
+    truth = boxcull.read(put("t.json", TRUTH | {"images": images}))
+    found = boxcull.read(put("f.csv", table("image,class", "a.jpg,cat b.jpg,dog")))
+    assert "LVIS" in boxcull.evaluate(found, truth).summary()
+
+
+def test_cocos_ids_from_ultralytics_meet_yolo_labels(put, run):
+    put("t/a.txt", "0 .3 .3 .4 .4\n"), put("t/b.txt", "79 .7 .7 .2 .2\n")
+    rows = zip("ab", (1, 90), TRUTH["annotations"], strict=True)
+    found = [
+        {"image_id": i, "file_name": f"{i}.jpg", "category_id": c, "bbox": a["bbox"], "score": 0.9}
+        for i, c, a in rows
+    ]
+    put("predictions.json", found), put("t.json", TRUTH)
+    assert "2 true" in run("evaluate predictions.json t --images t.json").stdout
+
+
+@pytest.mark.parametrize("names", [("v1/0.jpg", "v2/0.jpg"), ("a.jpg", "a.png")])
+def test_images_of_one_stem_are_told_apart(put, names):
+    images = [image | {"file_name": n} for image, n in zip(TRUTH["images"], names, strict=True)]
+    truth = boxcull.read(put("t.json", TRUTH | {"images": images}))
+    path = put("f.csv", table("path,class", "/x/{},cat /x/{},dog".format(*names)))
+    assert ap(boxcull.read(path), truth) == 1
+    if "/" in names[0]:
+        boxcull.write(truth, "labels")
+        assert boxcull.read("labels", images=truth).image_ids.tolist() == [0, 1]
+
+
+def test_an_object_without_area_is_pointed_out():
+    truth = boxcull.Truth([[0, 0, 9, 9], [5, 5, 5, 5]])
+    result = boxcull.evaluate(boxcull.Detections([[0, 0, 9, 9]], [1]), truth)
+    assert "Nothing can match 1 object without area." in result.notes
+
+
+def test_results_with_a_marker_are_written_as_results(put):
+    found = boxcull.read(put("f.csv", "image,x1,y1,x2,y2,score,iscrowd\na,0,0,9,9,0.5,1\n"))
+    boxcull.write(found, path := put("f.json", ""))
+    assert path.read_text().startswith("[")
