@@ -156,8 +156,8 @@ def with_row(row):
         ({"labels": [0, 1, 0.5, 1]}, "labels: row 2 is 0.5, not an integer"),
         ({"labels": np.array([0, np.nan, 1, 1])}, "labels: row 1 is nan"),
         ({"labels": [0, None, 1, 1]}, "labels: row 1 is None"),
-        ({"image_ids": [1, "1", 2, 2]}, "image_ids: row 1 is '1', but an earlier one is 1"),
-        ({"labels": [b"a", "a", "a", "a"]}, "labels: row 1 is 'a', but an earlier"),
+        ({"image_ids": [1, "1", 2, 2]}, "image_ids holds both 1 and '1'"),
+        ({"labels": [b"a", "a", "a", "a"]}, "labels holds both b'a' and 'a'"),
         ({"max_detections": torch.tensor(2.0)}, "max_detections must be an integer"),
         ({"iou_threshold": 50}, "iou_threshold must lie between 0 and 1.* pass 0.5"),
         ({"iou_threshold": np.nan}, "iou_threshold must"),
@@ -238,6 +238,10 @@ def test_lists_are_read_exactly_or_left_to_numpy(values):
 def test_lists_of_anything_else_are_left_to_numpy(odd):
     assert read_list([1.0, odd], np.dtype(float)) is None
     assert read_list([[1.0, 1.0], [1.0, odd]], np.dtype(float)) is None
+
+
+def test_ids_may_mix_numbers_and_text():
+    assert boxcull.nms(BOXES, SCORES, image_ids=["yard", 17, 17, 3]).tolist() == [3, 1, 0]
 
 
 def test_a_repeated_call_plans_once(monkeypatch):
