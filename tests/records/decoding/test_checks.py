@@ -147,6 +147,12 @@ BYTES = [np.zeros(part.shape, np.int8) for part in SEGMENT]
         (PLAIN, {"image_hw": (5, 5)}, "both input_hw and image_hw"),
         (PLAIN, {"input_hw": (5, 5, 3)}, r"must be \(height, width\).*shape\[:2\]"),
         (PLAIN, {"input_hw": (256, 128)}, "outside an input 256 high and 128 wide"),
+        (PLAIN, {"input_hw": (256, 256)}, "672 anchors are not those of an input 256 high"),
+        (PLAIN, {"input_hw": (128, 224)}, "672 anchors are not those"),
+        (Scene("v5", "detect").raw, {"layout": "v5", "input_hw": (256, 320)}, "check input_hw"),
+        (np.zeros((1, 25200, 85)), {"layout": "yolox"}, "layout='v5'"),
+        (padded((1, 9, 6), (*BOX, 0.9, 2)), {"layout": "end2end"}, "box_format='cxcywh'"),
+        (padded((1, 6, 21), (*BOX, 0.9, 45)), {"task": "obb"}, "no angle in radians"),
         (PLAIN, {"classes": [3]}, "class 3, but the model's are 0 to 2"),
         (PLAIN, {"classes": ["cat"]}, "by their indices, not 'cat'"),
         (PLAIN, {"score_threshold": [0.5, 0.5]}, "2 entries for 3 classes"),
@@ -214,3 +220,15 @@ def test_end_to_end_labels_are_checked_against_the_number_of_classes(options):
     assert len(from_yolo(Scene("end2end", "detect", 2).raw, "end2end", **options)) == 5
     with pytest.raises(InputError, match="gives 2 classes, but the head names class 2"):
         from_yolo(Scene("end2end", "detect", 3).raw, "end2end", **options)
+
+
+def test_end_to_end_rows_may_be_padded_with_class_minus_one():
+    raw = padded((1, 100, 6), *FINISHED, *[(0, 0, 0, 0, 0, -1)] * 98)
+    assert from_yolo(raw, "end2end").labels.tolist() == [0, 1]
+
+
+def test_v5_may_have_four_anchors_for_each_cell():
+    scene = Scene("v5", "detect")
+    head = scene.raw[0]
+    background = head[:, head[0, :, 4] < 0.1][:, : head.shape[1] // 3]
+    scene.check(from_yolo(np.hstack([head, background]), "v5", input_hw=scene.input_hw))

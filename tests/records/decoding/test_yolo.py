@@ -404,6 +404,8 @@ def test_outputs_as_runtimes_give_them():
         {"output1": prototypes, "output0": head},
         ((head, prototypes), {"feats": maps}),
         (head, (maps, head[:, -32:], prototypes)),
+        [head, None, prototypes],
+        [head[0], prototypes[0]],
     ):
         scene.check(boxcull.from_yolo(raw, "v8", task="segment"))
     scene = Scene("v5", "detect")

@@ -21,10 +21,12 @@ from boxcull._records.decoding.heads import LAYOUTS, TASKS, Claim, Head
 from boxcull._records.decoding.kernels import SAMPLES, Candidates, candidates
 from boxcull._records.decoding.outputs import Output, Outputs, covers
 from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE, Floors
+from boxcull._records.letterbox import Size
 
 _EVIDENCE = 2 * SAMPLES  # Rows.
 _SURELY_PIXELS = 8  # No score, normalized coordinate or offset from a grid cell is larger.
 _LARGEST_LOG_SIZE = 9  # YOLOX gives a size's logarithm. This one would be 65,000 pixels or more.
+_LARGEST_ANGLE = 7  # A little over a full turn.
 _FAINT = 0.003  # Without objectness, most anchors' best class score is below this.
 _LOW = 0.02  # Most class scores are below this, with objectness or without.
 _ESCAPE = ". If it is as you said, pass num_classes"
@@ -178,21 +180,50 @@ def _box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | N
     if not summary.boxes:
         return None
     if summary.inverted > summary.boxes / 4 and (len(found.scores) or not summary.is_small):
-        return Problem(": its boxes have a negative size, or none")
+        guess = "; if they are cx, cy, w, h, use Detections with box_format='cxcywh'"
+        is_corners = head.boxes == heads.CORNERS
+        return Problem(": its boxes have a negative size, or none", guess * is_corners)
     if summary.is_small:
         return _small_box_fault(found, claim, summary) if len(found.scores) else None
     if claim.normalized:
         return Problem(": its boxes are in pixels")
     if head.input_hw and summary.is_dense and head.anchors > 256:
-        height, width = head.input_hw
-        if summary.reach_x > 1.25 * width or summary.reach_y > 1.25 * height:
-            rows = found.rows[:_EVIDENCE]
-            starts = rows[:, :2] - (head.boxes == heads.CENTRES) * abs(rows[:, 2:4]) / 2
-            outside = (starts[:, 0] > width) | (starts[:, 1] > height)
-            if outside[:SAMPLES].sum() > 2 and outside[SAMPLES:].any():
-                size = f"{height:g} high and {width:g} wide"
-                return Problem(f": its boxes lie outside an input {size}; check input_hw")
+        return _input_fault(found, summary, head.input_hw)
     return None
+
+
+def _input_fault(found: Candidates, summary: Summary, input_hw: Size) -> Problem | None:
+    """The background's boxes spread over the true input, so they can contradict `input_hw`."""
+    if _lie_outside(found, summary, *input_hw):
+        evidence = "its boxes lie outside"
+    elif _has_other_area(found.head, summary, *input_hw):
+        evidence = f"its {found.head.anchors} anchors are not those of"
+    else:
+        return None
+    size = f"{input_hw[0]:g} high and {input_hw[1]:g} wide"
+    return Problem(f": {evidence} an input {size}; check input_hw", layouts=())
+
+
+def _lie_outside(found: Candidates, summary: Summary, height: float, width: float) -> bool:
+    if summary.reach_x <= 1.25 * width and summary.reach_y <= 1.25 * height:
+        return False
+    rows = found.rows[:_EVIDENCE]
+    starts = rows[:, :2] - (found.head.boxes == heads.CENTRES) * abs(rows[:, 2:4]) / 2
+    outside = (starts[:, 0] > width) | (starts[:, 1] > height)
+    return bool(outside[:SAMPLES].sum() > 2 and outside[SAMPLES:].any())
+
+
+def _has_other_area(head: Head, summary: Summary, height: float, width: float) -> bool:
+    """The usual pyramid has 21 cells for each 32 x 32 pixels, and "v5" 3 anchors for each cell."""
+    if head.scoring == heads.CLASS_INDEX or head.anchors % 21:
+        return False
+    area = head.anchors / 21 * 32**2
+    if head.scoring == heads.OBJECTNESS:
+        if head.anchors % (height * width / 32**2) == 0:  # It may have other levels or anchors.
+            return False
+        area /= 1 if summary.reach_x * summary.reach_y > area / 2 else 3
+    is_spread = 0.6 < summary.reach_x * summary.reach_y / area < 1.1
+    return is_spread and not 0.9 < height * width / area < 1.1
 
 
 def _small_box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | None:
@@ -229,6 +260,8 @@ def _channel_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem
     is_suspect = head.channels_first and summary.has_busy_background and not claim.num_classes
     if is_suspect and _has_three_anchors(head) and _has_objectness(found, summary):
         return Problem(": channel 4 is objectness", "; swap the last two axes, for layout 'v5'", ())
+    if claim.task == "obb" and max(x, -summary.least_extra) > _LARGEST_ANGLE:
+        return Problem(": its last channel is no angle in radians")
     if head.keypoint_shape is None or (summary.is_small and not len(found.scores)):
         return None
     if summary.confidence_error > MOST_SCORE - 0.5:
@@ -347,7 +380,8 @@ def _fits(
             continue
         for other in _claims(name, tasks, outputs.head, claim.input_hw):
             found, doubts = _read(outputs, other, floors)
-            if not isinstance(found, Problem) and not any(doubts):
+            # Rows that are all zeros are no evidence for a doubt.
+            if not isinstance(found, Problem) and not (found.rows.any() and any(doubts)):
                 fits.append((other, found))
                 break
     return fits

@@ -232,6 +232,8 @@ def _decode(
         if scoring == OBJECTNESS:
             classes, factor = row[5:first_extra], row[4]
         elif scoring == CLASS_INDEX:
+            if row[4] == 0 and row[5] == -1:  # Some exports pad with class -1.
+                continue
             if not (-rounding <= row[5] < 2**24 and abs(row[5] - np.rint(row[5])) <= rounding):
                 return ~i
             classes, first_label = row[4:5], max(int(np.rint(row[5])), 0)

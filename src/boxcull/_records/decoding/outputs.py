@@ -60,6 +60,8 @@ def as_outputs(raw: Any, quantization: Any, claim: Claim) -> Outputs:
     if type(only) is ndarray and only.dtype is FLOAT32 and only.ndim == 3 and quantization is None:
         return Outputs(Output(only))
     arrays = _arrays_in(raw, claim.task)
+    if claim.task == "segment" and sorted(array.ndim for array in arrays) == [2, 3]:
+        arrays = [array[None] for array in arrays]  # One image's, without the batch axis.
     pairs = _quantizations(quantization, arrays)
     heads, maps = [], []
     for array, pair in zip(arrays, pairs, strict=True):
@@ -98,7 +100,7 @@ def _misshapen(wanted: str, arrays: list[Any], hint: str = "") -> InputError:
 
 
 def _arrays_in(raw: Any, task: str) -> list[Any]:
-    if type(raw) is list and raw and type(raw[0]) is type(raw[-1]) is ndarray and raw[0].ndim > 2:
+    if type(raw) is list and set(map(type, raw)) == {ndarray} and raw[0].ndim > 2:
         return raw
     if isinstance(raw, Mapping):
         raw = list(raw.values())
