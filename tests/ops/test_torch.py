@@ -49,11 +49,11 @@ def hard(boxes, scores, labels, image_ids):
     options = {"labels": labels, "image_ids": image_ids}
     return (
         boxes[boxcull.nms(boxes, scores)],
-        boxcull.nms(boxes[rows], scores[rows], labels=labels[rows]),
+        boxcull.nms(boxes[rows], scores[rows], labels=labels[rows].int()),
         boxcull.nms(boxes, scores - 0.5, 0.25, labels=labels, score_threshold=-0.25),
         boxcull.nms(boxes, scores, 0.5, box_format="cxcywh", max_detections=4),
         boxcull.nms(boxes, scores, 0.2, **options, max_detections=5),
-        boxcull.nms(boxes, scores, 0.0, image_ids=image_ids),
+        boxcull.nms(boxes, scores, 0.0, image_ids=image_ids < 0),
         drop_in.box_iou(drop_in.box_convert(boxes, "xywh", "xyxy"), flipped),
         drop_in.nms(flipped, scores, 0.6),
         drop_in.batched_nms(flipped, scores, labels, 0.3),
@@ -226,6 +226,13 @@ def test_the_gradient_is_that_of_torchvisions_loss(metric, loss):
     found, expected = 1 - boxcull.iou(a, b, metric=metric, paired=True), loss(a, b)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(each.sum(), (a, b)) for each in (found, expected)))
+
+
+def test_gradients_for_each_sample_by_torch_func():
+    a, b = pairs()
+    slope = torch.func.grad(lambda one, other: boxcull.iou(one[None], other[None]).sum())
+    (expected,) = torch.autograd.grad(boxcull.iou(a, b, paired=True).sum(), a)
+    assert_close(torch.func.vmap(slope)(a, b), expected)
 
 
 def test_the_gradient_of_ios_is_its_slope():

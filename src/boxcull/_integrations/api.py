@@ -134,7 +134,8 @@ def use_soft_nms(model: Any, **options: Any) -> Changes:
     if not changes.replaced:
         raise TypeError(
             "model must be one of torchvision's detectors or an Ultralytics YOLO that finds "
-            f"objects, not this {type(model).__name__}; call soft_nms on its output"
+            f"objects, not this {type(model).__name__}; if it wraps one, pass that, or else "
+            "call soft_nms in place of its own NMS"
         )
     return changes
 

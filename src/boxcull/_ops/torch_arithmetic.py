@@ -76,7 +76,7 @@ def iou(a: ArrayLike, b: ArrayLike, box_format: BoxFormat, metric: str, paired: 
         overlaps = torch_graphs.iou(a, b, box_format.name, metric, paired)
         return overlaps
 
-    if in_graph():
+    if in_graph() or torch._C._are_functorch_transforms_active():  # Neither has values to check.
         a, b = _graph_rows("a", a, box_format), _graph_rows("b", b, box_format)
         dtype, is_widened = result_dtype(a, b), False
         if paired:

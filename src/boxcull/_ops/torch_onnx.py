@@ -36,6 +36,8 @@ def nms(
         problem = f"is {boxes.dtype}, and ONNX's NonMaxSuppression is float32; pass boxes.float()"
         raise InputError(problem, argument="boxes")
 
+    # ONNX Runtime has no Unique for int32 or bool.
+    labels, image_ids = (ids if ids is None else ids.long() for ids in (labels, image_ids))
     # ONNX's TopK puts the lower index first in a tie. Ranks then stand in for the scores, so that
     # neither their precision nor a runtime's own way with ties can change the answer.
     sorted_scores, order = scores.sort(descending=True)
