@@ -58,6 +58,15 @@ def test_polygons_fill_the_pixels_that_pycocotools_does():
     assert Masks.from_polygons([[], [[1, 1, 5, 5]]], (9, 9)).areas.tolist() == [0, 0]
 
 
+def test_a_lone_ring_is_one_mask():
+    ring = np.array([[1, 1], [7, 1], [7, 5], [1, 5]])
+    spellings = [ring, ring.tolist(), ring[:, None], ring.ravel(), [ring], [ring.ravel(), []]]
+    assert Masks.from_polygons(spellings, (9, 9)).areas.tolist() == [24] * 6
+    for bad in object(), np.ones((4, 3)), [[1, 2, 3, 4, 5, np.nan]]:
+        with pytest.raises(InputError, match="row 1 must be a ring"):
+            Masks.from_polygons([ring, bad], (9, 9))
+
+
 def test_indexing_and_concatenation():
     dense, other = blobs(3), blobs(4, 5, 20, 30)
     masks = Masks.from_dense(dense)
@@ -96,6 +105,7 @@ def test_an_image_without_masks_keeps_its_size():
         Masks.from_polygons([], (5, 7)),
         Masks.from_crops(np.empty(0, bool), np.empty((0, 4)), (5, 7)),
         Masks.from_dense([]).transform(2, 0, (5, 7)),
+        Masks.from_dense(np.zeros((0, 10, 14), bool)).transform(0.5),
     ):
         assert masks.to_dense().shape == (0, 5, 7)
 

@@ -41,7 +41,7 @@ from boxcull._shapes.edges import NOISE, area_term, edges_between, reordered, sn
 _X, _Y, _COS, _SIN, _HALF_WIDTH, _HALF_HEIGHT, _AREA = range(8, 15)
 _ROW = 16
 _VOTERS = 32
-_TURN_FROM = 256  # With fewer shapes, turning the axes costs more than it saves.
+_TURN_FROM = 1024  # With fewer shapes, turning the axes costs more than it saves.
 _TURN_WITHIN = LARGEST_COORDINATE[4] / 4
 
 _FIRST_FOUR, _LAST_FOUR = (0, 1, 2, 3) * 2, (4, 5, 6, 7) * 2

@@ -1,5 +1,6 @@
 """`Masks`, and the format that takes them. `bitmaps.py` says how they are stored."""
 
+import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -93,10 +94,10 @@ class Masks:
     def from_polygons(cls, polygons: Iterable[Sequence[Any]], image_hw: ArrayLike) -> "Masks":
         """Fill COCO's polygons, to the same pixels as pycocotools.
 
-        Each mask is a list of rings, and each ring is [x1, y1, x2, y2, ...] or a (K, 2) array.
+        Each mask is a list of rings, or one ring. A ring is [x1, y1, x2, y2, ...] or (K, 2) points.
         """
         polygons = list(polygons)
-        rings = [(i, _ring(i, ring)) for i, parts in enumerate(polygons) for ring in parts]
+        rings = [(i, ring) for i, shape in enumerate(polygons) for ring in _rings(i, shape)]
         rings = [(i, ring) for i, ring in rings if len(ring) > 2]  # The rest enclose nothing.
         owners, sizes = np.array([i for i, _ in rings], np.int64), _sizes(image_hw, len(polygons))
         points = np.concatenate([np.empty((0, 2)), *(ring for _, ring in rings)])
@@ -172,10 +173,11 @@ class Masks:
         by nearest neighbour. What lands outside the image is cut off. By default the image is
         scaled too or, with an `offset`, is the least that holds all the old ones.
         """
-        scale, offset = (
-            _per_mask("scale", scale, len(self)),
-            _per_mask("offset", offset, len(self)),
-        )
+        if len(self) == 0 and image_hw is None and np.size(scale) and np.size(offset):
+            blank = Masks.from_polygons([[]], self._first_hw)
+            return blank.transform(scale, offset)[:0]  # It has the new size.
+        scale = _per_mask("scale", scale, len(self))
+        offset = _per_mask("offset", offset, len(self))
         if (scale <= 0).any():
             raise InputError("must be positive", argument="scale")
         is_sized = image_hw is not None or (self._is_sized and not offset.any())
@@ -336,12 +338,15 @@ def _is_list(value: Any) -> bool:
     return (is_objects or isinstance(value, list | tuple)) and len(value) > 0
 
 
-def _ring(row: int, ring: Any) -> Array:
-    points = as_floats("polygons", ring).astype(np.float64, copy=False)
-    if points.ndim == 0 or points.size % 2 or not (abs(points) <= LONGEST_SIDE).all():
-        problem = "must be a list of rings, each of finite x and y in turn"
-        raise InputError(problem, argument="polygons", row=row)
-    return points.reshape(-1, 2)
+def _rings(row: int, shape: Any) -> list[Array]:
+    with contextlib.suppress(TypeError, ValueError):
+        # A lone ring's items are numbers or points.
+        is_lone = len(shape) > 0 and all(0 < np.size(item) <= 2 for item in shape)
+        rings = [np.asarray(ring, np.float64) for ring in ([shape] if is_lone else shape)]
+        if all(r.shape[1:] in ((), (2,), (1, 2)) and (abs(r) <= LONGEST_SIDE).all() for r in rings):
+            return [ring.reshape(ring.size // 2, 2) for ring in rings]
+    problem = "must be a ring or a list of rings, each of finite x and y in turn"
+    raise InputError(problem, argument="polygons", row=row)
 
 
 def _unions(bits: Bitmaps, groups: Array, count: int) -> Bitmaps:
