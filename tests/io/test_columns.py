@@ -129,6 +129,13 @@ def test_other_ways_to_mark_an_object(put, field):
     assert truth.ignore.tolist() == [False, True]
 
 
+@pytest.mark.parametrize("name", ["id", "person_id", "player"])
+@pytest.mark.parametrize("rows", ["1,7 1,8 2,7 2,8", "1,7 2,7 1,8 2,8"])
+def test_a_tracks_number_passes_beside_its_frame(put, name, rows):
+    found = boxcull.read(put("d.csv", equal_boxes(f"frame,{name}", *rows.split())))
+    assert set(found.image_ids.tolist()) == {1, 2}
+
+
 def test_intervals_of_other_videos_stay(put, run):
     put("d.csv", "video_id,start,end,score\na,0,5,0.9\nb,0,5,0.8\nb,0,5,0.7\n")
     assert run("nms d.csv").stdout.count("\n") == 3

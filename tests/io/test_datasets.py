@@ -90,6 +90,25 @@ def test_a_document_keeps_the_sizes_that_the_given_images_lack(put):
     assert boxcull.read(path, images={}, iou_type="segm").masks.image_hw.tolist() == [[20, 40]]
 
 
+@pytest.mark.parametrize("separator", [",", " ", "\t"])
+def test_text_with_a_header_is_written_back_as_it_came(put, run, separator):
+    text = "image,x1,y1,x2,y2,score,note\na,0,0,0.9,0.9,0.5,x\n".replace(",", separator)
+    path = put("d.txt", text)
+    run("nms d.txt -o d.txt")
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.json"])
+@pytest.mark.parametrize("text", [MOT, "Car 0 0 1.2 10 10 50 50 1 2 3 4 5 6 0.7 0.9\n"])
+def test_a_data_sets_other_fields_read_back(put, run, text, output):
+    run(f"nms {put('in.txt', text)} -o {output}")
+    assert boxcull.read(output).boxes.shape[1] == 4
+
+
+def test_mots_unknown_place_is_no_third_axis(put):
+    assert len(boxcull.read(put("det.txt", MOT), header="frame,id,x1,y1,w,h,score,x,y,z")) == 3
+
+
 def test_mot_truth(put):
     put("train/MOT17-02/gt/gt.txt", "1,1,20,20,80,60,1,1,0.5\n2,2,20,20,80,60,0,7,1\n")
     truth = boxcull.read("train")

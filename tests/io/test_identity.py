@@ -105,3 +105,10 @@ def test_results_with_a_marker_are_written_as_results(put):
     found = boxcull.read(put("f.csv", "image,x1,y1,x2,y2,score,iscrowd\na,0,0,9,9,0.5,1\n"))
     boxcull.write(found, path := put("f.json", ""))
     assert path.read_text().startswith("[")
+
+
+def test_boxes_and_polygons_judge_each_other(put, run):
+    put("boxes.csv", "x1,y1,x2,y2,score\n0,0,9,9,1\n")
+    put("polygons.csv", 'polygon,score\n"[[0, 0], [9, 0], [9, 9], [0, 9]]",1\n')
+    assert "1 true" in run("evaluate boxes.csv polygons.csv").stdout
+    assert "1 true" in run("evaluate polygons.csv boxes.csv").stdout

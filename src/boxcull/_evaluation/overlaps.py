@@ -99,7 +99,7 @@ def read_geometry(name: str, record: Detections, iou_type: str | None, target: s
 
     boxes = _as_xywh(source.checked_bounds(name, rows))
     if target not in ("mask", "pose"):
-        rows = source.convert_to(FORMATS[target], name, rows)
+        rows = FORMATS[target].read(name, source.convert_to(FORMATS[target], name, rows))
         return Geometry(target, rows, boxes, FORMATS[target].areas(rows))
 
     # As in pycocotools, a shape that comes with a box of its own is sized by that box.

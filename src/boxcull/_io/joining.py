@@ -67,7 +67,9 @@ def _check_alike(table: Table, first_path: Path, first: Table) -> None:
     """Boxes that could never meet would come out unfused, and with lower scores."""
     own_format, box_format = table.columns.box_format, first.columns.box_format
     kinds = [type(FORMATS[name]) for name in (own_format, box_format)]
-    if kinds[0] is not kinds[1] or not FORMATS[box_format].columns:
+    if not FORMATS[own_format].columns:
+        raise InputError(f"its {own_format!r} shapes have no mean, so they cannot be fused")
+    if kinds[0] is not kinds[1]:
         raise InputError(f"its {own_format!r} cannot be fused with {box_format!r} in {first_path}")
     if units_differ(table.boxes, first.boxes) or units_differ(first.boxes, table.boxes):
         raise InputError(

@@ -44,7 +44,8 @@ def read_dota(path: Path, options: ReadOptions) -> Table:
     prefix, width = _dota_prefix(path), _width(lines)
     if not prefix and not (width == 10 and re.fullmatch(_NUMBER, lines.words[0][8])):
         if set(lines.lengths.tolist()) == {9, 10}:  # The flag is optional.
-            lines = lines._replace(words=lines.words.list.concat(["0"]).list.head(10))
+            padded = lines.words.list.concat(pl.repeat("0", len(lines.words), eager=True))
+            lines = lines._replace(words=padded.list.head(10))
         headings = (*_QUAD, "label", "difficult")[: max(_width(lines), 9)]
         columns = ColumnMap(_QUAD, "quad", label="label")
         return _parse(lines, lines.cells(headings), columns, options, Style(headings, " "))

@@ -132,6 +132,10 @@ def _filled_rows(cells: pl.DataFrame) -> pl.Series | None:
     return None if is_filled.all() else is_filled.arg_true()
 
 
+def came_as_txt(table: Table) -> bool:
+    return isinstance(table.style, Dialect) and table.style.suffix == ".txt"
+
+
 def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
     with path.open("wb") as file:
         return write_to(table, file, path.suffix.lower())

@@ -32,11 +32,11 @@ _SUSPECT = re.compile(
 )
 # Words that may where no column names a single image outright.
 _POSSIBLE = re.compile(
-    "source|src|input|sample|example|item|asset|media|blob|link|href"
+    "source|src|input|sample|example|asset|media|blob|link|href"
     "|time|timestamp|timepoint|datetime|date|ts|t|pts|frm|view|shot|batch|channel|plane"
     "|site|plate|field|patient|subject|specimen|section|case|plot|sheet|figure|sop|seriesuid"
     "|capture|device|feed|drone|station|trap|session|episode|take|trial|game|flight"
-    "|screenshot|snapshot|photograph|raster|mosaic|ortho|orthophoto|wsi|volume|utterance|utt"
+    "|screenshot|snapshot|photograph|raster|mosaic|ortho|orthophoto|wsi|utterance|utt"
     "|jpe?g|png|tiff?|wav|bild|datei|imagen|imagem|immagine|archivo|fichier|foto"
 )
 # Words for one object, for how it was found, or for a measure of its image.
@@ -55,7 +55,8 @@ _FILE_OF_IMAGES = re.compile(rf"(?i).*\.({_MANY_IMAGES})(\?.*)?")
 _MEDIA_FILE = re.compile(
     rf"(?i).*\.({_MANY_IMAGES}|jpe?g|png|bmp|tiff?|webp|jp2|dcm|svs|ndpi|wav|flac|npy)(\?.*)?"
 )
-_SERIAL = re.compile(r"[\w./\\:-]*\d[\w./\\:-]*")  # Such as "IMG_0042", or a hash.
+_NUMBER = re.compile(r"[-+\d.,]*")
+_SERIAL = re.compile(r"(?=\D*\d)[\w./\\:-]+")  # Such as "IMG_0042", or a hash.
 
 
 def is_video_or_camera(heading: str) -> bool:
@@ -79,10 +80,9 @@ def find_image_columns(free: Sequence[str], label: str | None, sample: Sample) -
     groups = [*image, label] if label else image
     # A video's name does not tell its frames apart, nor a frame's number its video.
     is_named = bool(own) and not _all_match(_FILE_OF_IMAGES, sample.head(own[0]))
-    is_complete = is_named or len(image) > 1
     for name in free:
         is_taken = any(name in names for names in by_level.values())
-        if is_taken or not _may_be_image(name, sample, is_named, is_complete):
+        if is_taken or not _may_be_image(name, sample, is_named, len(image)):
             continue
         if sample.splits(name, groups):
             raise InputError(
@@ -110,7 +110,8 @@ def _finest(names: list[str], sample: Sample) -> list[str]:
     return names[:1]
 
 
-def _may_be_image(name: str, sample: Sample, is_named: bool, is_complete: bool) -> bool:
+def _may_be_image(name: str, sample: Sample, is_named: bool, parts: int) -> bool:
+    """`parts` is how many columns are known to name the image, its video or its frame."""
     words = words_of(name) | {key_of(name)}
     if any(map(_ORDINARY.fullmatch, words)):
         return False
@@ -119,20 +120,21 @@ def _may_be_image(name: str, sample: Sample, is_named: bool, is_complete: bool) 
     if not is_named and any(map(_POSSIBLE.fullmatch, words)):
         return True
     values = sample.head(name)
-    return _all_match(_MEDIA_FILE, values) or (not is_complete and _look_like_ids(values, words))
+    if _all_match(_MEDIA_FILE, values):
+        return True
+    if is_named or parts > 1 or not all(type(value) in (int, str) for value in values):
+        return False
+
+    # A file that was written image by image has its ids in runs; one sorted by score does not.
+    distinct, runs = len(set(values)), len(list(itertools.groupby(values)))
+    is_in_runs = distinct == runs <= len(values) / 2
+    is_text = not any(_NUMBER.fullmatch(str(value)) for value in values[:10])
+    if parts:  # Beside a frame's number, a repeated id is a track's, but a name may be a video's.
+        return is_in_runs and is_text and "id" not in words
+    has_id_heading = len(words) > 1 and any(re.fullmatch(_ID, word) for word in words)
+    are_ids = has_id_heading or (is_text and _all_match(_SERIAL, values))
+    return is_in_runs or (are_ids and distinct < runs)
 
 
 def _all_match(pattern: re.Pattern[str], values: Sequence[Any]) -> bool:
     return len(values) > 0 and all(isinstance(v, str) and pattern.fullmatch(v) for v in values)
-
-
-def _look_like_ids(values: Sequence[Any], words: set[str]) -> bool:
-    """Whether rows share values as they share images: in runs, or in any order if they are ids."""
-    if not all(type(value) in (int, str) for value in values):
-        return False
-    distinct = len(set(values))
-    if distinct == len(list(itertools.groupby(values))):
-        return distinct <= len(values) / 2
-    has_id_heading = len(words) > 1 and any(re.fullmatch(_ID, word) for word in words)
-    is_text = not any(re.fullmatch(r"[-+\d.,eE]*", str(value)) for value in values[:10])
-    return has_id_heading or (is_text and _all_match(_SERIAL, values))

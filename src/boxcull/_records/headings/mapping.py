@@ -60,14 +60,15 @@ _SPELLINGS |= {"width": _SPELLINGS["w"], "height": _SPELLINGS["h"], "length": _S
 _PREFIXES = "bbox", "box", "bb", ""
 # Headings that make some other shape of a box: an angle, a third axis, or more corners.
 _MORE_OF_A_SHAPE = re.compile(
-    "(?:bbox|box|bb)?(?:angle.*|theta.*|rotation.*|yaw.*|heading|orient.*|[xy][3-9]|phi|r[yz]"
+    "(?:bbox|box|bb)?(?:angle.*|theta.*|rotation.*|yaw.*|heading|orient.*|[xy][3-9]|phi|rz"
     "|rotz|azimuth|dz|z[0-2]?|zmin|zmax|minz|maxz|cz|zc|zcent(?:er|re)|cent(?:er|re)z|q[wz]|rbox|obb)"
+    "|z(?:start|end|top|bottom|from|to)|pred(?:z[0-2]|zmin|zmax)"
 )
 # The same as one word of a heading, unless another says that it is the camera's or the sun's.
 _WORD_OF_A_SHAPE = re.compile(
-    "angle|ang|theta|rot|rotate|rotation|orientation|yaw|tilt|skew|deg|degrees?|rad|radians?|z"
+    "angle|ang|theta|rot|rotate|rotation|orientation|yaw|tilt|skew|deg|degrees?|rad|radians?"
 )
-_WORD_OF_THE_VIEW = re.compile("camera|cam|gimbal|view|image|img|page|sun|exif|score|index|order")
+_WORD_OF_THE_VIEW = re.compile("camera|cam|gimbal|view|image|img|page|sun|exif|score")
 _KEY = re.compile(r"""(\w+)["']?\s*[:=]""")
 
 ROTATED = "rotated_deg", "rotated_rad", "cxcywhr"
@@ -266,11 +267,12 @@ def is_more_of_a_shape(name: str, found: ColumnMap) -> bool:
 
 
 def _is_unused(name: str, sample: Sample) -> bool:
-    """Whether a column holds only zeros, or no numbers at all."""
+    """Whether a column holds only zeros, only MOT's -1, or no numbers at all."""
     texts = [str(value).strip() for value in sample.head(name)]
     if not any(re.match(r"[-+.,]*\d", text) for text in texts):
         return any(text not in ("", "None", "nan") for text in texts) or _is_constant(name, sample)
-    return not any(re.search("[1-9]", text) for text in texts) and _is_constant(name, sample)
+    is_filler = all(re.fullmatch(r"[^1-9]*|-1([.,]0*)?", text) for text in texts)
+    return is_filler and _is_constant(name, sample)
 
 
 def _in_degrees(name: str, sample: Sample) -> bool:
