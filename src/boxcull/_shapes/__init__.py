@@ -1,9 +1,9 @@
 """The table of box formats. Each file here holds one kind of shape: its format and its kernels."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from importlib import import_module
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from boxcull._geometry import CXCYWH, XYWH, XYXY, XYXY_INCLUSIVE, YXYX
@@ -46,18 +46,27 @@ _TABLE: dict[str, tuple[Any, ...]] = {
 }
 
 
-@functools.cache
-def _load(name: str) -> BoxFormat:
-    path, *arguments = _TABLE[name]
-    module, kind = path.split(".")
-    box_format: BoxFormat = getattr(import_module(f"{__name__}.{module}"), kind)(name, *arguments)
-    return box_format
+def _load(name: str) -> bool:
+    if name not in vars(_loaded):
+        path, *arguments = _TABLE[name]
+        module, kind = path.split(".")
+        make = getattr(import_module(f"{__name__}.{module}"), kind)
+        vars(_loaded).setdefault(name, make(name, *arguments))
+    return True
+
+
+# As `torch.compiler.assume_constant_result` marks it: torch.compile runs it, and does not trace it.
+_load._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_loaded = SimpleNamespace()
 
 
 class _Formats(Mapping[str, BoxFormat]):
     """A shape's file is imported on first use, so that plain boxes do not wait for the others."""
 
-    __getitem__ = staticmethod(_load)
+    def __getitem__(self, name: str) -> BoxFormat:
+        _load(name)
+        box_format: BoxFormat = getattr(_loaded, name)
+        return box_format
 
     def __iter__(self) -> Iterator[str]:
         return iter(_TABLE)
