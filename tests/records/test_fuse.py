@@ -163,3 +163,13 @@ ONE = Detections([[0, 0, 1, 1]], [1], [0])
 def test_mistakes(sources, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         boxcull.fuse(sources, **options)
+
+
+def test_files_that_number_their_classes_differently_are_refused():
+    cat, dog = (
+        boxcull.Truth([[0, 0, 9, 9]], [0.9], [0], categories={0: {"name": name}})
+        for name in ("cat", "dog")
+    )
+    assert len(boxcull.fuse([cat, cat])) == 1
+    with pytest.raises(ValueError, match="number them alike"):
+        boxcull.fuse([cat, dog])

@@ -193,7 +193,7 @@ def _refuse_grid_numbers(tiles: FoundTiles, of_scene: Array) -> None:
 
 def _windows(tiles: FoundTiles, members: list[Array]) -> Array:
     """Each tile's corners in its scene; or only the origins, if a tile's size is unknown."""
-    windows = np.hstack([tiles.origins, tiles.origins + tiles.sizes]) / tiles.scales[:, None]
+    windows: Array = np.hstack([tiles.origins, tiles.origins + tiles.sizes]) / tiles.scales[:, None]
     if np.isnan(windows[~tiles.is_frame]).any():
         return tiles.origins
     for scene in members if np.isnan(windows).any() else ():  # A frame ends where its tiles do.

@@ -14,6 +14,7 @@ from boxcull._ops.grouping import in_groups
 from boxcull._records.columns import Columns, as_columns
 from boxcull._records.detections import Detections, as_records
 from boxcull._records.fusion.averaging import HAVE_A_MEAN, Clusters, cluster
+from boxcull._records.truth import merged_listings
 from boxcull._shapes.base import BoxFormat
 
 
@@ -114,6 +115,7 @@ def fuse(
     if weights is not None:
         records = {name: records[name] for name, s in zip(records, shares, strict=True) if s}
         shares = shares[shares > 0]
+    merged_listings(records)  # Refuses files that number their classes or images differently.
     table = as_columns(records, weighing=True)
     if table.box_format.name not in HAVE_A_MEAN:
         problem = f"have {table.box_format!r} shapes, which have no mean; convert them to boxes"
