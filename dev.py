@@ -2,6 +2,7 @@
 
 python dev.py demo     suppress the sample and save a picture
 python dev.py test     run the tests; further arguments go to pytest
+python dev.py test-bounds    run the kernels' tests with every index checked
 python dev.py lint     run Ruff, mypy and the check of the layers
 python dev.py bench    time boxcull beside its peers; further arguments name the suites
 python dev.py gpu-check    test and time the GPU kernels, in the environment that runs it;
@@ -19,10 +20,22 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
+PYTEST = "pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile"
+# They reach the engine's strategies, the ragged shapes and the decoders, in few compiled variants.
+KERNEL_TESTS = """
+tests/cpu/test_sort.py
+tests/ops/test_nms.py::test_matches_torchvision_on_floods
+tests/ops/test_soft_nms.py::test_one_pile_of_boxes_gives_what_it_does_beside_a_far_box
+tests/ops/test_iou.py
+tests/shapes/test_masks.py
+tests/records/decoding/test_yolo.py
+"""
+
 # For each task: the extra that it needs, and the commands that it runs.
 TASKS = {
     "demo": ("cli", ["boxcull demo"]),
-    "test": ("dev", ["pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile"]),
+    "test": ("dev", [PYTEST]),
+    "test-bounds": ("dev", [f"{PYTEST} {KERNEL_TESTS}"]),
     "lint": ("dev", ["ruff check", "ruff format --check", "mypy", "import-linter lint"]),
     "bench": ("bench", ["python -m benchmarks"]),
 }
@@ -64,5 +77,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     extra, commands = TASKS[sys.argv[1]]
     install(extra)
+    if sys.argv[1] == "test-bounds":
+        os.environ["NUMBA_BOUNDSCHECK"] = "1"
     for command in commands:
         run(*command.split(), *sys.argv[2:])

@@ -54,7 +54,8 @@ def described(name, level="###"):
         for method, member in members
         if method[0] != "_" and inspect.isroutine(member) and member.__doc__
     ]
-    heading = f"{level} {name}", signature(name, value), summary.strip()
+    call = [] if name == "Masks" else [signature(name, value)]  # Its own methods make one.
+    heading = f"{level} {name}", *call, summary.strip()
     return "\n\n".join([*heading, *sections, *methods])
 
 

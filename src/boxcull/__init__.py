@@ -36,7 +36,7 @@ __all__ = [
     "warm_up",
     "write",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from boxcull._drawing.picture import draw

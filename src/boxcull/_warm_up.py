@@ -27,6 +27,7 @@ from boxcull._rules import METRICS
 from boxcull._shapes import FORMATS, BoxFormat
 
 _PRECISIONS = np.float32, np.float64
+_MANY = 1024  # From so many, some shapes are prepared by a further kernel.
 
 
 class _Sample(NamedTuple):
@@ -86,6 +87,8 @@ def warm_up(
     levels = _chosen("cpu_levels", cpu_levels, dict.fromkeys(target.LEVELS))
 
     _shared_kernels()
+    if "mask" in formats:
+        _masks()
     for call, box_format, metric, precision in itertools.product(
         chosen.values(), formats.values(), metrics, _PRECISIONS
     ):
@@ -122,7 +125,7 @@ def _compile_given() -> None:
         getattr(import_module(module), name).compile(signature)
 
 
-# What each call needs. These functions reach every kernel variant that their call can.
+# What each call needs.
 
 
 def _shared_kernels() -> None:
@@ -136,6 +139,11 @@ def _shared_kernels() -> None:
     rows_of_share(ids, 0, 1)
 
 
+def _masks() -> None:
+    masks = boxcull.Masks.from_polygons([[[0, 0, 3, 0, 3, 3]]], (4, 4))
+    boxcull.Masks.from_rle(masks.to_rle())[[0]].transform(2).union([0]).to_dense()
+
+
 def _iou(sample: _Sample) -> None:
     for paired in False, True:
         boxcull.iou(sample.boxes, sample.boxes, paired=paired, **sample.options)
@@ -144,6 +152,8 @@ def _iou(sample: _Sample) -> None:
 def _nms(sample: _Sample) -> None:
     for threshold in 0.0, 0.5:  # These take different strategies.
         sample.suppress(boxcull.nms, iou_threshold=threshold)
+    many = sample.box_format.examples(_MANY, sample.precision)
+    boxcull.nms(many, np.ones(_MANY), **sample.options)
 
 
 def _soft_nms(sample: _Sample) -> None:
