@@ -136,10 +136,12 @@ def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: in
             classified += int(reduce_max(best) > _FAINT)
         if first_extra < len(row):
             most_first = max(most_first, row[first_extra])
-        for channel in range(first_extra, 0 if per_keypoint else len(row)):
-            least_extra = min(least_extra, row[channel])
-        for channel in range(first_extra + 2, len(row) if per_keypoint == 3 else 0, 3):
-            confidence_error = max(confidence_error, abs(row[channel] - 0.5))
+        if per_keypoint == 0:
+            for channel in range(first_extra, len(row)):
+                least_extra = min(least_extra, row[channel])
+        elif per_keypoint == 3:
+            for channel in range(first_extra + 2, len(row), 3):
+                confidence_error = max(confidence_error, abs(row[channel] - 0.5))
     counts = boxes, inverted, sampled_boxes, classified
     return (
         *counts,

@@ -132,7 +132,10 @@ def _is_allowed(claim: Claim, classes: int) -> bool:
 def _orientations(
     layout: Layout, first: int, second: int, input_hw: Size | None
 ) -> tuple[bool, ...]:
-    """Whether the channels come first. Only "v8" is exported both ways."""
+    """Whether the channels may come first, likeliest first. Only "v8" is exported both ways.
+
+    The longer axis is usually the anchors. Where both could be, a pyramid's count decides.
+    """
     if layout.scoring != CLASS_SCORES:
         return () if second > max(first, 256) and is_anchor_count(second) else (False,)
     if first <= second:  # A small input may have fewer anchors than the model has classes.

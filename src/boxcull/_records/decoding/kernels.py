@@ -162,14 +162,16 @@ def _most(a: Array, b: Array, c: Array, d: Array, at: int, sign: int) -> Vector:
 @inlined
 def _mark_by_anchor(values: Array, last: int, floor: int, sign: int, marks: Array) -> None:
     pattern = values.dtype.type
-    for at in range(len(values) if last == 4 else 0):
-        if pattern(values[at, 4] ^ sign) >= floor:
-            marks[at >> 6] |= 1 << (at & 63)
-    for at in range(len(values) if last > 4 else 0):
-        scores, most = values[at, 4 : last + 1], pattern(0)
-        for i in range(len(scores)):
-            most = max(most, pattern(scores[i] ^ sign))
-        marks[at >> 6] |= (most >= floor) << (at & 63)
+    if last == 4:
+        for at in range(len(values)):
+            if pattern(values[at, 4] ^ sign) >= floor:
+                marks[at >> 6] |= 1 << (at & 63)
+    else:
+        for at in range(len(values)):
+            scores, most = values[at, 4 : last + 1], pattern(0)
+            for i in range(len(scores)):
+                most = max(most, pattern(scores[i] ^ sign))
+            marks[at >> 6] |= (most >= floor) << (at & 63)
 
 
 @Kernel

@@ -247,7 +247,8 @@ def _letterboxes(
     fit: str, resize: str | None, task: str, input_hw: Any, image_hw: Any, batch: int
 ) -> Array | None:
     """A row for each image. With no `image_hw`, the input is the image."""
-    if resize is not None if image_hw is None else input_hw is None:
+    wants_undoing = resize is not None or image_hw is not None
+    if wants_undoing and (input_hw is None or image_hw is None):
         raise InputError("to undo the resize, pass both input_hw and image_hw")
     if input_hw is None:
         return None
