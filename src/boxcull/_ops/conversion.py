@@ -15,8 +15,10 @@ from boxcull._inputs.arrays import (
     to_device_of,
     viewed,
 )
-from boxcull._shapes import FORMATS, as_format
+from boxcull._shapes import BoxFormat, as_format
 from boxcull._shapes.base import NoConversionError
+
+_CHECKED: dict[str, BoxFormat] = {}  # A plain dict is quicker than the table.
 
 
 def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
@@ -44,15 +46,16 @@ def convert(boxes: ArrayLike, src: str, dst: str) -> ArrayLike:
     >>> convert([[5, 5, 4, 2, 90]], "rotated_deg", "xyxy").round(6)
     array([[4., 3., 6., 7.]])
     """
-    try:
-        source, target = FORMATS[src], FORMATS[dst]
-    except (KeyError, TypeError):
-        source, target = as_format(src, "src"), as_format(dst, "dst")  # Says which name is wrong.
     tensor = None if type(boxes) is ndarray else first_tensor(boxes)
     if tensor is not None and in_graph():
         from boxcull._ops import torch_arithmetic
 
-        return torch_arithmetic.convert(boxes, source, target)
+        return torch_arithmetic.convert(boxes, as_format(src, "src"), as_format(dst, "dst"))
+
+    try:
+        source, target = _CHECKED[src], _CHECKED[dst]
+    except (KeyError, TypeError):
+        source, target = _CHECKED[src], _CHECKED[dst] = as_format(src, "src"), as_format(dst, "dst")
     if tensor is not None and tensor.is_cuda:
         on_device = _gpu.convert(boxes, source, target)
         if on_device is not None:
