@@ -103,7 +103,7 @@ def test_an_image_without_masks_keeps_its_size():
         Masks.from_dense(np.ones((2, 5, 7), bool))[[]],
         Masks.concat([none, none]),
         Masks.from_polygons([], (5, 7)),
-        Masks.from_crops(np.empty(0, bool), np.empty((0, 4)), (5, 7)),
+        Masks.from_dense([], origins=[], image_hw=(5, 7)),
         Masks.from_dense([]).transform(2, 0, (5, 7)),
         Masks.from_dense(np.zeros((0, 10, 14), bool)).transform(0.5),
     ):

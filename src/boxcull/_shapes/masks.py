@@ -74,16 +74,6 @@ class Masks:
         return _from_dense("array", array, origins, image_hw)
 
     @classmethod
-    def from_crops(cls, pixels: Array, boxes: Array, image_hw: ArrayLike) -> "Masks":
-        """From one flat array of bytes or booleans: the pixels of each xyxy box, row by row."""
-        boxes = _whole("boxes", boxes, len(boxes), 4)
-        sides = boxes[:, 2:] - boxes[:, :2]
-        if pixels.itemsize != 1 or (sides < 0).any() or pixels.size != sides[:, 0] @ sides[:, 1]:
-            raise InputError("must hold one byte for each pixel of each box", argument="pixels")
-        bits = build(bitmaps.pack, boxes, np.ascontiguousarray(pixels).view(np.uint8).reshape(-1))
-        return cls(bits, _sizes(image_hw, len(boxes)))._inside("boxes")
-
-    @classmethod
     def from_rle(cls, dicts: Iterable[Mapping[str, Any]]) -> "Masks":
         """From COCO's RLE: dicts of `size` and `counts`, compressed or not."""
         if isinstance(dicts, Mapping):
