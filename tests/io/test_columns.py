@@ -45,6 +45,7 @@ def test_rows_of_other_images_stay(put, run, headings, rows, image_ids):
     [
         ("source_file", "a b"),
         ("rgb", "a.png b.png"),
+        ("color_image", "a.png b.png"),
         ("timestamp", "1.5 2.5"),
         ("quadrat", "n n s s"),
         ("folder,filename", "x,a y,a"),

@@ -39,12 +39,13 @@ _POSSIBLE = re.compile(
     "|screenshot|snapshot|photograph|raster|mosaic|ortho|orthophoto|wsi|utterance|utt"
     "|jpe?g|png|tiff?|wav|bild|datei|imagen|imagem|immagine|archivo|fichier|foto"
 )
+# Words under which even an image's file name is something other than the row's image.
+_OTHER_FILES = re.compile("tile|patch|window|crop|chip|mask|thumbnail|notes?|comment|remark")
 # Words for one object, for how it was found, or for a measure of its image.
 _ORDINARY = re.compile(
-    "tile|patch|window|crop|chip|mask|thumbnail|model|detector|weights|note|notes|comment|remark"
-    "|description|text|track|tracker|object|obj|det|detection|annotation|ann|box|bbox"
-    "|anchor|stride|level|scale|flip|row|unnamed|area|width|height|w|h|size|shape|fps|rate"
-    "|colou?r|class|label|category|species|type|kind|status|flag|score|conf|version"
+    "model|detector|weights|description|text|track|tracker|object|obj|det|detection|annotation"
+    "|ann|box|bbox|anchor|stride|level|scale|flip|row|unnamed|area|width|height|w|h|size|shape"
+    "|fps|rate|colou?r|class|label|category|species|type|kind|status|flag|score|conf|version"
     "|annotator|reviewer|author|user|iscrowd|difficult|truncated|occluded|pose|ignore"
     "|segmentation|keypoints|attributes|rank|cluster|method|algorithm|fold|epoch|offset|origin"
     "|tta|aug|augmentation|network|arch|backbone|checkpoint|head|layer|x|y|col|start|end"
@@ -113,8 +114,10 @@ def _finest(names: list[str], sample: Sample) -> list[str]:
 def _may_be_image(name: str, sample: Sample, is_named: bool, parts: int) -> bool:
     """`parts` is how many columns are known to name the image, its video or its frame."""
     words = words_of(name) | {key_of(name)}
-    if any(map(_ORDINARY.fullmatch, words)):
+    if any(map(_OTHER_FILES.fullmatch, words)):
         return False
+    if any(map(_ORDINARY.fullmatch, words)):  # But "color_image" may hold the image's file.
+        return not parts and _all_match(_MEDIA_FILE, sample.head(name))
     if any(map(_SUSPECT.fullmatch, words)):
         return True
     if not is_named and any(map(_POSSIBLE.fullmatch, words)):
