@@ -55,11 +55,13 @@ def prepare(like: Shapes, metric: int, paired: bool) -> Fill:
     return fill
 
 
-def fill_on_threads(fill: Fill, a: Shapes, b: Shapes, out: Array) -> bool:
-    """A large matrix, in bands of rows."""
+def overlaps_on_threads(a: Shapes, b: Shapes, metric: int) -> Array | None:
+    """As `overlaps`, for a large matrix, in bands of rows."""
+    fill, out = prepare(a, metric, False), empty((len(a.bounds), len(b.bounds)), a.bounds.dtype)
     height = max(_BAND // out.shape[1], 64)
     bands = [slice(start, start + height) for start in range(0, len(out), height)]
-    return all(map_on_threads(lambda band: fill(a.take(band), b, out[band]), bands, thread_limit()))
+    filled = map_on_threads(lambda band: fill(a.take(band), b, out[band]), bands, thread_limit())
+    return out if all(filled) else None
 
 
 @Kernel

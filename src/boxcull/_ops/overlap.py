@@ -5,7 +5,7 @@ from typing import Any
 from numpy import empty, ndarray
 
 from boxcull import _gpu
-from boxcull._cpu.pairwise import fill_on_threads, prepare
+from boxcull._cpu.pairwise import overlaps, overlaps_on_threads, prepare
 from boxcull._errors import InputError, Option
 from boxcull._geometry import WITH_SIZES
 from boxcull._inputs.arrays import (
@@ -86,36 +86,31 @@ def iou(
         a, b = viewed(a), viewed(b)
 
     a, b = shape_format.read_pair(a, b)
+    rows, columns = len(a), len(b)
     shapes, others = shape_format.to_shapes(a, metric_code), shape_format.to_shapes(b, metric_code)
-    bounds, dtype = shapes.bounds, shapes.bounds.dtype
+    dtype = shapes.bounds.dtype
     if shape_format.layout in WITH_SIZES and not dtype == others.bounds.dtype == a.dtype:
         # float32 corners would have lost a size, so both sets must be measured in float64.
         a, b = a.astype(FLOAT64), b.astype(FLOAT64)
         wide = iou(a, b, box_format=box_format, metric=metric, paired=paired)
         return to_device_of(tensor, wide.astype(FLOAT32))
 
-    rows, columns = len(bounds), len(b)
     if paired:
         if rows != columns:
             problem = f" needs equal lengths, but a has {rows} and b has {columns}"
             raise InputError(Option("paired", True), problem)
-        rows, fill = 1, prepare(shapes, metric_code, True)
-    else:
-        if dtype not in kernels:
-            kernels[dtype] = prepare(shapes, metric_code, False)
-        fill = kernels[dtype]
-    is_large = rows * columns > _LARGE
-    if is_large:
+        out = overlaps(shapes, others, metric_code, paired=True)
+    elif rows * columns > _LARGE:
         check_matrix_fits(rows, columns, dtype.itemsize)
+        out = overlaps_on_threads(shapes, others, metric_code)
+    else:
+        if (fill := kernels.get(dtype)) is None:
+            fill = kernels[dtype] = prepare(shapes, metric_code, False)
+        out = empty((rows, columns), dtype)
+        out = out if fill(shapes, others, out) else None
 
-    out = empty((rows, columns), dtype)
-    if not (
-        fill_on_threads(fill, shapes, others, out)
-        if is_large and not paired
-        else fill(shapes, others, out)
-    ):
-        shape_format.raise_for_bad_row("a", a, bounds)
+    if out is None:
+        shape_format.raise_for_bad_row("a", a, shapes.bounds)
         shape_format.raise_for_bad_row("b", b, others.bounds)
         raise AssertionError("the kernel refused boxes that pass every check")
-    result = out[0] if paired else out
-    return result if tensor is None else to_device_of(tensor, result)
+    return out if tensor is None else to_device_of(tensor, out)
