@@ -176,7 +176,7 @@ def _from_scores(sample: _Sample) -> None:
     boxcull.from_scores(np.ones((2, 4), sample.precision), np.ones((2, 1), sample.precision))
 
 
-_CALLS: dict[str, Callable[[_Sample], None]] = {
+_CALLS: dict[str, Callable[[_Sample], object]] = {
     "iou": _iou,
     "nms": _nms,
     "soft_nms": _soft_nms,

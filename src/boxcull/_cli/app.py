@@ -9,7 +9,7 @@ import typer
 import boxcull
 from boxcull._cli import combining, draw, evaluate, explaining, info, suppressing, tiling
 from boxcull._cli.options import command
-from boxcull._cli.terminal import errors_in_one_line, messages, results, say
+from boxcull._cli.terminal import WORKING, errors_in_one_line, messages, results, say
 from boxcull._io.atomic import replacing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -47,7 +47,7 @@ def demo(
 
     found = sample.load()
     with errors_in_one_line():
-        with messages.status(suppressing.WORKING):
+        with messages.status(WORKING):
             keep = boxcull.nms(
                 found.boxes,
                 found.scores,
