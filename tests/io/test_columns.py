@@ -117,7 +117,7 @@ def test_files_of_other_cameras_are_not_fused_unasked(put, run, rows):
     assert "2 of" in run("fuse a.csv b.csv --image-column camera,image").stderr
 
 
-@pytest.mark.parametrize("row", ["b,cat,-1,-1,-1,-1,", "b,,0,0,0,0,0"])
+@pytest.mark.parametrize("row", ["b,cat,-1,-1, -1.0,-1.0E+00,", "b,,0,0.0,0.0e+00,0,0"])
 def test_other_ways_to_list_an_empty_image(put, row):
     found = boxcull.read(put("d.csv", f"image,class,x1,y1,x2,y2,score\na,cat,0,0,9,9,0.5\n{row}\n"))
     assert (len(found), list(found.images)) == (1, ["a", "b"])

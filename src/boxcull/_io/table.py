@@ -30,6 +30,7 @@ from boxcull._records.lookup import Listing
 from boxcull._shapes import FORMATS
 
 _NO_NUMBER = "|nan|na|n/a|none|null|-"  # How programs write a blank.
+_ZEROS = r"(?:[.,]0*)?(?:[eE][-+]?0+)?"  # What may follow a whole number and leave it the same.
 
 
 class Listings(NamedTuple):
@@ -266,7 +267,7 @@ def _is_blank_or_zero(side: pl.Series) -> pl.Series:
     if side.dtype.is_numeric():
         return (side.fill_nan(0) if side.dtype.is_float() else side) == 0
     if side.dtype == pl.String:
-        return side.str.contains(rf"(?i)^[\s\[(]*(?:{_NO_NUMBER}|[0., ]+)[\s\])]*$")
+        return side.str.contains(rf"(?i)^[\s\[(]*(?:{_NO_NUMBER}|(?:-?0*{_ZEROS}[, ]*)+)[\s\])]*$")
     if isinstance(side.dtype, pl.List) and side.dtype.inner.is_numeric():
         return side.list.eval(pl.element() == 0).list.all()
     return side.is_null()
@@ -274,7 +275,7 @@ def _is_blank_or_zero(side: pl.Series) -> pl.Series:
 
 def _is_minus_one(side: pl.Series) -> pl.Series:
     if side.dtype == pl.String:
-        return side.str.contains(r"^[\[(]?(?:-1(?:[.,]0+)?[, ]*)+[\])]?$")
+        return side.str.contains(rf"^[\s\[(]*(?:-1{_ZEROS}[,\s]*)+[\s\])]*$")
     return side == -1 if side.dtype.is_numeric() else side.is_null()
 
 
