@@ -15,6 +15,7 @@ Array: TypeAlias = NDArray[Any]
 ArrayLike: TypeAlias = Any  # A NumPy array, a torch tensor, a list, or anything with `__array__`.
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+_FLOAT16 = np.dtype(np.float16)
 _SEQUENCES = list, tuple
 
 
@@ -135,6 +136,8 @@ def as_floats(name: str, value: ArrayLike) -> Array:
         return array
     if dtype.kind == "i":
         return array.astype(FLOAT64, "C")
+    if dtype is _FLOAT16 and array is value:
+        return array.astype(FLOAT32, "C")
     from_list = isinstance(value, _SEQUENCES)
     if dtype is FLOAT32 and not from_list:
         return array

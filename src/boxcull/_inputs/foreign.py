@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 # By the package and the name of the class.
 _CONVERTERS = {
     ("supervision", "Detections"): "from_supervision",
@@ -9,13 +11,16 @@ _CONVERTERS = {
     ("pandas", "DataFrame"): "from_frame",
     ("polars", "DataFrame"): "from_frame",
 }
+_PLAIN = {float, int, str, np.ndarray}  # What most lists hold, and so answered first.
 
 
 def converter_for(value: object) -> str | None:
     """The method of `Detections` that reads `value`, which may be a list of images' results."""
-    if isinstance(value, list | tuple) and value:
+    if isinstance(value, (list, tuple)) and value:
         converter = converter_for(value[0])
         return converter if converter in ("from_dict", "from_ultralytics") else None
+    if type(value) in _PLAIN:
+        return None
     if isinstance(value, Mapping):
         return "from_dict" if "boxes" in value or "masks" in value else None
     classes = ((cls.__module__.partition(".")[0], cls.__name__) for cls in type(value).__mro__)

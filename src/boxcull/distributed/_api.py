@@ -189,8 +189,8 @@ def _suppress(
 
     # Optimised first, so that every reading sees the same partitions and numbers the rows alike.
     rows, index_names = numbered(frame.optimize()), list(frame._meta.index.names)
-    found = map_columns(rows, index_names, names)
-    if found.score is None:
+    found = None if names.score_column == "" else map_columns(rows, index_names, names)
+    if found is None or found.score is None:
         raise InputError("no column holds a score; pass ", Option("score_column", "NAME"))
     settings = settings_for(found.box_format)
     columns = Columns(found, settings)

@@ -52,7 +52,7 @@ def as_boxes(corners: Array, metric: int) -> Boxes | MeasuredBoxes:
             width, height = corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]
             # In float64, so that the result does not hang on a library's float32 shortcuts.
             angles[:] = np.arctan2(width + 0.0, height + 0.0, dtype=np.float64)
-    return MeasuredBoxes(corners, angles, metric)
+    return tuple.__new__(MeasuredBoxes, (corners, angles, metric))
 
 
 @intrinsic

@@ -153,10 +153,11 @@ def cluster(
 
     Each is measured against a cluster's mean so far if `moving`, and otherwise against its seed.
     """
-    count, (order, stops), means = len(values), groups, values.copy()
+    # Gathered in order first, since the kernel would otherwise miss the cache on every row.
+    count, (order, stops) = len(values), groups
+    means, scores, weighted = values.take(order, axis=0), scores.take(order), weighted.take(order)
     shapes = box_format.to_shapes(means, IOU, threshold)
     search = new_search(shapes, max(threshold, 0.0))
-    search.rows[:] = order
     cluster_of, seeds, sums = (
         np.empty(count, np.int64),
         np.empty(count, np.int64),
@@ -165,9 +166,9 @@ def cluster(
     rule = angle_unit_of(box_format), moving, threshold < 0
     found = _cluster(shapes, search, stops, scores, weighted, *rule, means, cluster_of, seeds, sums)
     seeds, sums = seeds[:found], sums[:found]
-    return Clusters(
-        cluster_of, seeds, means.take(seeds, axis=0), sums[:, 0], sums[:, 1], sums[:, 2]
-    )
+    cluster_of[order] = cluster_of.copy()
+    means, seeds = means.take(seeds, axis=0), order.take(seeds)
+    return Clusters(cluster_of, seeds, means, sums[:, 0], sums[:, 1], sums[:, 2])
 
 
 @Kernel
