@@ -23,7 +23,7 @@ _SAMPLES = 64
 class ScanThenHash(NamedTuple):
     """Scan until so many boxes are kept, then hash."""
 
-    kept: int = 256
+    kept: int = 384
     # Random, so that no input can be made to collide in one bucket (hash flooding).
     salt: int = secrets.randbits(62) | 1 << 62 | 1
 

@@ -24,7 +24,6 @@ from boxcull._cpu.simd.vector import (
     Vector,
     absolute,
     bits,
-    broadcast,
     counting_from,
     maximum,
     minimum,
@@ -279,25 +278,23 @@ def _shared(half: Vector, other_half: Vector, distance: Vector) -> Vector:
 
 @implements(common_size, Quads)
 def _common_area(shapes: Quads, row: int, others: Quads, other_row: int) -> float:
-    return _area_under_both(shapes.table[row], others.table[other_row])
+    # From the smaller one's centre, so that its few significant digits are not lost.
+    a, b = shapes.table[row], others.table[other_row]
+    small, large = (a, b) if a[_AREA] <= b[_AREA] else (b, a)
+    return _area_under_both(small, large)
 
 
 @step
-def _area_under_both(first: Array, second: Array) -> float:
-    # From the smaller one's centre, so that its few significant digits are not lost. It is chosen
-    # without a branch, which would be unpredictable.
-    in_order = broadcast(first[_AREA]) <= second[_AREA]
-    p, q, sign = load(first, 0), load(second, 0), where(in_order, broadcast(1.0), -1.0)
-    a, b = where(in_order, p, q), where(in_order, q, p)
+def _area_under_both(small: Array, large: Array) -> float:
+    a, b = load(small, 0), load(large, 0)
     # Lanes 0 to 3 hold the small polygon's edges, and 4 to 7 the large one's.
     is_small = counting_from(0) < 4
-    x = where(is_small, a, shuffled(b, _FIRST_FOUR) + sign * (second[_X] - first[_X]))
-    y = where(is_small, shuffled(a, _LAST_FOUR), b + sign * (second[_Y] - first[_Y]))
+    x = where(is_small, a, shuffled(b, _FIRST_FOUR) + (large[_X] - small[_X]))
+    y = where(is_small, shuffled(a, _LAST_FOUR), b + (large[_Y] - small[_Y]))
     edges = edges_between(x, y, shuffled(x, _NEXT), shuffled(y, _NEXT))
     ours = reordered(edges, _FIRST_FOUR)
     area = total(
         area_term(ours, reordered(edges, (4, 5, 6, 7, 5, 4, 7, 6)))
         + area_term(ours, reordered(edges, (6, 7, 4, 5, 7, 6, 5, 4)))
     )
-    noise = NOISE * total(ours.right - ours.left) * total(absolute(y))
-    return snapped(area, min(first[_AREA], second[_AREA]), noise)
+    return snapped(area, small[_AREA], NOISE * total(ours.right - ours.left) * total(absolute(y)))
