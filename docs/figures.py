@@ -1,6 +1,5 @@
 """Remakes the manual's pictures, with boxcull's own numbers: `python docs/figures.py`."""
 
-import re
 from pathlib import Path
 
 import matplotlib
@@ -164,30 +163,7 @@ def images():
     demo.side_by_side(pictures).save(DOCS / "figures" / "draw.jpg", quality=70, subsampling=0)
 
 
-def speed():
-    """The README's table as a chart."""
-    readme = (DOCS.parent / "README.md").read_text("utf-8").replace("`", "")
-    rows = re.findall(r"(?m)^\| (.+?) \| ([\d.]+)(?: to ([\d.]+))?x \|$", readme)[::-1]
-    ax = Figure((8, 0.8 + 0.34 * len(rows)), layout="constrained").subplots()
-    for work, least, most in rows:
-        low, high, colour = (
-            float(least),
-            float(most or least),
-            BLUE if float(least) >= 1 else ORANGE,
-        )
-        ax.barh(work, high - 1, 0.6, left=1, color=colour, alpha=0.4)
-        ax.barh(work, low - 1, 0.6, left=1, color=colour)
-        ax.text(max(high, 1) * 1.06, work, f"{least}{f' to {most}' * bool(most)}x", va="center")
-    ax.set(xscale="log", xlim=(0.5, 110), xlabel="Times as fast as the fastest peer")
-    ax.set_xticks([1, 3, 10, 30], ["1x", "3x", "10x", "30x"])
-    ax.axvline(1, color="black", linewidth=0.8)
-    ax.spines[["top", "right", "left"]].set_visible(False)
-    ax.tick_params(axis="y", length=0)
-    ax.minorticks_off()
-    save([ax], "speed")
-
-
 if __name__ == "__main__":
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "boxcull"})
-    for make in overlaps, rounds, thresholds, decay, images, speed:
+    for make in overlaps, rounds, thresholds, decay, images:
         make()
