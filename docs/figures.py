@@ -117,7 +117,7 @@ def final_scores(boxes, scores, rule, **options):
         keep = boxcull.nms(boxes, scores, 0.3, **options)
         final[keep] = scores[keep]
     else:
-        keep, decayed = boxcull.soft_nms(boxes, scores, decay=rule, iou_threshold=0.3, **options)
+        keep, decayed = boxcull.soft_nms(boxes, scores, decay=rule, **options)
         final[keep] = decayed
     return final
 
