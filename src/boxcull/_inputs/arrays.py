@@ -130,13 +130,13 @@ def as_floats(name: str, value: ArrayLike) -> Array:
     """The numbers in the precision that we compute in: float32 for it and below, else float64."""
     if type(value) is list and (numbers := read_list(value, FLOAT64)) is not None:
         return numbers
-    array = value if type(value) is ndarray else as_numpy(name, value)
+    array: Array = value if type(value) is ndarray else as_numpy(name, value)
     dtype = array.dtype
     if dtype is FLOAT64:
         return array
     if dtype.kind == "i":
         return array.astype(FLOAT64, "C")
-    if dtype is _FLOAT16 and array is value:
+    if dtype is _FLOAT16 and type(value) is ndarray:
         return array.astype(FLOAT32, "C")
     from_list = isinstance(value, _SEQUENCES)
     if dtype is FLOAT32 and not from_list:
