@@ -50,7 +50,7 @@ def safe_after_fork(
         @functools.wraps(function)
         def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
             if library in _inherited:
-                return _elsewhere(functools.partial(run, *args, **kwargs))
+                return in_new_interpreter(functools.partial(run, *args, **kwargs))
             return function(*args, **kwargs)
 
         return run
@@ -58,14 +58,15 @@ def safe_after_fork(
     return decorate
 
 
-def _elsewhere(call: Callable[[], Any]) -> Any:
+def in_new_interpreter(call: Callable[[], Any], **environment: str) -> Any:
+    """The result of a call that can be pickled, with these further environment variables."""
     import pickle
     import subprocess
 
     answer = subprocess.check_output(
         [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
         input=pickle.dumps(call),
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        env=os.environ | environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
     )
     result, error = pickle.loads(answer)
     if error is not None:

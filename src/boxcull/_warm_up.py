@@ -1,11 +1,8 @@
 """`warm_up`."""
 
 import contextlib
+import functools
 import itertools
-import os
-import pickle
-import subprocess
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -19,6 +16,7 @@ from boxcull._cpu.jit import Kernel
 from boxcull._cpu.sort import edges_of_runs
 from boxcull._errors import InputError
 from boxcull._evaluation import objectives
+from boxcull._forks import in_new_interpreter
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.options import choose
 from boxcull._ops.grouping import in_groups
@@ -112,16 +110,11 @@ def _compile_for(level: str) -> None:
         for kernel in Kernel.instances
         for signature in kernel.signatures
     ]
-    subprocess.run(
-        [sys.executable, "-P", "-c", f"from {__name__} import _compile_given; _compile_given()"],
-        input=pickle.dumps(variants),
-        env=os.environ | {target.CROSS_COMPILING: level, "PYTHONPATH": os.pathsep.join(sys.path)},
-        check=True,
-    )
+    in_new_interpreter(functools.partial(_compile, variants), **{target.CROSS_COMPILING: level})
 
 
-def _compile_given() -> None:
-    for module, name, signature in pickle.load(sys.stdin.buffer):
+def _compile(variants: list[tuple[str, str, Any]]) -> None:
+    for module, name, signature in variants:
         getattr(import_module(module), name).compile(signature)
 
 

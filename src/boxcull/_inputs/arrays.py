@@ -16,7 +16,7 @@ ArrayLike: TypeAlias = Any  # A NumPy array, a torch tensor, a list, or anything
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 _FLOAT16 = np.dtype(np.float16)
-_SEQUENCES = list, tuple
+SEQUENCES = list, tuple
 
 
 def is_tensor(value: object) -> bool:
@@ -115,7 +115,7 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
         )
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise InputError("has masked entries; remove those rows or fill them in", argument=name)
-    if isinstance(value, _SEQUENCES) and "torch" in sys.modules:  # It may hold tensors.
+    if isinstance(value, SEQUENCES) and "torch" in sys.modules:  # It may hold tensors.
         _refuse_in_graph(name, sys.modules["torch"])
     try:
         return np.asarray(value)
@@ -138,7 +138,7 @@ def as_floats(name: str, value: ArrayLike) -> Array:
         return array.astype(FLOAT64, "C")
     if dtype is _FLOAT16 and type(value) is ndarray:
         return array.astype(FLOAT32, "C")
-    from_list = isinstance(value, _SEQUENCES)
+    from_list = isinstance(value, SEQUENCES)
     if dtype is FLOAT32 and not from_list:
         return array
     is_float = dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")

@@ -9,10 +9,8 @@ from numpy import ascontiguousarray, ndarray
 
 from boxcull._cpu.jit import Kernel
 from boxcull._errors import InputError
-from boxcull._inputs.arrays import INT64, Array, ArrayLike, as_numpy, check_one_per_box
+from boxcull._inputs.arrays import INT64, SEQUENCES, Array, ArrayLike, as_numpy, check_one_per_box
 from boxcull._inputs.lists import read_list
-
-_SEQUENCES = list, tuple
 
 
 def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
@@ -22,7 +20,7 @@ def as_group_ids(name: str, value: ArrayLike, count: int) -> Array:
     elif type(value) is list and len(value) == count > 0 and type(value[0]) is str:
         return _ranks(name, value)
     else:
-        array = as_id_array(name, value) if isinstance(value, _SEQUENCES) else as_numpy(name, value)
+        array = as_id_array(name, value) if isinstance(value, SEQUENCES) else as_numpy(name, value)
     if array.ndim != 1 or len(array) != count:
         check_one_per_box(name, array, count)
     if array.dtype is INT64:
@@ -43,7 +41,7 @@ def as_id_array(name: str, value: ArrayLike) -> Array:
         return ints
     array = as_numpy(name, value)
     kind = array.dtype.kind
-    if isinstance(value, _SEQUENCES) and array.ndim == 1 and kind in "fSU":
+    if isinstance(value, SEQUENCES) and array.ndim == 1 and kind in "fSU":
         types = set(map(type, value))
         has_integers = any(issubclass(given, numbers.Integral) for given in types)
         if len(types) > 1 if kind != "f" else has_integers and (abs(array) >= 2**53).any():
