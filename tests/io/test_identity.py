@@ -1,5 +1,7 @@
 """Files that call their images and classes by other ids than their truth does."""
 
+import json
+
 import pytest
 
 import boxcull
@@ -112,3 +114,10 @@ def test_boxes_and_polygons_judge_each_other(put, run):
     put("polygons.csv", 'polygon,score\n"[[0, 0], [9, 0], [9, 9], [0, 9]]",1\n')
     assert "1 true" in run("evaluate boxes.csv polygons.csv").stdout
     assert "1 true" in run("evaluate polygons.csv boxes.csv").stdout
+
+
+def test_a_document_spells_each_id_in_one_way(put):
+    truth = boxcull.Truth([[0, 0, 9, 9]], None, [1], ["cafe\u0301"], images={"caf\xe9": {}})
+    boxcull.write(truth, path := put("t.json", ""))
+    document = json.loads(path.read_text())
+    assert document["images"] == [{"id": document["annotations"][0]["image_id"]}]

@@ -1,5 +1,11 @@
+import copy
+import json
+import pickle
+
 import pytest
 
+from boxcull import Truth
+from boxcull._inputs.names import NameDict
 from boxcull._records.lookup import AMBIGUOUS, UNLISTED, find_classes, find_images, stem_of
 
 
@@ -50,3 +56,23 @@ def test_classes_are_found_by_id_or_name():
 
 def test_only_an_images_extension_is_dropped():
     assert list(map(stem_of, ["a/b.c.JPG", "a\\b.c", 7])) == ["b.c", "b.c", "7"]
+
+
+COMPOSED, DECOMPOSED = "caf\xe9", "cafe\u0301"
+
+
+@pytest.mark.parametrize(("first", "other"), [(COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED)])
+def test_the_spellings_of_a_name_are_one_key(first, other):
+    built, grown = NameDict([(first, 1), (7, 2), (other, 3)]), NameDict({first: 1})
+    grown.update({7: 2, other: 3})
+    for names in built, grown, pickle.loads(pickle.dumps(built)), copy.deepcopy(grown):
+        assert list(names.items()) == [(first, 3), (7, 2)]
+        assert (other in names, names[other], names.get(other)) == (True, 3, 3)
+        assert (names.setdefault(other, 4), names.get("cafe"), len(names)) == (3, None, 2)
+
+
+def test_a_truth_lists_each_name_once():
+    parts = [Truth([[0, 0, 4, 4]], image_ids=[name]) for name in (DECOMPOSED, COMPOSED)]
+    assert list(Truth.concat(parts).images) == [DECOMPOSED]
+    assert json.dumps(Truth.concat(parts).images) == json.dumps({DECOMPOSED: {}})
+    assert list(Truth([[0, 0, 4, 4]] * 2, labels=[COMPOSED, DECOMPOSED]).categories) == [COMPOSED]

@@ -42,7 +42,7 @@ def explain(
     import numpy as np
 
     from boxcull._cli import files
-    from boxcull._inputs.ids import nfc
+    from boxcull._inputs.names import are_same_name
 
     table = files.load_scored(source, reading, iou_type=iou_type)
     shapes, box_format = files.as_rows(table).shapes(iou_type)
@@ -65,8 +65,9 @@ def explain(
         if some is not None:
             ids[name] = some.values().tolist()
         if wanted is not None:
-            text = nfc(wanted)
-            is_wanted &= [nfc(str(v)) == text for v in ids[name]] if name in ids else False
+            is_wanted &= (
+                [are_same_name(str(v), wanted) for v in ids[name]] if name in ids else False
+            )
             if not is_wanted.any():
                 raise InputError(f"no box has the {name} {wanted!r}", source=str(source))
     rows = np.flatnonzero(is_wanted).tolist()

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, as_numpy
-from boxcull._inputs.ids import nfc
+from boxcull._inputs.names import NameDict, are_same_name
 from boxcull._records.detections import Detections
 from boxcull._records.headings.keys import key_of
 from boxcull._records.lookup import (
@@ -19,6 +19,7 @@ from boxcull._records.lookup import (
     distinct,
     find_classes,
     find_images,
+    positions_of,
     some_of,
 )
 from boxcull._records.truth import Truth, placeholders
@@ -59,7 +60,7 @@ class Reading(NamedTuple):
 def read_column(field: Field, name: str, detections: Detections, truth: Truth) -> Reading:
     given: Listing = getattr(truth, field.listing)
     keys, _ = distinct(f"truth.{field.listing}", list(given), len(given))
-    listing = {key: given[key] for key in keys}
+    listing = NameDict((key, given[key]) for key in keys)
     column = field.column
     true_ids, true_rows = distinct(f"truth.{column}", getattr(truth, column), len(truth))
     ids, rows = distinct(f"{name}.{column}", getattr(detections, column), len(detections))
@@ -75,8 +76,7 @@ def read_column(field: Field, name: str, detections: Detections, truth: Truth) -
         only = np.zeros(len(ids), np.int64)
         return Reading(field, [None] * len(ids), only, rows, 0 * true_rows, listing or {None: {}})
 
-    position_of = {nfc(key): position for position, key in enumerate(listing)}
-    true_positions = np.array([position_of.get(nfc(key), UNLISTED) for key in true_ids], np.int64)
+    true_positions = positions_of(true_ids, listing)
     is_stray = (true_positions[true_rows] == UNLISTED) & ~(truth.dont_care & (field is LABELS))
     if is_stray.any():
         strays = [true_ids[i] for i in np.unique(true_rows[is_stray])]
@@ -108,7 +108,9 @@ def _by_name_or_id(
         names = _names_in_rows(field, detections, rows, len(ids))
     if not all(names):
         return ids, by_id
-    if all(at >= 0 and nfc(true_names[at]) == nfc(n) for at, n in zip(by_id, names, strict=True)):
+    if all(
+        at >= 0 and are_same_name(true_names[at], n) for at, n in zip(by_id, names, strict=True)
+    ):
         return names, by_id
     named = {f"#{position}": {field.name: name} for position, name in enumerate(true_names)}
     different = list(dict.fromkeys(names))

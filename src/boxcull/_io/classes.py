@@ -11,7 +11,7 @@ import polars as pl
 
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.ids import nfc
+from boxcull._inputs.names import NameDict
 from boxcull._io import limits
 from boxcull._io.cells import Ids, as_ids, as_series, refuse_first
 from boxcull._io.messages import errors_from
@@ -41,9 +41,9 @@ def with_names(table: Table, names: Any) -> Table:
     if own_names(table):
         return table
     used = None if table.labels is None else table.labels.distinct
-    as_used = {} if used is None else {nfc(name): name for name in used}
+    as_used = NameDict(() if used is None else zip(used, used, strict=True))
     table = table.with_listings(
-        categories={as_used.get(nfc(name), name): {"name": name} for name in by_number.values()}
+        categories={as_used.get(name, name): {"name": name} for name in by_number.values()}
     )
     if table.labels is None or table.labels.distinct is not None:
         return table
@@ -63,13 +63,10 @@ def with_names(table: Table, names: Any) -> Table:
 def with_category_ids(table: Table, names: Any) -> Table:
     """Where `names` is a COCO document, its ids in place of names, as pycocotools needs."""
     by_id = _category_ids(names)
-    id_of = {nfc(name): key for key, name in by_id.items()}
+    id_of = NameDict((name, key) for key, name in by_id.items())
     if not id_of or table.labels is None or table.labels.distinct is None:
         return table
-    labels = list(map(nfc, table.labels.values().tolist()))
-    if unknown := [label for label in dict.fromkeys(labels) if label not in id_of]:
-        raise InputError(f"the label {unknown[0]!r} is not among the {len(id_of)} names")
-    column = as_series(str(table.columns.label), [id_of[label] for label in labels])
+    column = as_series(str(table.columns.label), _looked_up(table.labels.values().tolist(), id_of))
     table = table.with_listings(categories={key: {"name": name} for key, name in by_id.items()})
     return table.with_columns(column).replace(labels=as_ids(column, table.place))
 
@@ -91,18 +88,24 @@ def class_numbers(table: Table, names: Any) -> tuple[Array, list[str]]:
         return table.labels.codes, []
     listed = []
     if names is not None:
-        number_of = {nfc(name): number for number, name in names_by_number(names).items()}
-        labels = [nfc(own.get(label, label)) for label in table.labels.values().tolist()]
+        number_of = NameDict((name, number) for number, name in names_by_number(names).items())
+        labels = [own.get(label, label) for label in table.labels.values().tolist()]
     elif table.labels.distinct is None:
-        number_of = {key: number for number, key in enumerate(sorted(own))}
+        number_of = NameDict((key, number) for number, key in enumerate(sorted(own)))
         labels, listed = table.labels.codes.tolist(), [str(own[key]) for key in number_of]
     else:
         raise InputError(
             "YOLO text has class numbers, not names; list the names with ", Option("names", "FILE")
         )
-    if unknown := [label for label in dict.fromkeys(labels) if label not in number_of]:
-        raise InputError(f"the label {unknown[0]!r} is not among the {len(number_of)} names")
-    return np.array([number_of[label] for label in labels]), listed
+    return np.array(_looked_up(labels, number_of)), listed
+
+
+def _looked_up(labels: list[Any], number_of: NameDict) -> list[Any]:
+    numbers = {label: number_of.get(label) for label in dict.fromkeys(labels)}
+    for label, number in numbers.items():
+        if number is None:
+            raise InputError(f"the label {label!r} is not among the {len(number_of)} names")
+    return [numbers[label] for label in labels]
 
 
 def own_names(table: Table) -> dict[Any, str]:

@@ -65,7 +65,7 @@ def with_listed_ids(table: Table, listing: Listing) -> Table:
     if table.image_ids is None or len(table.columns.image) > 1:
         return table
     used = list(dict.fromkeys(table.image_ids.values().tolist()))
-    stems = list(dict.fromkeys([*used, *(table.listings.images or {})]))
+    stems = [*used, *table.empty_images()]
     keys, positions = list(listing), find_images(stems, listing, are_names=True)
     id_of = {stem: keys[at] for stem, at in zip(stems, positions, strict=True) if at >= 0}
     for stem, position in zip(used, positions, strict=False):

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from boxcull._errors import InputError, Option
-from boxcull._inputs.ids import nfc
+from boxcull._inputs.names import NameDict, are_same_name
 from boxcull._inputs.units import units_differ
 from boxcull._io.cells import ABSENT, Ids, as_frame, as_ids, as_series
 from boxcull._io.messages import errors_from
@@ -17,7 +17,7 @@ from boxcull._io.table import Listings, Table
 from boxcull._ops.conversion import convert
 from boxcull._records.headings.images import is_video_or_camera
 from boxcull._records.headings.options import listed
-from boxcull._records.lookup import Listing, find_images, stem_of
+from boxcull._records.lookup import Listing, clashing_ids, find_images, stem_of
 from boxcull._shapes import FORMATS
 
 
@@ -87,18 +87,15 @@ def _check_alike(table: Table, first_path: Path, first: Table) -> None:
         if named.ids_are_stems:
             _check_stems(sorted(_image_names(named)), numbered.listings.images or {}, where)
     # Where some names agree, two folders may well each have an image of one name.
-    folders_count = not ours.isdisjoint(theirs)
-    alike = {_gist(name, folders_count): name for name in theirs - ours}
-    for name in sorted(ours - theirs):
+    folders_count = any(name in theirs for name in ours)
+    alike = NameDict((_gist(name, folders_count), name) for name in theirs if name not in ours)
+    for name in sorted(name for name in ours if name not in theirs):
         if (twin := alike.get(_gist(name, folders_count))) is not None:
             raise InputError(f"its image {name!r} is {twin!r} in {first_path}; name them alike")
     for listing, field in ("images", "file_name"), ("categories", "name"):
         entries, others = (getattr(s.listings, listing) or {} for s in (table, first))
-        for key in entries.keys() & others.keys():
-            if len({nfc(some[key].get(field)) for some in (entries, others)} - {None}) > 1:
-                raise InputError(
-                    f"its {listing} and those of {first_path} differ on the id {key!r}"
-                )
+        for key in clashing_ids(entries, others, field):
+            raise InputError(f"its {listing} and those of {first_path} differ on the id {key!r}")
 
 
 def _kind(ids: Ids | None, any_kind: str = "") -> str:
@@ -111,21 +108,21 @@ def _check_stems(stems: list[str], listing: Listing, where: object) -> None:
     """A file's stem is no id, even where it spells one."""
     ids = list(listing)
     for stem, position in zip(stems, find_images(stems, listing, are_names=True), strict=True):
-        if position >= 0 and nfc(str(ids[position])) != stem:
+        if position >= 0 and not are_same_name(str(ids[position]), stem):
             raise InputError(
                 f"the image {stem!r} has the id {ids[position]!r} in {where}; pass that file as ",
                 Option("images", "FILE"),
             )
 
 
-def _image_names(table: Table) -> set[str]:
+def _image_names(table: Table) -> NameDict:
     ids = () if table.image_ids is None else set(table.image_ids.values().tolist())
-    return {nfc(str(image)) for image in ids}
+    return NameDict((str(image), None) for image in ids)
 
 
-def _gist(name: str, with_folder: bool) -> tuple[str, ...]:
+def _gist(name: str, with_folder: bool) -> str:
     folder = PureWindowsPath(name).parent.parts if with_folder else ()
-    return *folder, stem_of(name).lstrip("0")
+    return "/".join([*folder, stem_of(name).lstrip("0")])
 
 
 def _joined(tables: list[Table], every: list[Listings]) -> Table:
@@ -149,14 +146,14 @@ def _joined(tables: list[Table], every: list[Listings]) -> Table:
         is_whole = all(part is not None for part in parts)
         return FORMATS[box_format].concatenate(field, parts) if is_whole else None
 
-    def merged(listing: str) -> Listing | None:
+    def merged(listing: str) -> NameDict | None:
         if getattr(first.listings, listing) is None:
             return None
-        entries: dict[Any, Any] = {}
+        entries = NameDict()
         for listings in every:
             for key, fields in (getattr(listings, listing) or {}).items():
-                entries.setdefault(nfc(str(key)), (key, fields))
-        return dict(entries.values())
+                entries.setdefault(str(key), (key, fields))
+        return NameDict(entries.values())
 
     if first.listings.about is not None and "id" in cells:  # Each document numbered its own.
         cells = cells.with_columns(pl.Series("id", np.arange(1, len(cells) + 1)))

@@ -11,7 +11,7 @@ from boxcull._inputs.arrays import Array, as_floats, as_numpy
 from boxcull._inputs.foreign import wrong_type
 from boxcull._io import box_cells, segmentation
 from boxcull._io.cells import ABSENT, as_array, as_frame, as_numbers, as_series, typed
-from boxcull._io.table import Listings, Table
+from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
 from boxcull._records.detections import Detections
 from boxcull._records.headings.keys import key_of
@@ -166,7 +166,7 @@ def as_table(record: Detections) -> Table:
 
 def _with_annotations(table: Table, truth: Truth) -> Table:
     about = None if isinstance(truth, ListedDetections) else truth.about
-    table = table.replace(listings=Listings(truth.images, truth.categories, about))
+    table = table.with_listings(images=truth.images, categories=truth.categories, about=about)
     for name, written in markers_of(table).items():
         if (written != getattr(truth, name)).any() or name in table.cells:
             rivals = [

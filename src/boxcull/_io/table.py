@@ -10,7 +10,7 @@ import polars as pl
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.bad_rows import raise_for_scores
-from boxcull._inputs.ids import nfc
+from boxcull._inputs.names import NameDict
 from boxcull._io import box_cells
 from boxcull._io.cells import (
     Ids,
@@ -36,8 +36,8 @@ _ZEROS = r"(?:[.,]0*)?(?:[eE][-+]?0+)?"  # What may follow a whole number and le
 class Listings(NamedTuple):
     """What a file lists apart from its rows, as `Truth` holds it."""
 
-    images: Listing | None = None
-    categories: Listing | None = None
+    images: NameDict | None = None
+    categories: NameDict | None = None
     about: Mapping[str, Any] | None = None  # Not None only for a whole COCO document.
 
     def sections(self) -> list[str]:
@@ -119,7 +119,8 @@ class Table:
         return dataclasses.replace(self, **fields)
 
     def with_listings(self, **listings: Any) -> "Table":
-        return self.replace(listings=self.listings._replace(**listings))
+        given: dict[str, Any] = {k: v if v is None else NameDict(v) for k, v in listings.items()}
+        return self.replace(listings=self.listings._replace(**given))
 
     def scored(self, *, as_weights: bool) -> "Table":
         """Refuses rows without scores; and if they will serve as weights, negative ones too."""
@@ -143,8 +144,8 @@ class Table:
         if not self.listings.images or self.image_ids is None:
             return []
         used = self.image_ids._replace(codes=np.unique(self.image_ids.codes)).values().tolist()
-        filled = set(map(nfc, used))
-        return [key for key in self.listings.images if nfc(key) not in filled]
+        filled = NameDict((key, None) for key in used)
+        return [key for key in self.listings.images if key not in filled]
 
     def groups(self) -> dict[str, Any]:
         """The arguments that tell a call on arrays what the rows are."""

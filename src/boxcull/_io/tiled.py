@@ -65,7 +65,7 @@ def find_tiles(
 def _from_names(table: Table, listing: Any, pattern: str | None) -> FoundTiles:
     """Tiles that are listed without detections count too, as they show how far a scene goes."""
     used = [] if table.image_ids is None else table.image_ids.values().tolist()
-    ids = list(dict.fromkeys([*used, *(table.listings.images or ())]))
+    ids = [*dict.fromkeys(used), *table.empty_images()]
     entries = images.entries_of(ids, listing)
     names = [str(entry.get("file_name", key)) for key, entry in zip(ids, entries, strict=True)]
     patterns = TILE_NAMES if pattern is None else (_as_regex(pattern),)

@@ -5,6 +5,7 @@ that knows any, or a later one that agrees with it and knows more.
 """
 
 import collections
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from boxcull._inputs.arrays import Array, ArrayLike, as_numpy
 from boxcull._inputs.ids import as_group_ids, nfc
+from boxcull._inputs.names import NameDict, are_same_name
 
 Listing = Mapping[Any, Mapping[str, Any]]  # From each id to its fields, as COCO names them.
 
@@ -32,9 +34,13 @@ def find_classes(labels: Sequence[Any], listing: Listing) -> Array:
     """Each distinct label's position in the listing, by id or by name."""
     names = [fields.get("name", key) for key, fields in listing.items()]
     return _best_reading(
-        _positions(map(read, labels), map(read, keys))
-        for read in (nfc, as_integer)
-        for keys in (listing, names)
+        positions_of(values, keys)
+        for values, keys in (
+            (labels, listing),
+            (labels, names),
+            (map(as_integer, labels), map(as_integer, listing)),
+            (map(as_integer, labels), map(as_integer, names)),
+        )
     )
 
 
@@ -52,8 +58,8 @@ def _image_readings(values: Sequence[Any], listing: Listing, are_names: bool) ->
     # Text beside numbers shows that the numbers are stems too, unless the listing mixes them.
     is_mixed = _mixes_types(values) and not _mixes_types(listing)
     if not (are_names or is_mixed):
-        yield _positions(map(nfc, values), map(nfc, listing))
-    yield _positions(map(nfc, values), map(nfc, names))
+        yield positions_of(values, listing)
+    yield positions_of(values, names)
     yield _by_path(*([_path(name, _NO_EXTENSION) for name in side] for side in (values, names)))
     paths = [
         _path(name, _ANY_EXTENSION if "file_name" in fields else _IMAGE_EXTENSION)
@@ -70,7 +76,7 @@ def _image_readings(values: Sequence[Any], listing: Listing, are_names: bool) ->
     ]
     yield _by_path(given, stems)
     if not are_names:
-        yield _positions(map(as_integer, values), map(as_integer, listing))
+        yield positions_of(map(as_integer, values), map(as_integer, listing))
 
 
 def _mixes_types(values: Iterable[Any]) -> bool:
@@ -88,10 +94,14 @@ def _best_reading(readings: Iterable[Array]) -> Array:
     return best
 
 
-def _positions(values: Iterable[Any], keys: Iterable[Any]) -> Array:
-    position_of: dict[Any, int] = {}
-    for position, key in enumerate(keys):
-        position_of[key] = AMBIGUOUS if key in position_of else position
+def positions_of(values: Iterable[Any], keys: Iterable[Any]) -> Array:
+    """The key that equals each value."""
+    every = list(keys)
+    position_of = NameDict(zip(every, itertools.count()))
+    if len(position_of) < len(every):
+        position_of.update(
+            {key: AMBIGUOUS for at, key in enumerate(every) if position_of[key] != at}
+        )
     return np.array([position_of.get(value, UNLISTED) for value in values], np.int64)
 
 
@@ -143,6 +153,21 @@ def distinct(name: str, column: ArrayLike | None, count: int) -> tuple[list[Any]
     _, firsts, rows = np.unique(ranks, return_index=True, return_inverse=True)
     values = np.array(column, object) if isinstance(column, list) else as_numpy(name, column)
     return values[firsts].tolist(), rows
+
+
+def is_among(name: str, column: ArrayLike | None, count: int, wanted: Iterable[Any]) -> Array:
+    """The mask of the rows that have one of the `wanted` ids."""
+    ids, rows = distinct(name, column, count)
+    mask: Array = (positions_of(ids, wanted) != UNLISTED)[rows]
+    return mask
+
+
+def clashing_ids(one: Listing, other: Listing, field: str) -> Iterator[Any]:
+    """The ids to which the listings give different names, under the key `field`."""
+    for key, fields in one.items():
+        names = fields.get(field), other.get(key, {}).get(field)
+        if None not in names and not are_same_name(*names):
+            yield key
 
 
 def some_of(values: Sequence[Any]) -> str:

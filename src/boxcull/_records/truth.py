@@ -8,9 +8,17 @@ import numpy as np
 
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_one_per_box
-from boxcull._inputs.ids import nfc
+from boxcull._inputs.names import NameDict
 from boxcull._records.detections import Detections, as_records
-from boxcull._records.lookup import AMBIGUOUS, Listing, distinct, find_images, some_of
+from boxcull._records.lookup import (
+    AMBIGUOUS,
+    Listing,
+    clashing_ids,
+    distinct,
+    find_images,
+    is_among,
+    some_of,
+)
 
 __all__ = ["MARKERS", "Listing", "Truth", "merged_listings", "placeholders"]
 
@@ -118,10 +126,8 @@ class Truth(Detections):
             problem = f"has {wanted[row]!r}, which {fault} {some_of(list(self.images))}"
             raise InputError(problem, argument="images")
         entries = list(self.images.items())
-        listing = dict(entries[position] for position in sorted(positions))
-        ids, rows = distinct("image_ids", self.image_ids, len(self))
-        chosen = set(map(nfc, listing))
-        return self[np.array([nfc(key) in chosen for key in ids], bool)[rows]]._with(images=listing)
+        listing = NameDict(entries[position] for position in sorted(positions))
+        return self[is_among("image_ids", self.image_ids, len(self), listing)]._with(images=listing)
 
     @classmethod
     def concat(cls, records: Iterable[Self]) -> Self:
@@ -137,20 +143,19 @@ class Truth(Detections):
         return super()._moved(scale, shift, image_hw)._with(area=self.area * scale[0] * scale[1])
 
 
-def merged_listings(records: Mapping[str, Detections]) -> dict[str, dict[Any, Any]]:
+def merged_listings(records: Mapping[str, Detections]) -> dict[str, NameDict]:
     """The images and categories of all the records. Raises if they number them differently."""
-    listings: dict[str, dict[Any, Any]] = {"images": {}, "categories": {}}
+    listings = {"images": NameDict(), "categories": NameDict()}
     for name, record in records.items():
         for section, field in ("images", "file_name"), ("categories", "name"):
-            for key, fields in getattr(record, section, {}).items():
-                earlier = listings[section].get(key, {})
-                if len({nfc(some[field]) for some in (earlier, fields) if field in some}) > 1:
-                    raise InputError(
-                        f"gives the id {key!r} to {fields[field]!r}, but an earlier record "
-                        f"gives it to {earlier[field]!r}; number them alike",
-                        argument=name,
-                    )
-                listings[section][key] = {**fields, **earlier}
+            own, earlier = getattr(record, section, {}), listings[section]
+            for key in clashing_ids(own, earlier, field):
+                raise InputError(
+                    f"gives the id {key!r} to {own[key][field]!r}, but an earlier record "
+                    f"gives it to {earlier[key][field]!r}; number them alike",
+                    argument=name,
+                )
+            earlier.update({key: {**fields, **earlier.get(key, {})} for key, fields in own.items()})
     return listings
 
 
@@ -171,7 +176,7 @@ def _as_flags(name: str, values: ArrayLike) -> Array:
 
 def _listing(name: str, given: Listing | None, used: ArrayLike | None) -> Listing:
     if given is None:
-        return {} if used is None else {key: {} for key in dict.fromkeys(used.tolist())}
+        return NameDict((key, {}) for key in dict.fromkeys(() if used is None else used.tolist()))
     if not (isinstance(given, Mapping) and all(isinstance(v, Mapping) for v in given.values())):
         raise TypeError(f"{name} must map each id to its fields, as in {{1: {{'name': 'cat'}}}}")
-    return given
+    return NameDict(given)

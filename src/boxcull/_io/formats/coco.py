@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from boxcull._errors import InputError, Option
+from boxcull._inputs.names import NameDict
 from boxcull._io import limits
 from boxcull._io.cells import ABSENT, as_frame, as_series, to_json
 from boxcull._io.classes import with_category_ids
@@ -79,7 +80,7 @@ def _document(document: Any) -> tuple[pl.DataFrame, str, Listings]:
     return json_rows.rows(entries), noun, listings
 
 
-def _listing(document: dict[str, Any], section: str) -> Listing | None:
+def _listing(document: dict[str, Any], section: str) -> NameDict | None:
     if section not in document:
         return None
     if not isinstance(document[section], list):
@@ -91,7 +92,7 @@ def _listing(document: dict[str, Any], section: str) -> Listing | None:
             raise InputError(f"entry {number} of its {section!r} has no 'id'")
         if listing.setdefault(key, entry) != entry:
             raise InputError(f"entry {number} of its {section!r} repeats the id {key!r}")
-    return listing
+    return NameDict(listing)
 
 
 def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
@@ -161,15 +162,20 @@ def _complete(table: Table, fields: dict[str, pl.Series]) -> Listings:
         is_labelled = (table.keypoints[..., 2:] > 0).all(axis=2)
         fields["num_keypoints"] = pl.Series("num_keypoints", is_labelled.sum(axis=1))
 
-    def listed(listing: Listing | None, name: str) -> Listing:
+    def listed(listing: Listing | None, name: str) -> NameDict:
+        entries = NameDict(listing or {})
         used = fields[name].to_list() if name in fields else []
-        return {**(listing or {}), **{key: {} for key in used if key not in (listing or {})}}
+        for key in dict.fromkeys(used):
+            entries.setdefault(key, {})
+        if not set(used) <= set(entries):  # To pycocotools, two spellings would be two ids.
+            fields[name] = as_series(name, map(entries.spelling, used))
+        return entries
 
     categories = listed(table.listings.categories, "category_id")
-    return table.listings._replace(
+    return table.with_listings(
         images=listed(table.listings.images, "image_id"),
         categories={key: {"name": str(key), **entry} for key, entry in categories.items()},
-    )
+    ).listings
 
 
 def _sections(listings: Listings) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,7 +10,7 @@ import polars as pl
 
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.ids import nfc
+from boxcull._inputs.names import NameDict, are_same_name
 from boxcull._io import limits
 from boxcull._io.cells import as_ids
 from boxcull._io.images import entries_of
@@ -67,7 +67,7 @@ def write_files(folder: Path, texts: Mapping[Any, str], listing: Listing, are_st
     Ids that `are_stems` of such files already keep what looks like an extension.
     """
     folder.mkdir()
-    owners: dict[str, Any] = {}
+    owners = NameDict()
     entries = dict(zip(texts, entries_of(list(texts), listing), strict=True))
     stems = [_file_stem(key, fields, are_stems) for key, fields in entries.items()]
     if len(set(stems)) < len(stems):  # Their folders may tell them apart.
@@ -76,7 +76,7 @@ def write_files(folder: Path, texts: Mapping[Any, str], listing: Listing, are_st
         file = folder / f"{stem}.txt"
         if file.name.startswith(".") or (_NOT_OF_AN_IMAGE.fullmatch(file.name) and not text):
             raise InputError(f"a file named after image {key!r} would not be read back; rename it")
-        if (other := owners.setdefault(nfc(str(file)).casefold(), key)) != key:
+        if (other := owners.setdefault(str(file).casefold(), key)) != key:
             raise InputError(f"images {other!r} and {key!r} would share the file {file.name}")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, "utf-8")
@@ -84,8 +84,7 @@ def write_files(folder: Path, texts: Mapping[Any, str], listing: Listing, are_st
 
 def _file_stem(key: Any, fields: Mapping[str, Any], are_stems: bool) -> str:
     file_name = fields.get("file_name", key)
-    names: Sequence[Any] = nfc(stem_of(file_name)), nfc(stem_of(str(key)))
-    if not isinstance(key, str) or names[0] != names[1]:
+    if not (isinstance(key, str) and are_same_name(stem_of(file_name), stem_of(key))):
         return stem_of(file_name)
     is_stem = are_stems or stem_of(key) == PurePosixPath(key).name
     return key if is_stem and _stays_inside(key) else stem_of(key)

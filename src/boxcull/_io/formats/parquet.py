@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from boxcull._errors import InputError
+from boxcull._inputs.names import NameDict
 from boxcull._io import limits
 from boxcull._io.cells import ABSENT, as_frame, as_series, to_json
 from boxcull._io.options import ReadOptions
@@ -27,7 +28,7 @@ def read(path: Path, options: ReadOptions) -> Table:
             values = [ABSENT if text is None else json.loads(text) for text in cells[name]]
             cells = cells.with_columns(as_series(name, values))
     images, categories, about = ours.get("listings", Listings())
-    listings = Listings(images and dict(images), categories and dict(categories), about)
+    listings = Listings(images and NameDict(images), categories and NameDict(categories), about)
     return Table.parse_rows(
         cells,
         columns_of(cells, options),

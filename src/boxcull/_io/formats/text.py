@@ -10,7 +10,7 @@ import polars as pl
 
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
-from boxcull._inputs.ids import nfc
+from boxcull._inputs.names import NameDict
 from boxcull._io import limits
 from boxcull._io.cells import as_frame, sample_of
 from boxcull._io.formats.folders import files_in, walk, with_images, write_files
@@ -166,11 +166,11 @@ def write_lines(
 
     The `known` images give the file names of ids.
     """
-    images = {nfc(image): image for image in (*listing, *dict.fromkeys(owners))}
-    grouped: dict[object, list[str]] = {image: [] for image in images}
+    files = NameDict((image, []) for image in (*listing, *dict.fromkeys(owners)))
+    file_of = {owner: files[owner] for owner in dict.fromkeys(owners)}
     for owner, line in zip(owners, lines, strict=True):
-        grouped[nfc(owner)].append(f"{line}\n")
-    texts = {images[key]: "".join(some) for key, some in grouped.items()}
+        file_of[owner].append(f"{line}\n")
+    texts = {image: "".join(some) for image, some in files.items()}
     if not path.suffix:
         if None in texts:
             raise InputError("a folder's files are named after images, and there are no image ids")
