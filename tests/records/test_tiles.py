@@ -28,6 +28,79 @@ def test_tiles_give_back_the_scene(corners_known, size, tile_overlap, noise, sho
     assert precision_and_recall(merged.boxes, truth[-16:], 0.9)[1] == 1  # Those that span tiles.
 
 
+def _seen_perfectly(seed):
+    """A random grid, and each tile's part of each object. Some objects stand in regular rows."""
+    rng = np.random.default_rng(seed)
+    size = rng.choice([100, 256, 640])
+    ends = (size * rng.uniform(1, 3.5, 2)).astype(int)
+    windows = boxcull.tile_grid(ends[::-1], size, rng.choice([0, 1, 2, 4, 8, 16, size // 2]))
+    centres = rng.uniform(0, ends, (40, 2))
+    halves = size * np.exp(rng.uniform(-4, -0.3, (40, 2)))
+    if seed % 3 == 0:
+        centres[:20], halves[:20] = centres[0] * [0, 1], size * 0.07
+        centres[:20, 0] += (np.arange(20) + rng.random()) * size * 0.15
+    truth = np.stack([centres - halves, centres + halves], 1).clip(0, ends)
+    truth = truth[(truth[:, 0] < truth[:, 1]).all(axis=1)]
+    truth = truth[boxcull.nms(truth.reshape(-1, 4), np.ones(len(truth)), 0.3)]
+    scores, tiles = np.linspace(0.9, 0.6, len(truth)), []
+    for start, stop in windows.reshape(-1, 2, 2):
+        parts = truth.clip(start, stop) - start
+        is_seen = (parts[:, 0] < parts[:, 1]).all(axis=1)
+        tiles.append(Detections(parts[is_seen].reshape(-1, 4), scores[is_seen]))
+    return Detections(truth.reshape(-1, 4), scores), tiles, windows
+
+
+def _face_each_other_across_a_seam(boxes, windows):
+    """Two such objects look like the pieces of one, from a detector that stops short of edges."""
+    margin = (windows[0, 2] - windows[0, 0]) * 0.02
+    for axis in range(2):
+        lows, highs = boxes[:, axis], boxes[:, axis + 2]
+        in_line = boxes[:, 1 - axis, None] < boxes[:, 3 - axis]
+        in_line = in_line & in_line.T
+        for start, stop in itertools.product(set(windows[:, axis]), set(windows[:, axis + 2])):
+            before = (stop - margin <= highs) & (highs <= min(start, stop))
+            after = (max(start, stop) <= lows) & (lows <= start + margin)
+            if in_line[np.ix_(before, after)].any():
+                return True
+    return False
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"), [(4, {}), (2, {}), (4, {"iou_threshold": 0.9}), (4, {"margin": 0})]
+)
+def test_a_perfect_detector_gives_back_the_scene_exactly(columns, options):
+    checked = 0
+    for seed in range(200):
+        truth, tiles, windows = _seen_perfectly(seed)
+        if "margin" in options or not _face_each_other_across_a_seam(truth.boxes, windows):
+            merged = merge_tiles(tiles, windows[:, :columns], **options)
+            assert merged.scores.tolist() == truth.scores.tolist(), seed
+            np.testing.assert_allclose(merged.boxes, truth.boxes, atol=1e-9, err_msg=str(seed))
+            checked += 1
+    assert checked > 180
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "score"),
+    [(640, 635, 0.8), (640, 640, 0.4), (636, 635, 0.8), (636, 636, 0.8), (636, 637, 0.4)],
+)
+def test_a_score_is_halved_only_if_the_next_tile_missed_something(start, end, score):
+    tiles = [Detections([[500, 100, end, 300]], [0.8]), Detections([])]
+    merged = merge_tiles(tiles, [[0, 0, 640, 640], [start, 0, start + 640, 640]])
+    assert merged.scores.tolist() == [score]
+
+
+@pytest.mark.parametrize("box_format", ["xyxy", "rotated_deg", "quad", "polygon", "mask"])
+@pytest.mark.parametrize("end", [197, 198, 199, 200])
+def test_an_object_that_ends_within_a_thin_seam(box_format, end):
+    windows = np.array([[0, 0, 200, 200], [196, 0, 396, 200]])
+    truth = shapely.box([100, end + 1], 50, [end, 300], 150)
+    merged = merge_tiles([_as_seen(truth, w, box_format) for w in windows], windows)
+    boxes = sorted(boxcull.convert(merged.boxes, box_format, "xyxy").tolist())
+    np.testing.assert_allclose(boxes, shapely.bounds(truth), atol=1e-6)
+    assert merged.scores.min() >= 0.5
+
+
 def test_real_tiles_are_as_good_as_the_uncut_images():
     if not tile_scenes.MOSAIC.exists():
         pytest.skip(f"no real detector output in {scenes.DATA}")

@@ -170,5 +170,10 @@ def infer_windows(origins: Array, reach: Array, scenes: Array) -> Array:
 
 def grid_step(origins: Array) -> Array:
     """The usual distance between columns of tiles, and between rows; 0 where there is only one."""
-    steps = [np.sort(np.diff(np.unique(values))) for values in origins.T]
-    return np.array([some[(len(some) - 1) // 2] if len(some) else 0.0 for some in steps])
+    usual = []
+    for values in origins.T:
+        steps = np.diff(np.unique(values))
+        if len(steps) > 1 and steps[-1] < steps[-2]:  # The last was moved back to end in the scene.
+            steps = steps[:-1]
+        usual.append(np.sort(steps)[(len(steps) - 1) // 2] if len(steps) else 0.0)
+    return np.array(usual)

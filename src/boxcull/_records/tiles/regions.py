@@ -30,7 +30,7 @@ def match_regions(
     starts = np.maximum(tiles.windows[first, :2], tiles.windows[second, :2])
     stops = np.minimum(tiles.windows[first, 2:], tiles.windows[second, 2:])
     margins = np.minimum(tiles.margins[first], tiles.margins[second])
-    is_thin = stops - starts <= margins
+    is_thin = (stops - starts <= margins) & views.is_guess[:, None]
 
     # A thin seam is widened just enough to take in the tip of each shape.
     depth = np.minimum(margins, (bounds[:, 2:] - bounds[:, :2]) / 4) / 4
@@ -48,7 +48,7 @@ def match_regions(
     # A rotated box may overshoot its tile, so not all that two share need lie in the seam.
     shared = np.minimum(iou / (1 + iou) * (sizes[a] + sizes[b]), np.minimum(areas[a], areas[b]))
     in_seam = shared / np.maximum(areas[a] + areas[b] - shared, np.finfo(float).tiny)
-    agreement = np.where(is_thin[a].any(axis=1), agreement, in_seam)
+    agreement = np.where((is_thin[a] | is_thin[b]).any(axis=1), agreement, in_seam)
     agrees = agreement > threshold
     return Matches(a[agrees], b[agrees], agreement[agrees].astype(np.float32))
 

@@ -5,7 +5,7 @@ the part of a box that lies in a seam.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,15 @@ _ROUNDING = 0.005  # Edges this close together are the same edge.
 FAR = 0.1  # A box that misses its tile by this much is in other coordinates.
 # The default margin is at most this share of a box's own size, so that small objects stay whole.
 _OWN_SHARE = 0.25
+_TOUCHING = 1e-6  # Abutting tiles are taken to overlap by this share, for a box on their edge.
+_DOUBT = 0.999  # Ranks a match of an extended box just below an equal one that needs no guess.
 _LIGHTEST = 1e-200  # Where no score is positive, the mean is a plain one.
 
 
 class Tiles(NamedTuple):
     windows: Array  # (T, 4): the part of the scene that each tile sees.
     edges: Array  # The same, but infinite where the scene ends too, since that cuts nothing.
+    overlaps: Array  # (T, 4): how far inside each edge the next tile begins.
     margins: Array  # (T, 2): how far short of an edge a cut box may stop, in x and y.
     own_share: float  # The most that a margin can be, in sizes of the box itself.
     starts: Array  # (T + 1,): each tile's first row.
@@ -41,6 +44,7 @@ class Tiles(NamedTuple):
 class Views(NamedTuple):
     rows: Array
     boxes: Array  # From the seam's corner, so that float32 is enough.
+    is_guess: Array  # Whether the box was extended, or the tiles only abut.
     stops: Array  # (2S,): where the views of each seam's first and second tile end.
 
 
@@ -59,11 +63,18 @@ class Objects(NamedTuple):
 
 
 @inlined
+def _clearance(box: Array, side: int, tiles: Tiles, tile: int) -> float:
+    """How far inside the tile's edge a side lies."""
+    inside = box[side] - tiles.edges[tile, side]
+    return float(inside if side < 2 else -inside)
+
+
+@inlined
 def _is_cut(box: Array, side: int, tiles: Tiles, tile: int) -> bool:
     """Whether a side lies near or past an edge of the tile, with more of the scene behind it."""
-    axis, inside = side & 1, box[side] - tiles.edges[tile, side]
+    axis = side & 1
     margin = min(tiles.margins[tile, axis], (box[axis + 2] - box[axis]) * tiles.own_share)
-    return bool((inside if side < 2 else -inside) <= margin)
+    return bool(_clearance(box, side, tiles, tile) <= margin)
 
 
 @Kernel
@@ -80,27 +91,49 @@ def survey(
 ) -> tuple[Tiles, bool]:
     """The tiles' edges and margins, and whether any box's centre lies far outside its tile."""
     count, own_share = len(windows), _OWN_SHARE if margin is None else 1e100
-    tiles = Tiles(windows, np.empty((count, 4)), np.empty((count, 2)), own_share, starts)
-    extents = np.empty((count + 1, 4))
-    extents.fill(-np.inf)
-    return tiles, _survey(boxes, tiles, scenes, -1.0 if margin is None else margin, extents)
+    edges, overlaps, margins = np.empty((count, 4)), np.empty((count, 4)), np.empty((count, 2))
+    tiles = Tiles(windows, edges, overlaps, margins, own_share, starts)
+    scratch = np.empty((12 + BYTES_PER_ROW) * count + FIXED_BYTES, np.uint8)
+    return tiles, _survey(boxes, tiles, scenes, -1.0 if margin is None else margin, scratch)
+
+
+@inlined
+def _find_edges(tiles: Tiles, scenes: Array, side: int, scratch: Array) -> None:
+    """Fill in one side of `edges` and `overlaps`, from each scene's outermost tile inward."""
+    windows, sign = tiles.windows, 1.0 if side >= 2 else -1.0
+    order, scratch = carve(scratch, len(windows), np.uint32)
+    ends, scratch = carve(scratch, len(windows), np.float64)
+    for tile in range(len(windows)):
+        order[tile], ends[tile] = tile, sign * windows[tile, side]
+    sort_by_label(order, scenes, ends, scratch)
+
+    outermost, further, next_start = 0, 0, math.inf
+    for place, tile in enumerate(order):
+        if scenes[tile] != scenes[order[outermost]]:
+            outermost, further, next_start = place, place, math.inf
+        size = abs(windows[tile, side] - windows[tile, side ^ 2])
+        while ends[order[further]] > ends[tile] + size * _ROUNDING:
+            next_start = min(next_start, sign * windows[order[further], side ^ 2])
+            further += 1
+        is_inner = ends[tile] < ends[order[outermost]]
+        tiles.edges[tile, side] = windows[tile, side] if is_inner else sign * math.inf
+        overlap = ends[tile] - next_start
+        if overlap >= -size * _ROUNDING:
+            overlap = max(overlap, size * _TOUCHING)
+        elif further > outermost:  # The next tile was left out, so it may begin anywhere.
+            overlap = math.inf
+        tiles.overlaps[tile, side] = overlap
 
 
 @Kernel
-def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, extents: Array) -> bool:
-    """`extents` receives the greatest -x1, -y1, x2 and y2 of each scene's tiles."""
+def _survey(boxes: Array, tiles: Tiles, scenes: Array, margin: float, scratch: Array) -> bool:
     is_outside = False
+    for side in range(4):
+        _find_edges(tiles, scenes, side, scratch)
     for tile, window in enumerate(tiles.windows):
-        for side in range(4):
-            outward = window[side] if side >= 2 else -window[side]
-            extents[scenes[tile], side] = max(extents[scenes[tile], side], outward)
-    for tile, window in enumerate(tiles.windows):
-        for side in range(4):
-            axis, sign = side & 1, 1.0 if side >= 2 else -1.0
+        for axis in range(2):
             size = window[axis + 2] - window[axis]
             tiles.margins[tile, axis] = size * _MARGIN if margin < 0 else margin
-            is_inner = extents[scenes[tile], side] - sign * window[side] > size * _ROUNDING
-            tiles.edges[tile, side] = window[side] if is_inner else sign * math.inf
         slack = max(window[2] - window[0], window[3] - window[1]) * FAR
         for row in _rows_of(tiles, tile):
             for axis in range(2):
@@ -154,50 +187,68 @@ def _find_seams(tiles: Tiles, scenes: Array, scratch: Array, out: Array) -> int:
     return count
 
 
-def view_seams(boxes: Array, tiles: Tiles, seams: Array) -> Views:
+def view_seams(boxes: Array, tiles: Tiles, seams: Array, threshold: float) -> Views:
     """For each pair of tiles in `seams`, the views of the boxes of one and then of the other."""
-    room, extended = 3 * len(boxes) + 1, np.empty_like(boxes)
+    room = 3 * len(boxes) + 1
     while True:  # Twice, if that guess was too low.
         views = Views(
             np.empty(room, np.uint32),
             np.empty((room, 4), np.float32),
+            np.empty(room, np.bool_),
             np.empty(seams.size, np.int64),
         )
-        count = _view(boxes, tiles, seams, extended, views)
+        count = _view(boxes, tiles, seams, threshold, views)
         if count < room:
-            return Views(views.rows[:count], views.boxes[:count], views.stops)
+            return Views(
+                views.rows[:count], views.boxes[:count], views.is_guess[:count], views.stops
+            )
         room = count + 1
 
 
 @Kernel
-def _view(boxes: Array, tiles: Tiles, seams: Array, extended: Array, out: Views) -> int:
-    """Behind a cut side the object is taken to go on, so `extended` is infinite there."""
-    for tile in range(len(tiles.windows)):
-        for row in _rows_of(tiles, tile):
-            for side in range(4):
-                beyond = -math.inf if side < 2 else math.inf
-                is_cut = _is_cut(boxes[row], side, tiles, tile)
-                extended[row, side] = beyond if is_cut else boxes[row, side]
+def _view(boxes: Array, tiles: Tiles, seams: Array, threshold: float, out: Views) -> int:
     count = 0
     for place in range(2 * len(seams)):
         tile, other = seams[place >> 1, place & 1], seams[place >> 1, 1 - (place & 1)]
         a, b = tiles.windows[tile], tiles.windows[other]
-        left, right, top, bottom = (
-            max(a[0], b[0]),
-            min(a[2], b[2]),
-            max(a[1], b[1]),
-            min(a[3], b[3]),
-        )
+        seam = max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
+        width, height = _shared(a, b)
+        is_line = min(width, height) <= 0
         for row in _rows_of(tiles, tile):
-            x1, x2 = _seen(extended[row, 0], extended[row, 2], left, right)
-            y1, y2 = _seen(extended[row, 1], extended[row, 3], top, bottom)
-            # Writing every view is quicker than a branch.
-            at = np.uint64(min(count, len(out.rows) - 1))
-            out.rows[at], view = row, out.boxes[at]
-            view[0], view[1], view[2], view[3] = x1, y1, x2, y2
-            count += (x1 < x2) & (y1 < y2)
+            box = boxes[row]
+            count = _add_view(out, count, row, (box[0], box[1], box[2], box[3]), seam, is_line)
+
+        # A box that stops short of the seam's far side may really end there, or may be cut, so it
+        # gets a second, extended view. In a wide seam, the gap costs too little IoU to matter.
+        axis, out.stops[place] = int(height < width), count
+        gaps = tiles.margins[tile, axis] + tiles.margins[other, axis]
+        if gaps < min(width, height) * (1 - threshold) / 2:
+            continue
+        side = axis if a[axis] > b[axis] else axis + 2
+        for row in _rows_of(tiles, tile):
+            box = boxes[row]
+            if _is_cut(box, side, tiles, tile) and _clearance(box, side, tiles, tile) > 0:
+                extended = (
+                    a[0] if side == 0 else box[0],
+                    a[1] if side == 1 else box[1],
+                    a[2] if side == 2 else box[2],
+                    a[3] if side == 3 else box[3],
+                )
+                count = _add_view(out, count, row, extended, seam, True)
         out.stops[place] = count
     return count
+
+
+@inlined
+def _add_view(out: Views, count: int, row: int, box: Any, seam: Any, is_guess: bool) -> int:
+    """Returns the new count, which goes on rising when `out` is full."""
+    x1, x2 = _seen(box[0], box[2], seam[0], seam[2])
+    y1, y2 = _seen(box[1], box[3], seam[1], seam[3])
+    # Writing every view, and counting only those with an area, is quicker than a branch.
+    at = unsigned(min(count, len(out.rows) - 1))
+    out.rows[at], out.is_guess[at], view = row, is_guess, out.boxes[at]
+    view[0], view[1], view[2], view[3] = x1, y1, x2, y2
+    return count + ((x1 < x2) & (y1 < y2))
 
 
 @inlined
@@ -341,9 +392,9 @@ def _area(box: Array) -> float:
 
 
 def join_objects(
-    matches: Matches, rows: Array, boxes: Array, scores: Array, tiles: Tiles
+    matches: Matches, views: Views, boxes: Array, scores: Array, tiles: Tiles
 ) -> Objects:
-    """Join the `rows` of matched views, best match first, but never two boxes of one tile."""
+    """Join the boxes of matched views, best match first, but never two boxes of one tile."""
     count = len(boxes)
     leaders, sources, part_of = (np.empty(count, np.int64) for _ in range(3))
     out = Objects(leaders, np.empty(count), np.empty((count, 4)), sources, part_of)
@@ -354,14 +405,14 @@ def join_objects(
         + FIXED_BYTES
     )
     scores = np.ascontiguousarray(scores, np.float64)
-    found = _join(matches, rows, boxes, scores, tiles, np.empty(size, np.uint8), out)
+    found = _join(matches, views, boxes, scores, tiles, np.empty(size, np.uint8), out)
     return Objects(leaders[:found], out.scores[:found], out.boxes[:found], sources[:found], part_of)
 
 
 @Kernel
 def _join(
     matches: Matches,
-    rows: Array,
+    views: Views,
     boxes: Array,
     scores: Array,
     tiles: Tiles,
@@ -384,12 +435,14 @@ def _join(
             tile_bits[row] = 1 << (tile & 63)
     for match in range(len(order)):
         order[match] = match
+        for view in matches.first[match], matches.second[match]:
+            matches.overlaps[match] *= _DOUBT if views.is_guess[view] else 1.0
     sort_rows(order, matches.overlaps, scratch)
 
     for match in order:
         first, second = (
-            leader_of[rows[matches.first[match]]],
-            leader_of[rows[matches.second[match]]],
+            leader_of[views.rows[matches.first[match]]],
+            leader_of[views.rows[matches.second[match]]],
         )
         if tile_bits[first] & tile_bits[second]:
             if first == second or len(marks) <= 64:
@@ -447,18 +500,20 @@ def _describe(
             box[axis] = min(box[axis], boxes[row, axis])
             box[axis + 2] = max(box[axis + 2], boxes[row, axis + 2])
 
-    unseen, best = 15, -1  # A bit for each side of the union that no tile sees past.
+    # A bit for each side of the union that is cut, though the next tile should have seen it.
+    missed, best = 15, -1
     for row in members:
-        cuts = 0
+        tile, cuts, shared = tile_of[row], 0, 0
         for side in range(4):
-            cuts |= _is_cut(box, side, tiles, tile_of[row]) << side
-        unseen &= cuts
+            cuts |= _is_cut(box, side, tiles, tile) << side
+            shared |= (_clearance(box, side, tiles, tile) < tiles.overlaps[tile, side]) << side
+        missed &= cuts & shared
         out.part_of[row] = at if cuts else -1
         if not cuts and (best < 0 or _outranks(scores, row, best)):
             best = row
     out.leaders[at], out.sources[at] = leader, largest if best < 0 else best
     # Half of a fragment's score is taken, so that it ranks below whole objects.
-    out.scores[at] = scores[leader] - (abs(scores[leader]) / 2 if unseen else 0.0)
+    out.scores[at] = scores[leader] - (abs(scores[leader]) / 2 if missed else 0.0)
     if best < 0 or len(members) == 1:
         out.part_of[leader] = at
         return

@@ -83,7 +83,7 @@ def merge_tiles(
         In float64 scene coordinates, by image and then by falling score. An object has the row of
         its best-scoring box. Of the tiles that see all of it, it has the mean axis-aligned box, or
         the best of any other shape; if there are none, the union of its pieces. If it still ends
-        at a cut, its score is halved.
+        at a cut, and the next tile missed it, its score is halved.
 
     Examples
     --------
@@ -122,12 +122,13 @@ def merge_tiles(
     else:
         compared = masks if measured.name == "mask" else boxes
     seams = find_seams(grid, scenes)
-    views = view_seams(boxes if compared is shapes else _bounds(measured, compared), grid, seams)
+    bounds = boxes if compared is shapes else _bounds(measured, compared)
+    views = view_seams(bounds, grid, seams, threshold)
     if measured.is_axis_aligned or measured.name == "circle":
         matches = match_views(views, grid, seams, table.ids, threshold)
     else:
         matches = match_regions(measured, compared, views, grid, seams, table.ids, threshold)
-    objects = join_objects(matches, views.rows, boxes, table.scores, grid)
+    objects = join_objects(matches, views, boxes, table.scores, grid)
 
     order = table.ranked(objects.leaders, objects.scores)
     if box_format.is_axis_aligned:
