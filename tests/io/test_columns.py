@@ -302,3 +302,66 @@ def test_image_ids_may_mix_numbers_and_text(put, run):
 def test_an_option_that_a_format_cannot_honour_is_refused(put, run, path, options):
     boxcull.write(Detections([[0, 0, 9, 9]], [0.5]), path)
     assert f"{options.split()[0]} does not apply" in run(f"nms {path} {options}", status=1).stderr
+
+
+def distinct_ids(heading, ids, shift):
+    rows = (f"{key},{shift * at},0,{shift * at + 10},10,0.{9 - at}\n" for at, key in enumerate(ids))
+    return f"{heading},x1,y1,x2,y2,score\n{''.join(rows)}"
+
+
+@pytest.mark.parametrize(
+    ("heading", "ids"),
+    [
+        *(("quadrat", ids) for ids in ("ab", "aab", "15", ["q1", "q2"])),
+        ("quadrat_id", "73"),
+        ("dive,frame", ["a,1", "b,1"]),
+    ],
+)
+def test_distinct_values_are_refused_where_they_would_change_the_answer(put, run, heading, ids):
+    hint = f"--image-column {heading}"
+    path = put("d.csv", text := distinct_ids(heading, ids, shift=1))
+    for command in "nms", "soft-nms", "merge", "explain":
+        assert hint in run(f"{command} d.csv", status=1).stderr
+    with pytest.raises(InputError, match="may tell images apart") as caught:
+        boxcull.read(path)
+    kept = (boxcull.read(path, **dict([option])).nms() for option in caught.value.options)
+    assert list(map(len, kept)) == [2, 1]
+    assert run("nms d.csv --iou-threshold 0.9").stdout == text
+
+    put("d.csv", text := distinct_ids(heading, ids, shift=20))
+    assert (len(boxcull.read(path)), run("nms d.csv").stdout) == (len(ids), text)
+    assert hint in run("nms d.csv --max-detections 1", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("heading", "ids"),
+    [
+        ("tree_id", "213"),
+        ("cell", "ab"),
+        ("", "58"),
+        ("depth", [1.5, 2.5]),
+        ("age", "52"),
+        ("seen", ["a b", "c"]),
+    ],
+)
+def test_the_ids_and_measures_of_rows_pass(put, run, heading, ids):
+    path = put("d.csv", distinct_ids(heading, ids, shift=1))
+    assert len(boxcull.read(path).nms()) == run("nms d.csv").stdout.count("\n") - 1 == 1
+
+
+def test_distinct_values_are_refused_where_two_files_share_their_heading(put, run):
+    put("a.csv", distinct_ids("quadrat", "ab", shift=20))
+    put("b.csv", distinct_ids("quadrat", "ba", shift=20))
+    assert "--image-column quadrat" in run("fuse a.csv b.csv", status=1).stderr
+    assert "4 of 4" in run("fuse a.csv b.csv --image-column quadrat").stderr
+    assert "2 of 4" in run("fuse a.csv a.csv").stderr
+    assert "--truth-image-column" in run("evaluate a.csv b.csv", status=1).stderr
+    for name, true in ("quadrat", 0), ("", 2):
+        options = f"--image-column '{name}' --truth-image-column '{name}'"
+        assert f"{true} true" in run(f"evaluate a.csv b.csv {options}").stdout
+
+
+@pytest.mark.parametrize("cell", ["-", "[-]", "n/a", "---"])
+def test_a_row_of_units_is_no_empty_image(put, cell):
+    with pytest.raises(InputError, match="row 2 has"):
+        boxcull.read(put("d.csv", f"image,x1,y1,x2,y2\n{','.join([cell] * 5)}\n7,0,0,9,9\n"))

@@ -121,3 +121,25 @@ def test_a_document_spells_each_id_in_one_way(put):
     boxcull.write(truth, path := put("t.json", ""))
     document = json.loads(path.read_text())
     assert document["images"] == [{"id": document["annotations"][0]["image_id"]}]
+
+
+@pytest.mark.parametrize("unlisted", ["refuse", "count"])
+def test_a_stem_is_no_id_in_the_library(put, unlisted):
+    put("f/0.txt", "0 10 10 50 50 .9\n"), put("f/1.txt", "1 60 60 80 80 .9\n")
+    truth = boxcull.read(put("t.json", TRUTH))
+    found = boxcull.read("f", box_format="xyxy", score_column="last")
+    for some in found, boxcull.Detections.concat([found[:1], found.nms()[1:]]):
+        with pytest.raises(boxcull.InputError, match="no image is named '0'; the one with that id"):
+            boxcull.evaluate(some, truth, unlisted=unlisted)
+    boxcull.write(found, "f.csv")
+    with pytest.raises(boxcull.InputError):
+        boxcull.evaluate(boxcull.read("f.csv"), truth, unlisted=unlisted)
+    assert ap(found.replace(image_ids=found.image_ids.astype(int)), truth) == 1
+
+
+def test_numeric_stems_go_by_name_where_the_ids_are_text_too(put):
+    put("f/1.txt", "0 10 10 50 50 .9\n"), put("f/0.txt", "1 60 60 80 80 .9\n")
+    truth = boxcull.read(put("t.json", TRUTH))
+    images = {"0": {"file_name": "1.jpg"}, "1": {"file_name": "0.jpg"}}
+    truth = truth.replace(image_ids=["0", "1"], images=images)
+    assert ap(boxcull.read("f", box_format="xyxy", score_column="last"), truth) == 1

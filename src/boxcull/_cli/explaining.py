@@ -17,6 +17,7 @@ from boxcull._cli.options import (
 )
 from boxcull._cli.terminal import WORKING, messages, print_json, shown
 from boxcull._errors import InputError
+from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
 
 
@@ -45,6 +46,8 @@ def explain(
     from boxcull._inputs.names import are_same_name
 
     table = files.load_scored(source, reading, iou_type=iou_type)
+    with errors_from(source):
+        table.check_rows_are_apart()
     shapes, box_format = files.as_rows(table).shapes(iou_type)
     with messages.status(WORKING):
         report = boxcull.explain(

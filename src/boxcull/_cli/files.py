@@ -13,6 +13,7 @@ from rich.text import Text
 
 from boxcull._cli.terminal import WORKING, messages, say, shown
 from boxcull._errors import InputError, Option
+from boxcull._inputs.arrays import Array
 from boxcull._io import api, segmentation
 from boxcull._io.atomic import check_writable
 from boxcull._io.classes import names_by_number
@@ -24,10 +25,12 @@ from boxcull._io.options import ReadOptions
 from boxcull._io.records import as_record
 from boxcull._io.table import Table
 from boxcull._records.detections import Detections
+from boxcull._records.headings.images import may_be_image
 from boxcull._records.headings.mapping import ColumnMap
 from boxcull._records.headings.options import listed
 from boxcull._records.lookup import some_of
 from boxcull._records.truth import Truth
+from boxcull._shapes import FORMATS
 
 _READ_OPTIONS = {field.name for field in dataclasses.fields(ReadOptions)} - {"iou_type"}
 _IOU_TYPES = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
@@ -83,7 +86,9 @@ def load_with_truth(
     """Detections and their truth in the same units: one's image sizes serve the other too."""
     images = truth_options.images or options.images
     truth_options = truth_options.replace(images=images, iou_type=iou_type, decodes_all=False)
-    truth = load_record(truth_path, truth_options, "truth-")
+    true_table = load(truth_path, truth_options, "truth-")
+    with errors_from(truth_path), _prefixing("truth-"):
+        truth = as_record(true_table)
     images = options.images or images
     if images is None and isinstance(truth, Truth):
         is_listed = any(truth.images.values())
@@ -94,6 +99,16 @@ def load_with_truth(
         found = _load_from_ultralytics(path, own, truth)
     else:
         found = load_record(path, own)
+    for name in true_table.columns.doubtful:
+        if name in found.columns:  # Ids of rows would hardly share a heading.
+            raise InputError(
+                f"it and {truth_path} have a column {name!r}, which may tell images apart; pass ",
+                Option("image_column"),
+                " and ",
+                Option("truth_image_column"),
+                ", with that name if it does, and with '' if not",
+                source=str(path),
+            )
     # Results without boxes are compared by the shapes that they have.
     kind = _IOU_TYPES.get(found.box_format)
     if iou_type is None and kind and segmentation.are_in(truth.columns):
@@ -143,23 +158,50 @@ def run_on(
     if len(tables) > 1:
         files = list(zip(paths, tables, strict=True))
         whole = joined(files, is_image_given=options.image_column is not None)
-    every = as_rows(whole, by_name=True).replace(columns={_ROW: np.arange(len(whole))})
     stops = np.cumsum(list(map(len, tables)))
-    with messages.status(WORKING):
-        result = work([every[stop - len(t) : stop] for stop, t in zip(stops, tables, strict=True)])
 
-    kept = whole.take(result.columns[_ROW])
-    is_joined = len(tables) > 1  # Then the cells of the boxes and scores are yet to be filled.
+    def result_of(table: Table) -> Table:
+        every = as_rows(table, by_name=True).replace(columns={_ROW: np.arange(len(table))})
+        result = work([every[stop - len(t) : stop] for stop, t in zip(stops, tables, strict=True)])
+        return _with_result(table, result, is_joined=len(tables) > 1)
+
+    finish(paths[0], whole, result_of, output, options)
+
+
+def finish(
+    path: Path,
+    table: Table,
+    work: Callable[[Table], Table],
+    output: Path | None,
+    options: ReadOptions,
+) -> None:
+    """Writes what `work` makes of the table, unless a doubtful column would change that."""
+    with messages.status(WORKING):
+        kept = work(table)
+        for name in table.columns.doubtful:
+            if not np.array_equal(_outcome(kept), _outcome(work(table.split_by(name)))):
+                raise may_be_image(name, table.columns.image).replace(source=str(path))
+    save(kept, output, options)
+    summarise(len(table), len(kept), kept.columns)
+
+
+def _outcome(kept: Table) -> Array:
+    """Its scores and bounds, in an order that does not depend on its images."""
+    box_format = FORMATS[kept.columns.box_format]
+    bounds = box_format.checked_bounds("boxes", box_format.read("boxes", kept.boxes))
+    return np.sort(np.column_stack([np.asarray(kept.scores), bounds]), axis=0)
+
+
+def _with_result(table: Table, result: Detections, *, is_joined: bool) -> Table:
+    """A joined table has yet to be given the cells of its boxes and scores."""
+    kept = table.take(result.columns[_ROW])
     if is_joined or np.any(kept.scores != result.scores):
         kept = kept.with_scores(result.scores)
     old, new = (getattr(some.boxes, "points", some.boxes) for some in (kept, result))  # Polygons'.
     if result.box_format != "mask" and (is_joined or not np.array_equal(old, new)):
         kept = kept.with_boxes(result.boxes)
     masks = result.boxes if result.box_format == "mask" else result.masks
-    if masks is not None:
-        kept = segmentation.with_masks(kept, masks)
-    save(kept, output, options)
-    summarise(len(whole), len(kept), kept.columns)
+    return kept if masks is None else segmentation.with_masks(kept, masks)
 
 
 def _shared(options: ReadOptions, paths: Sequence[Path]) -> list[ReadOptions]:

@@ -1,7 +1,7 @@
 """The commands `nms` and `soft-nms`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,9 +16,11 @@ from boxcull._cli.options import (
     Sigma,
     Source,
 )
-from boxcull._cli.terminal import WORKING, messages
 from boxcull._extras import advice
 from boxcull._io.options import ReadOptions
+
+if TYPE_CHECKING:
+    from boxcull._io.table import Table
 
 _ON_DASK = "On Dask, for a folder or quoted glob of Parquet"
 Scheduler = Annotated[
@@ -120,10 +122,11 @@ def _suppress(
         return
     iou_type, is_soft = reading.iou_type, call == "soft_nms"
     table = files.load_scored(source, reading, iou_type=iou_type, as_weights=is_soft)
-    with messages.status(WORKING):
+
+    def suppressed(table: "Table") -> "Table":
         shapes, box_format = files.as_rows(table).shapes(iou_type)
         groups = table.groups() | {"box_format": box_format}
         found = getattr(boxcull, call)(shapes, table.scores, **groups, **options)
-        kept = table.take(found[0]).with_scores(found[1]) if is_soft else table.take(found)
-    files.save(kept, output, reading)
-    files.summarise(len(table), len(kept), kept.columns)
+        return table.take(found[0]).with_scores(found[1]) if is_soft else table.take(found)
+
+    files.finish(source, table, suppressed, output, reading)

@@ -15,7 +15,9 @@ from boxcull._records.lookup import (
     AMBIGUOUS,
     UNLISTED,
     Listing,
+    Stem,
     as_integer,
+    check_stems_are_no_ids,
     distinct,
     find_classes,
     find_images,
@@ -90,6 +92,8 @@ def read_column(field: Field, name: str, detections: Detections, truth: Truth) -
     # A placeholder may share its name with the class under it.
     nameless: dict[Any, Any] = {key: {} for key in placeholders(truth)} if field is LABELS else {}
     values, positions = _by_name_or_id(field, detections, ids, rows, listing | nameless)
+    if values and isinstance(values[0], Stem):
+        check_stems_are_no_ids(values, positions, listing)
     return Reading(field, values, positions, rows, true_positions[true_rows], listing)
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
 from boxcull._records.headings.keys import HEAD, Sample, key_of
+from boxcull._records.lookup import Stem
 
 Place = Callable[[int], str]  # What a file calls the row at an index.
 
@@ -180,6 +181,8 @@ def as_series(name: str, values: Any) -> pl.Series:
         return pl.Series(name, values)
     items: Sequence[Any] = values.tolist() if isinstance(values, np.ndarray) else list(values)
     kinds = set(map(type, items)) - {type(None)}
+    if Stem in kinds:
+        return as_series(name, [str(item) if type(item) is Stem else item for item in items])
     dtype = _DTYPES.get(kinds.pop(), pl.Object) if len(kinds) == 1 else pl.Object
     try:
         return pl.Series(name, items, dtype if any(v is not None for v in items) else pl.String)

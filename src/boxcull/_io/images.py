@@ -14,7 +14,7 @@ from boxcull._inputs.units import are_normalized
 from boxcull._io import segmentation
 from boxcull._io.cells import as_ids, as_series
 from boxcull._io.table import Table
-from boxcull._records.lookup import AMBIGUOUS, Listing, as_integer, find_images, stem_of
+from boxcull._records.lookup import AMBIGUOUS, Listing, check_stems_are_no_ids, find_images, stem_of
 from boxcull._records.truth import Truth
 from boxcull._shapes import FORMATS
 
@@ -71,9 +71,7 @@ def with_listed_ids(table: Table, listing: Listing) -> Table:
     for stem, position in zip(used, positions, strict=False):
         if position == AMBIGUOUS:
             raise InputError(f"{stem!r} could be any of several images; name it by its folders too")
-        if position < 0 and as_integer(stem) in listing:
-            other = listing[as_integer(stem)].get("file_name")
-            raise InputError(f"no image is named {stem!r}; the one with that id is {other!r}")
+    check_stems_are_no_ids(used, positions, listing)
     if not id_of.keys() >= set(used):
         return table
     ids = as_series("", [id_of[stem] for stem in table.image_ids.values().tolist()])

@@ -158,6 +158,8 @@ def _joined(tables: list[Table], every: list[Listings]) -> Table:
     if first.listings.about is not None and "id" in cells:  # Each document numbered its own.
         cells = cells.with_columns(pl.Series("id", np.arange(1, len(cells) + 1)))
     image_ids = ids("image_ids")
+    shared = set.intersection(*(set(table.cells.columns) for table in tables))
+    doubtful = tuple(sorted(shared & {name for table in tables for name in table.columns.doubtful}))
     joined = first.replace(
         cells=cells,
         boxes=np.concatenate(
@@ -169,6 +171,7 @@ def _joined(tables: list[Table], every: list[Listings]) -> Table:
         masks=shapes("masks", "mask"),
         keypoints=shapes("keypoints", "pose"),
         from_text=is_uniform,
+        columns=first.columns._replace(doubtful=doubtful),
         empty_rows=None,
         listings=first.listings._replace(images=merged("images"), categories=merged("categories")),
     )

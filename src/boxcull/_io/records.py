@@ -16,6 +16,7 @@ from boxcull._ops.conversion import convert
 from boxcull._records.detections import Detections
 from boxcull._records.headings.keys import key_of
 from boxcull._records.headings.mapping import ColumnMap, headings_for
+from boxcull._records.lookup import Stem
 from boxcull._records.truth import Truth
 from boxcull._shapes import FORMATS
 
@@ -39,11 +40,15 @@ class ListedDetections(Truth):
 
 def as_record(table: Table) -> Detections:
     """`Truth` if the table has no scores, marks objects, or lists more than its rows show."""
+    table.check_rows_are_apart()
+    image_ids = table.image_ids
+    if table.ids_are_stems and image_ids is not None and image_ids.distinct is not None:
+        image_ids = image_ids._replace(distinct=np.fromiter(map(Stem, image_ids.distinct), object))
     fields = {
         "boxes": table.boxes,
         "scores": None if table.scores is None else _writable(table.scores),
         "labels": table.labels and _writable(table.labels.values()),
-        "image_ids": table.image_ids and _writable(table.image_ids.values()),
+        "image_ids": image_ids and _writable(image_ids.values()),
         "box_format": table.columns.box_format,
         "masks": table.masks,
         "keypoints": table.keypoints,
@@ -154,6 +159,8 @@ def as_table(record: Detections) -> Table:
     )
     ready = boxes if box_format == "mask" else None
     table = Table.parse(cells, columns, "row {} of the detections".format, boxes=ready)
+    if len(record) and record.image_ids is not None:
+        table = table.replace(ids_are_stems=isinstance(record.image_ids[0], Stem))
     if isinstance(record, Truth):
         table = _with_annotations(table, record)
     if record.masks is not None:

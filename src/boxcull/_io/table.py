@@ -20,11 +20,13 @@ from boxcull._io.cells import (
     as_numbers,
     as_series,
     numbers_or_nulls,
+    refuse_first,
     sample_of,
     typed,
 )
 from boxcull._io.options import ReadOptions
 from boxcull._ops.conversion import convert
+from boxcull._records.headings.doubts import check_rows_are_apart
 from boxcull._records.headings.mapping import ColumnMap, find_columns
 from boxcull._records.lookup import Listing
 from boxcull._shapes import FORMATS
@@ -102,6 +104,7 @@ class Table:
         is_empty = _marks_empty_image(cells, columns, others.get("decimal"))
         if is_empty is None:
             return cls.parse(cells, columns, place, **others)
+        _check_names_an_image(cells, columns, is_empty, place)
         rows = (~is_empty).arg_true()
         table = cls.parse(cells[rows], columns, lambda row: place(rows[row]), **others)
         table = table.replace(empty_rows=cells.filter(is_empty))
@@ -133,6 +136,16 @@ class Table:
         if as_weights and self.scores.min(initial=0) < 0:
             raise_for_scores(self.scores, name=_of_score(self.place), negative_is_bad=True)
         return self
+
+    def check_rows_are_apart(self) -> None:
+        """For a use that cannot be tried under both readings of a doubtful column."""
+        check_rows_are_apart(self.columns, sample_of(self.cells), self.boxes)
+
+    def split_by(self, name: str) -> "Table":
+        """As if that column were part of each image's id."""
+        columns = self.columns._replace(image=(name, *self.columns.image))
+        text: dict[str, Any] = {"from_text": self.from_text, "decimal": self.decimal}
+        return self.replace(image_ids=_image_ids(self.cells, columns, self.place, **text))
 
     def other_columns(self) -> list[pl.Series]:
         box, _, score, label, image, *_ = self.columns
@@ -262,6 +275,17 @@ def _marks_empty_image(
             has_no_label = columns.label is not None and _is_blank(cells[columns.label])
             is_empty &= scores.is_null() | ((scores <= 0) & has_no_label)
     return is_empty if is_empty.any() else None
+
+
+def _check_names_an_image(
+    cells: pl.DataFrame, columns: ColumnMap, is_empty: pl.Series, place: Place
+) -> None:
+    """Dashes under the header, as a table's units or a rule, are no image without objects."""
+    for name in columns.image:
+        if (column := cells[name]).dtype == pl.String:
+            is_filler = column.str.contains(rf"(?i)^[\W_]*(?:{_NO_NUMBER})[\W_]*$")
+            wanted = "an image's name, and it has no box; remove the row"
+            refuse_first(is_empty & is_filler, column, place, wanted)
 
 
 def _is_blank_or_zero(side: pl.Series) -> pl.Series:

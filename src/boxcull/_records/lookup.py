@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array, ArrayLike, as_numpy
 from boxcull._inputs.ids import as_group_ids, nfc
 from boxcull._inputs.names import NameDict, are_same_name
@@ -28,6 +29,15 @@ _IMAGE_EXTENSION = re.compile(
 _NO_EXTENSION = re.compile("$")
 _SLASH = re.compile(r"[/\\]")
 _ANY_EXTENSION = re.compile(r"(?<=.)\.[a-z]\w{1,3}$", re.IGNORECASE)
+
+
+class Stem(str):
+    """The name of the text or XML file that held an image's rows. It is never that image's id.
+
+    As the type of the value, this follows it through indexing, joining and suppression.
+    """
+
+    __slots__ = ()
 
 
 def find_classes(labels: Sequence[Any], listing: Listing) -> Array:
@@ -47,17 +57,25 @@ def find_classes(labels: Sequence[Any], listing: Listing) -> Array:
 def find_images(image_ids: Sequence[Any], listing: Listing, *, are_names: bool = False) -> Array:
     """Each distinct image's position in the listing, by id, path, file name or stem.
 
-    With `are_names`, as for the stems of text files, a value is never the id of an entry that has
-    a file name.
+    With `are_names`, as for a `Stem`, a value is never the id of an entry that has a file name.
     """
+    are_names = are_names or any(isinstance(value, Stem) for value in image_ids)
     return _best_reading(_image_readings(image_ids, listing, are_names))
+
+
+def check_stems_are_no_ids(stems: Iterable[Any], positions: Array, listing: Listing) -> None:
+    """Refuses a stem that names no image but spells one's id, as it may or may not mean that."""
+    for stem, position in zip(stems, positions, strict=False):
+        if position == UNLISTED and (entry := listing.get(as_integer(stem), listing.get(stem))):
+            other = entry.get("file_name")
+            raise InputError(f"no image is named {stem!r}; the one with that id is {other!r}")
 
 
 def _image_readings(values: Sequence[Any], listing: Listing, are_names: bool) -> Iterator[Array]:
     names = [fields.get("file_name", key) for key, fields in listing.items()]
     # Text beside numbers shows that the numbers are stems too, unless the listing mixes them.
     is_mixed = _mixes_types(values) and not _mixes_types(listing)
-    if not (are_names or is_mixed):
+    if not (are_names or is_mixed) or all(isinstance(key, Stem) for key in listing):
         yield positions_of(values, listing)
     yield positions_of(values, names)
     yield _by_path(*([_path(name, _NO_EXTENSION) for name in side] for side in (values, names)))

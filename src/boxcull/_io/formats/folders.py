@@ -15,7 +15,7 @@ from boxcull._io import limits
 from boxcull._io.cells import as_ids
 from boxcull._io.images import entries_of
 from boxcull._io.table import Table
-from boxcull._records.lookup import Listing, stem_of
+from boxcull._records.lookup import Listing, Stem, stem_of
 
 _NOT_OF_AN_IMAGE = re.compile(r"(?i)(readme|license|licence)(\..*)?\.txt|(classes|labels)\.txt")
 _A_BOX = re.compile(rb"(?:[-+.\deE]+[\s,]+){3}[-+.\deE]+")
@@ -52,9 +52,10 @@ def files_in(path: Path, suffix: str) -> dict[str, Path]:
 def with_images(table: Table, images: Listing, owners: Array) -> Table:
     """Gives each row the stem of its file, which is always text, and lists the empty files too."""
     stems = pl.Series("image_id", list(images), pl.String)
+    listing = {Stem(stem): fields for stem, fields in images.items()}
     ids = as_ids(stems, lambda file: f"the file {stems[file]!r}")
     table = (
-        table.with_columns(stems[owners]).with_listings(images=images).replace(ids_are_stems=True)
+        table.with_columns(stems[owners]).with_listings(images=listing).replace(ids_are_stems=True)
     )
     return table.replace(
         columns=table.columns._replace(image=("image_id",)), image_ids=ids.take(owners)

@@ -1,13 +1,14 @@
 """Which columns say what image, video, camera or page a row belongs to.
 
 A row must never be suppressed by a row of another image. So a heading that surely names an image
-is used, and a column that only may is refused until the user has said what it is.
+is used, and a column that only may is refused until the user has said what it is. Where not even
+the values tell a row's id from an image's, the column is doubtful: see `doubts.py`.
 """
 
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from boxcull._errors import InputError, Option
 from boxcull._records.headings.keys import Sample, key_of, words_of
@@ -51,12 +52,19 @@ _ORDINARY = re.compile(
     "|tta|aug|augmentation|network|arch|backbone|checkpoint|head|layer|x|y|col|start|end"
     "|duration|inference|latency|elapsed|created|updated|quality|priority|distance"
 )
+# Words for what a row's own id numbers, or for its text.
+_OF_A_ROW = re.compile(
+    "candidate|proposal|prediction|pred|result|instance|feature|query|record|entry|item|entity"
+    "|roi|region|cell|nucleus|person|face|[fgo]id|guid|pk|objectid|rowid|serial|hash"
+    "|tags?|extra|meta|metadata|info|other|word|ocr|transcription|caption|count"
+)
 _MANY_IMAGES = r"mp4|avi|mov|mkv|webm|gif|pdf|nii|nii\.gz|czi|nd2"
 _FILE_OF_IMAGES = re.compile(rf"(?i).*\.({_MANY_IMAGES})(\?.*)?")
 _MEDIA_FILE = re.compile(
     rf"(?i).*\.({_MANY_IMAGES}|jpe?g|png|bmp|tiff?|webp|jp2|dcm|svs|ndpi|wav|flac|npy)(\?.*)?"
 )
 _NUMBER = re.compile(r"[-+\d.,]*")
+_CODE = re.compile(r"[\w./\\:-]+")  # One word.
 _SERIAL = re.compile(r"(?=\D*\d)[\w./\\:-]+")  # Such as "IMG_0042", or a hash.
 
 
@@ -64,8 +72,10 @@ def is_video_or_camera(heading: str) -> bool:
     return bool(re.fullmatch(f"(?:{_LEVELS['video']}|{_LEVELS['camera']}){_ID}", key_of(heading)))
 
 
-def find_image_columns(free: Sequence[str], label: str | None, sample: Sample) -> tuple[str, ...]:
-    """Among the columns that have no other role. Several together may name one image."""
+def find_image_columns(
+    free: Sequence[str], label: str | None, sample: Sample
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Of the columns with no other role, those that together name the image; and the doubtful."""
     by_level = {
         level: [name for name in free if re.fullmatch(f"(?:{words}){_ID}", key_of(name))]
         for level, words in _LEVELS.items()
@@ -81,18 +91,26 @@ def find_image_columns(free: Sequence[str], label: str | None, sample: Sample) -
     groups = [*image, label] if label else image
     # A video's name does not tell its frames apart, nor a frame's number its video.
     is_named = bool(own) and not _all_match(_FILE_OF_IMAGES, sample.head(own[0]))
+    doubtful = []
     for name in free:
-        is_taken = any(name in names for names in by_level.values())
-        if is_taken or not _may_be_image(name, sample, is_named, len(image)):
+        if any(name in names for names in by_level.values()):
             continue
-        if sample.splits(name, groups):
-            raise InputError(
-                f"the column {name!r} may tell images apart; if it does, pass ",
-                Option("image_column", ",".join([name, *image])),
-                ", and if not, ",
-                Option("image_column", ",".join(image)),
-            )
-    return tuple(image)
+        verdict = _judge(name, sample, is_named, len(image))
+        if verdict != "ordinary" and sample.splits(name, groups):
+            if verdict == "suspect":
+                raise may_be_image(name, image)
+            doubtful.append(name)
+    return tuple(image), tuple(doubtful)
+
+
+def may_be_image(name: str, image: Sequence[str]) -> InputError:
+    """`image` has the columns that surely name the image."""
+    return InputError(
+        f"the column {name!r} may tell images apart; if it does, pass ",
+        Option("image_column", ",".join([name, *image])),
+        ", and if not, ",
+        Option("image_column", ",".join(image)),
+    )
 
 
 def _finest(names: list[str], sample: Sample) -> list[str]:
@@ -111,32 +129,53 @@ def _finest(names: list[str], sample: Sample) -> list[str]:
     return names[:1]
 
 
-def _may_be_image(name: str, sample: Sample, is_named: bool, parts: int) -> bool:
+def _judge(
+    name: str, sample: Sample, is_named: bool, parts: int
+) -> Literal["suspect", "doubtful", "ordinary"]:
     """`parts` is how many columns are known to name the image, its video or its frame."""
     words = words_of(name) | {key_of(name)}
-    if any(map(_OTHER_FILES.fullmatch, words)):
-        return False
-    if any(map(_ORDINARY.fullmatch, words)):  # But "color_image" may hold the image's file.
-        return not parts and _all_match(_MEDIA_FILE, sample.head(name))
-    if any(map(_SUSPECT.fullmatch, words)):
-        return True
-    if not is_named and any(map(_POSSIBLE.fullmatch, words)):
-        return True
+    if _has_word(_OTHER_FILES, words):
+        return "ordinary"
+    if _has_word(_ORDINARY, words):  # But "color_image" may hold the image's file.
+        return "suspect" if not parts and _all_match(_MEDIA_FILE, sample.head(name)) else "ordinary"
+    if _has_word(_SUSPECT, words) or (not is_named and _has_word(_POSSIBLE, words)):
+        return "suspect"
     values = sample.head(name)
     if _all_match(_MEDIA_FILE, values):
-        return True
+        return "suspect"
     if is_named or parts > 1 or not all(type(value) in (int, str) for value in values):
-        return False
+        return "ordinary"
+    texts = list(map(str, values))
+    is_text = not any(map(_NUMBER.fullmatch, texts[:10]))
+    # Beside a frame's number, a repeated id is a track's, but a name may be a video's.
+    if parts and (not is_text or "id" in words):
+        return "ordinary"
 
     # A file that was written image by image has its ids in runs; one sorted by score does not.
-    distinct, runs = len(set(values)), len(list(itertools.groupby(values)))
-    is_in_runs = distinct == runs <= len(values) / 2
-    is_text = not any(_NUMBER.fullmatch(str(value)) for value in values[:10])
-    if parts:  # Beside a frame's number, a repeated id is a track's, but a name may be a video's.
-        return is_in_runs and is_text and "id" not in words
-    has_id_heading = len(words) > 1 and any(re.fullmatch(_ID, word) for word in words)
-    are_ids = has_id_heading or (is_text and _all_match(_SERIAL, values))
-    return is_in_runs or (are_ids and distinct < runs)
+    distinct, runs = len(set(texts)), len(list(itertools.groupby(texts)))
+    has_id_heading = len(words) > 1 and _has_word(re.compile(_ID), words)
+    if distinct < runs:
+        are_ids = has_id_heading or (is_text and _all_match(_SERIAL, texts))
+        return "suspect" if are_ids and not parts else "ordinary"
+    if 2 * runs <= len(texts):
+        return "suspect"
+    if re.fullmatch(_ID, key_of(name)) or _has_word(_OF_A_ROW, words):
+        return "ordinary"
+    return "doubtful" if _could_name_images(name, texts, has_id_heading) else "ordinary"
+
+
+def _could_name_images(name: str, texts: list[str], has_id_heading: bool) -> bool:
+    """Sentences and fractions could not. Nor could ids that count the rows, or measures."""
+    if not all(text.isdecimal() and len(text) < 100 for text in texts):
+        return _all_match(_CODE, texts) and not _all_match(_NUMBER, texts)
+    numbers = list(map(int, texts))
+    if has_id_heading:
+        return sorted(numbers) != list(range(min(numbers), min(numbers) + len(numbers)))
+    return numbers == sorted(numbers) and not key_of(name).endswith("s")  # A plural is a count.
+
+
+def _has_word(pattern: re.Pattern[str], words: set[str]) -> bool:
+    return any(map(pattern.fullmatch, words))
 
 
 def _all_match(pattern: re.Pattern[str], values: Sequence[Any]) -> bool:

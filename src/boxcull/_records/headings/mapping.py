@@ -23,6 +23,7 @@ class ColumnMap(NamedTuple):
     keys: tuple[str, ...] = ()  # Where that one column holds mappings, the key of each number.
     # Where a rotated box is an axis-aligned one and a turn about its centre, the former's format.
     unrotated: str | None = None
+    doubtful: tuple[str, ...] = ()  # Columns that may be the ids of rows, or else of images.
 
 
 class _Layout(NamedTuple):
@@ -128,13 +129,15 @@ def find_columns(
     free = [name for name in headings if name not in (*found.box, score, label, *image)]
     score = _other("score", free, sample) if score is None else score or None
     label = _other("label", free, sample) if label is None else label or None
+    doubtful: tuple[str, ...] = ()
     if options.image_column is None:
-        image = find_image_columns([n for n in free if n not in (score, label)], label, sample)
+        free = [name for name in free if name not in (score, label)]
+        image, doubtful = find_image_columns(free, label, sample)
 
     taken = [name for name in (*found.box, score, label, *image) if name]
     if twice := [name for name in taken if taken.count(name) > 1]:
         raise InputError(f"the column {twice[0]!r} is named twice; give each role its own")
-    return found._replace(score=score, label=label, image=image)
+    return found._replace(score=score, label=label, image=image, doubtful=doubtful)
 
 
 def names_a_box(headings: Sequence[str], options: ColumnOptions) -> bool:
