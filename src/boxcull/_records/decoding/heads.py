@@ -4,9 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from boxcull._inputs.arrays import Array
+from boxcull._records.decoding.grids import cell_counts, is_anchor_count, square_input
 from boxcull._records.letterbox import Size
 
 # What a row's first four channels are.
@@ -16,7 +14,6 @@ CLASS_SCORES, OBJECTNESS, CLASS_INDEX = range(3)
 
 COCO_KEYPOINTS = 17, 3
 USUAL_COEFFICIENTS = 32
-_STRIDES = (8, 16, 32), (8, 16, 32, 64)
 
 
 class Task(NamedTuple):
@@ -34,11 +31,14 @@ TASKS = {
 
 
 class Layout(NamedTuple):
+    """A family of model heads. Decoding, the checks and their hints all follow from this record."""
+
+    versions: tuple[int, ...]  # Of YOLO, for a caller who names the model.
     models: str
-    shape: str
     boxes: int
     scoring: int
-    tasks: tuple[str, ...]
+    tasks: tuple[str, ...] = (*TASKS,)
+    channels_first: bool = False  # Such heads are also exported transposed.
     resize: str = "center"
     checks_grid: bool = False  # Whether it has exactly one anchor for each cell of the input.
 
@@ -46,22 +46,29 @@ class Layout(NamedTuple):
     def first_class(self) -> int:
         return 4 if self.scoring == CLASS_SCORES else 5
 
+    def shape(self, task: str) -> str:
+        anchors, channels = "anchors", f"{self.first_class} + classes"
+        if self.scoring == CLASS_INDEX:
+            anchors, channels = "rows", "6"
+        channels += TASKS[task].extras
+        axes = (channels, anchors) if self.channels_first else (anchors, channels)
+        return f"(batch, {', '.join(axes)})"
 
-_ROWS = "(batch, anchors, 5 + classes{})"
+
+_YOLOX = Layout(
+    (), "YOLOX", GRID_OFFSETS, OBJECTNESS, ("detect",), resize="top_left", checks_grid=True
+)
 LAYOUTS = {
-    "v8": Layout(
-        "YOLOv8, v9, 11, 12", "(batch, 4 + classes{}, anchors)", CENTRES, CLASS_SCORES, (*TASKS,)
-    ),
-    "end2end": Layout("YOLOv10, 26", "(batch, rows, 6{})", CORNERS, CLASS_INDEX, (*TASKS,)),
-    "yolox": Layout("YOLOX", _ROWS, GRID_OFFSETS, OBJECTNESS, ("detect",), "top_left", True),
-    "yolox_decoded": Layout("YOLOX", _ROWS, CENTRES, OBJECTNESS, ("detect",), "top_left", True),
-    "v5": Layout("YOLOv5, v6, v7", _ROWS, CENTRES, OBJECTNESS, ("detect", "pose", "segment")),
+    "v8": Layout((8, 9, 11, 12), "YOLOv8, v9, 11, 12", CENTRES, CLASS_SCORES, channels_first=True),
+    "end2end": Layout((10, 26), "YOLOv10, 26", CORNERS, CLASS_INDEX),
+    "yolox": _YOLOX,
+    "yolox_decoded": _YOLOX._replace(boxes=CENTRES),
+    "v5": Layout((5, 6, 7), "YOLOv5, v6, v7", CENTRES, OBJECTNESS, ("detect", "pose", "segment")),
 }
-LAYOUT_OF_VERSION = {
-    **dict.fromkeys((5, 6, 7), "v5"),
-    **dict.fromkeys((8, 9, 11, 12), "v8"),
-    **dict.fromkeys((10, 26), "end2end"),
-}
+
+
+def layouts_with(field: str, value: int) -> tuple[str, ...]:
+    return tuple(name for name, layout in LAYOUTS.items() if getattr(layout, field) == value)
 
 
 class Claim(NamedTuple):
@@ -91,6 +98,10 @@ class Head(NamedTuple):
     @property
     def classes(self) -> int | None:
         return None if self.scoring == CLASS_INDEX else self.first_extra - self.first_class
+
+    @property
+    def per_keypoint(self) -> int:
+        return self.keypoint_shape[1] if self.keypoint_shape else 0
 
     @property
     def last_deciding(self) -> int:
@@ -132,11 +143,11 @@ def _is_allowed(claim: Claim, classes: int) -> bool:
 def _orientations(
     layout: Layout, first: int, second: int, input_hw: Size | None
 ) -> tuple[bool, ...]:
-    """Whether the channels may come first, likeliest first. Only "v8" is exported both ways.
+    """Whether the channels may come first, likeliest first.
 
     The longer axis is usually the anchors. Where both could be, a pyramid's count decides.
     """
-    if layout.scoring != CLASS_SCORES:
+    if not layout.channels_first:
         return () if second > max(first, 256) and is_anchor_count(second) else (False,)
     if first <= second:  # A small input may have fewer anchors than the model has classes.
         return (True, False) if input_hw and first in cell_counts(input_hw) else (True,)
@@ -179,32 +190,3 @@ def _implied_input(
         fitting = (s for s in sizes for cells in cell_counts(s) if anchors in (cells, 3 * cells))
         return next(fitting, sizes[0])
     return square_input(anchors) if layout.boxes == GRID_OFFSETS else None
-
-
-def square_input(anchors: int) -> Size:
-    side = 32 * math.isqrt(anchors // 21)
-    return side, side
-
-
-def is_anchor_count(count: int) -> bool:
-    """Three levels of a feature pyramid have 16 + 4 + 1 cells for each of the coarsest's."""
-    return count % 21 == 0 or count % 85 == 0
-
-
-def cell_counts(input_hw: Size) -> list[int]:
-    """For a pyramid of three levels, and of four."""
-    return [sum(math.prod(_cells(input_hw, stride)) for stride in some) for some in _STRIDES]
-
-
-@functools.lru_cache(maxsize=16)
-def yolox_grid(input_hw: Size, anchors: int) -> Array:
-    """(anchors, 3): each anchor's column, row and stride."""
-    levels = []
-    for stride in _STRIDES[cell_counts(input_hw).index(anchors)]:
-        row, column = np.indices(_cells(input_hw, stride)).reshape(2, -1)
-        levels.append(np.column_stack([column, row, np.full(len(row), stride)]))
-    return np.concatenate(levels, dtype=np.float32)
-
-
-def _cells(input_hw: Size, stride: int) -> tuple[int, int]:
-    return math.ceil(input_hw[0] / stride), math.ceil(input_hw[1] / stride)

@@ -13,6 +13,7 @@ from boxcull._cpu.simd.blocks import largest_coordinate
 from boxcull._cpu.simd.memory import load, load_or_zero, prefetch
 from boxcull._cpu.simd.vector import WIDTH, Vector, absolute, bits, broadcast, maximum, reduce_max
 from boxcull._inputs.arrays import FLOAT32, INT64, as_numpy, to_device_of
+from boxcull._records.decoding.grids import yolox_grid
 from boxcull._records.decoding.heads import (
     CLASS_INDEX,
     CORNERS,
@@ -20,7 +21,6 @@ from boxcull._records.decoding.heads import (
     OBJECTNESS,
     Claim,
     Head,
-    yolox_grid,
 )
 from boxcull._records.decoding.outputs import Output
 from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE, Floors
@@ -323,11 +323,10 @@ def kept(
     boxes, scores = empty((count, found.boxes.shape[1]), FLOAT32), empty(count, FLOAT32)
     labels, image_ids = empty(count, INT64), empty(count, INT64)
     extras = empty((count, head.extras), FLOAT32)
-    per_keypoint = head.keypoint_shape[1] if head.keypoint_shape else 0
     letterboxes = _NO_LETTERBOXES if letterboxes is None else letterboxes
     given = found.boxes, found.scores, found.ids, found.rows, keep
     out = boxes, scores, labels, image_ids, extras
-    _keep(given, per_keypoint, _unit(head, claim), letterboxes, out)
+    _keep(given, head.per_keypoint, _unit(head, claim), letterboxes, out)
     return out
 
 

@@ -11,7 +11,7 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, ArrayLike, to_device_of
 from boxcull._inputs.options import as_limit, choose
 from boxcull._ops.suppression import nms
-from boxcull._records.decoding import checks, heads, kernels
+from boxcull._records.decoding import heads, kernels, reading
 from boxcull._records.decoding.heads import LAYOUTS, TASKS, Claim
 from boxcull._records.decoding.masks import decode_masks
 from boxcull._records.decoding.outputs import as_outputs
@@ -116,7 +116,7 @@ def from_yolo(
     outputs = as_outputs(raw, quantization, claim)
     batch, tensor = len(outputs.head.values), outputs.tensor
 
-    found = checks.decode(outputs, claim, floors, bool(multi_label))
+    found = reading.decode(outputs, claim, floors, bool(multi_label))
     head, count = found.head, len(found.scores)
     if len(floors.each) > 1 or claim.num_classes:
         _check_classes(found, claim, floors)
@@ -236,9 +236,10 @@ def _as_claim(
 def _as_layout(layout: str) -> heads.Layout:
     if isinstance(layout, str) and layout not in LAYOUTS:
         version = re.match(r"(?:yolo)?[-_ ]?v?(\d+)", layout.lower())
-        if version and (meant := heads.LAYOUT_OF_VERSION.get(int(version[1]))):
-            problem = f"{layout!r} names a model, not a layout; pass "
-            raise InputError(problem, Option("layout", meant), argument="layout")
+        for name, meant in LAYOUTS.items():
+            if version and int(version[1]) in meant.versions:
+                problem = f"{layout!r} names a model, not a layout; pass "
+                raise InputError(problem, Option("layout", name), argument="layout")
     return choose("layout", layout, LAYOUTS)
 
 
