@@ -8,7 +8,7 @@ import torch
 import boxcull
 from benchmarks import scenes
 from benchmarks.heads import makers, recorded_heads
-from boxcull._records.decoding import outputs
+from boxcull._records.decoding import heads, outputs
 from tests.records.decoding.made import EVERY_KIND, Scene, make_head
 from tests.reference.suppression import by_metric, nms
 
@@ -173,6 +173,20 @@ def test_every_kind_of_head(layout, task, background, classes, input_hw):
         scene.check(
             boxcull.from_yolo(raw, layout, normalized=True, keypoint_shape=shape, **options)
         )
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize("like", ["v5", "v8"])
+@pytest.mark.parametrize("task", ["detect", "segment", "pose"])
+def test_a_new_head_is_one_record(monkeypatch, channels_first, like, task):
+    scoring, name = heads.LAYOUTS[like].scoring, f"{like} in corners, {channels_first}"
+    layout = heads.Layout((), "", heads.CORNERS, scoring, channels_first=channels_first)
+    monkeypatch.setitem(heads.LAYOUTS, name, layout)
+    scene = Scene(like, task)
+    rows = scene.raw[0][0].T.copy() if like == "v8" else scene.raw[0][0]
+    rows[:, :4] = boxcull.convert(rows[:, :4], "cxcywh", "xyxy")
+    raw = [(rows.T.copy() if channels_first else rows)[None], *scene.raw[1:]]
+    scene.check(boxcull.from_yolo(raw, name, task=task, input_hw=scene.input_hw))
 
 
 @every_kind
