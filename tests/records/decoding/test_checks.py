@@ -146,9 +146,7 @@ BYTES = [np.zeros(part.shape, np.int8) for part in SEGMENT]
         (PLAIN, {"task": "seg"}, "did you mean 'segment'"),
         (PLAIN, {"image_hw": (5, 5)}, "both input_hw and image_hw"),
         (PLAIN, {"input_hw": (5, 5, 3)}, r"must be \(height, width\).*shape\[:2\]"),
-        (PLAIN, {"input_hw": (256, 128)}, "outside an input 256 high and 128 wide"),
-        (PLAIN, {"input_hw": (256, 256)}, "672 anchors are not those of an input 256 high"),
-        (PLAIN, {"input_hw": (128, 224)}, "672 anchors are not those"),
+        (PLAIN, {"input_hw": (256, 128)}, r"256 high and 128 wide; it fits input_hw=\(128, 256"),
         (Scene("v5", "detect").raw, {"layout": "v5", "input_hw": (256, 320)}, "check input_hw"),
         (np.zeros((1, 25200, 85)), {"layout": "yolox"}, "layout='v5'"),
         (padded((1, 9, 6), (*BOX, 0.9, 2)), {"layout": "end2end"}, "box_format='cxcywh'"),
@@ -222,9 +220,19 @@ def test_end_to_end_labels_are_checked_against_the_number_of_classes(options):
         from_yolo(Scene("end2end", "detect", 3).raw, "end2end", **options)
 
 
-def test_end_to_end_rows_may_be_padded_with_class_minus_one():
-    raw = padded((1, 100, 6), *FINISHED, *[(0, 0, 0, 0, 0, -1)] * 98)
-    assert from_yolo(raw, "end2end").labels.tolist() == [0, 1]
+@pytest.mark.parametrize("task", ["detect", "segment", "pose", "obb"])
+@pytest.mark.parametrize(
+    ("box", "score", "label", "extra"),
+    [(0, 0, -1, 0), (-1, -1, -1, -1), (0, -1, -1, 0), (0, -1, 0, 0), (-1, 0, 0, 0), (9, 0, -1, 0)],
+)
+def test_end_to_end_rows_may_be_padded_with_minus_one(task, box, score, label, extra):
+    scene = Scene("end2end", task)
+    head = scene.raw[0]
+    head[0, 5:] = [*[box] * 4, score, label, *[extra] * (head.shape[2] - 6)]
+    scene.check(from_yolo(scene.raw, "end2end", task=task))
+    check_every_claim(scene.raw, {"layout": "end2end", "task": task})
+    head[0, :5] = head[0, 5]
+    assert len(from_yolo(scene.raw, "end2end", task=task, score_threshold=0)) == 0
 
 
 def test_v5_may_have_four_anchors_for_each_cell():

@@ -21,7 +21,6 @@ from boxcull._records.decoding.evidence import (
 from boxcull._records.decoding.heads import Claim, Head, layouts_with
 from boxcull._records.decoding.kernels import SAMPLES, Candidates
 from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE
-from boxcull._records.letterbox import Size
 
 ESCAPE = ". If it is as you said, pass num_classes"
 
@@ -71,45 +70,7 @@ def _box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | N
         return Problem(": its boxes have a negative size, or none", guess * is_corners)
     if summary.is_small:
         return _small_box_fault(found, claim, summary) if len(found.scores) else None
-    if claim.normalized:
-        return Problem(": its boxes are in pixels")
-    if head.input_hw and summary.is_dense and head.anchors > 256:
-        return _input_fault(found, summary, head.input_hw)
-    return None
-
-
-def _input_fault(found: Candidates, summary: Summary, input_hw: Size) -> Problem | None:
-    """The background's boxes spread over the true input, so they can contradict `input_hw`."""
-    if _lie_outside(found, summary, *input_hw):
-        evidence = "its boxes lie outside"
-    elif _has_other_area(found.head, summary, *input_hw):
-        evidence = f"its {found.head.anchors} anchors are not those of"
-    else:
-        return None
-    size = f"{input_hw[0]:g} high and {input_hw[1]:g} wide"
-    return Problem(f": {evidence} an input {size}; check input_hw", layouts=())
-
-
-def _lie_outside(found: Candidates, summary: Summary, height: float, width: float) -> bool:
-    if summary.reach_x <= 1.25 * width and summary.reach_y <= 1.25 * height:
-        return False
-    rows = found.rows[:EVIDENCE]
-    starts = rows[:, :2] - (found.head.boxes == heads.CENTRES) * abs(rows[:, 2:4]) / 2
-    outside = (starts[:, 0] > width) | (starts[:, 1] > height)
-    return bool(outside[:SAMPLES].sum() > 2 and outside[SAMPLES:].any())
-
-
-def _has_other_area(head: Head, summary: Summary, height: float, width: float) -> bool:
-    """The usual pyramid has 21 cells for each 32 x 32 pixels, and "v5" 3 anchors for each cell."""
-    if head.scoring == heads.CLASS_INDEX or head.anchors % 21:
-        return False
-    area = head.anchors / 21 * 32**2
-    if head.scoring == heads.OBJECTNESS:
-        if head.anchors % (height * width / 32**2) == 0:  # It may have other levels or anchors.
-            return False
-        area /= 1 if summary.reach_x * summary.reach_y > area / 2 else 3
-    is_spread = 0.6 < summary.reach_x * summary.reach_y / area < 1.1
-    return is_spread and not 0.9 < height * width / area < 1.1
+    return Problem(": its boxes are in pixels") if claim.normalized else None
 
 
 def _small_box_fault(found: Candidates, claim: Claim, summary: Summary) -> Problem | None:
@@ -188,9 +149,7 @@ def doubts_about(found: Candidates, claim: Claim, summary: Summary) -> Iterator[
 
     if head.scoring == heads.OBJECTNESS:
         if not summary.has_busy_background and _lacks_objectness(found):
-            yield Problem(
-                ": channel 4 is a class score, not objectness", ESCAPE, _NO_OBJECTNESS
-            )
+            yield Problem(": channel 4 is a class score, not objectness", ESCAPE, _NO_OBJECTNESS)
     elif not head.channels_first:
         is_quiet = summary.is_dense and not summary.has_busy_background
         if _has_constant_objectness(found) or (not is_quiet and _has_objectness(found, summary)):

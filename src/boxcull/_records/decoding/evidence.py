@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxcull._cpu.jit import Array, Kernel
+from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.simd.memory import load_or_zero
 from boxcull._cpu.simd.vector import WIDTH, broadcast, maximum, reduce_max
+from boxcull._errors import Option
 from boxcull._records.decoding.heads import CORNERS, LAYOUTS, TASKS
 from boxcull._records.decoding.kernels import SAMPLES, Candidates
 
@@ -17,7 +18,7 @@ FAINT = 0.003  # Without objectness, most anchors' best class score is below thi
 
 class Problem(NamedTuple):
     text: str
-    guess: str = ""  # Said only if no other options fit.
+    guess: str | Option = ""  # Said only if no other options fit.
     layouts: tuple[str, ...] = (*LAYOUTS,)  # Those that would explain it.
     tasks: tuple[str, ...] = (*TASKS,)
 
@@ -59,6 +60,12 @@ def centred_boxes(found: Candidates) -> Array:
     return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
 
 
+@inlined
+def centred_box(row: Array, is_corners: bool) -> tuple[float, float, float, float]:
+    a, b, c, d = row[0] * 1.0, row[1] * 1.0, row[2] * 1.0, row[3] * 1.0
+    return ((a + c) / 2, (b + d) / 2, c - a, d - b) if is_corners else (a, b, c, d)
+
+
 def summarize(found: Candidates) -> Summary:
     head = found.head
     is_corners = head.boxes == CORNERS
@@ -73,11 +80,9 @@ def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: in
     least_extra = most_first = confidence_error = 0.0
     for i in range(min(len(rows), EVIDENCE)):
         row = rows[i]
-        x, y, width, height = row[0] * 1.0, row[1] * 1.0, row[2] * 1.0, row[3] * 1.0
+        x, y, width, height = centred_box(row, is_corners)
         if x == y == width == height == 0:
             continue
-        if is_corners:
-            x, y, width, height = (x + width) / 2, (y + height) / 2, width - x, height - y
         boxes += 1
         inverted += width < 0 or height < 0 or width == height == 0
         reach_x, reach_y = max(reach_x, abs(x)), max(reach_y, abs(y))

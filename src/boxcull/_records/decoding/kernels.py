@@ -13,7 +13,7 @@ from boxcull._cpu.simd.blocks import largest_coordinate
 from boxcull._cpu.simd.memory import load, load_or_zero, prefetch
 from boxcull._cpu.simd.vector import WIDTH, Vector, absolute, bits, broadcast, maximum, reduce_max
 from boxcull._inputs.arrays import FLOAT32, INT64, as_numpy, to_device_of
-from boxcull._records.decoding.grids import yolox_grid
+from boxcull._records.decoding.grids import yolox_cells
 from boxcull._records.decoding.heads import (
     CLASS_INDEX,
     CORNERS,
@@ -52,7 +52,7 @@ def candidates(
     places, rows = find(output, head, floors.least)
     grid, unit = _NO_GRID, _unit(head, claim)
     if head.input_hw and head.boxes == GRID_OFFSETS:
-        grid = yolox_grid(head.input_hw, head.anchors)
+        grid = yolox_cells(head.input_hw, head.anchors)
     rounding = output.quantization[0] if output.quantization else 0.0
     layout = head.boxes, head.scoring, head.anchors, head.first_extra, multi_label
 
@@ -116,6 +116,10 @@ def _sample_place(sample: int, total: int) -> int:
 
 
 _compiled_sample_place = inlined(_sample_place)
+
+
+def sample_places(total: int) -> Array:
+    return np.array([_sample_place(i, total) for i in range(SAMPLES if total else 0)], INT64)
 
 
 @Kernel
@@ -202,8 +206,7 @@ def _promising_on_device(output: Output, head: Head, lowest: float) -> tuple[Arr
     deciding = by_anchor[..., 4 : head.last_deciding + 1]
     least, most = map(output.as_real, deciding.aminmax(dim=2))
     passing = (~((least >= 0) & (most < lowest))).flatten()
-    samples = [_sample_place(i, len(passing)) for i in range(SAMPLES * bool(len(passing)))]
-    places = np.append(np.array(samples, INT64), as_numpy("raw", passing.nonzero()))
+    places = np.append(sample_places(len(passing)), as_numpy("raw", passing.nonzero()))
     images, anchors = to_device_of(by_anchor, np.stack(divmod(places, head.anchors)))
     return places, as_numpy("raw", output.as_real(by_anchor[images, anchors]).contiguous())
 
@@ -234,7 +237,8 @@ def _decode(
         if scoring == OBJECTNESS:
             classes, factor = row[5:first_extra], row[4]
         elif scoring == CLASS_INDEX:
-            if row[4] == 0 and row[5] == -1:  # Some exports pad with class -1.
+            if _is_padding(row, rounding):
+                row[:] = 0  # As other exports pad, and as the checks expect.
                 continue
             if not (-rounding <= row[5] < 2**24 and abs(row[5] - np.rint(row[5])) <= rounding):
                 return ~i
@@ -270,6 +274,14 @@ def _decode(
             if is_last:
                 break
     return count
+
+
+@inlined
+def _is_padding(row: Array, rounding: float) -> bool:
+    """Exports with NMS in them may fill their spare rows with -1, or put it in the class alone."""
+    has_no_class = row[4] <= 0 and abs(row[5] + 1) <= rounding
+    has_no_box = row[4] <= 0 and row[0] == row[1] == row[2] == row[3] <= 0
+    return bool(has_no_class or (has_no_box and row[4] >= -1 - rounding))
 
 
 @inlined

@@ -207,5 +207,8 @@ def _unlikeliness(shape: Any, head_shape: Any, input_hw: Size | None) -> list[tu
 
 
 def covers(prototype_hw: tuple[int, int], input_hw: Size) -> bool:
-    """Whether the prototypes have the input's aspect ratio, to within a cell."""
-    return abs(prototype_hw[0] * input_hw[1] - prototype_hw[1] * input_hw[0]) <= max(input_hw)
+    """Whether they are the input at a usual stride or, if coarser, have its aspect ratio."""
+    (rows, columns), (height, width) = prototype_hw, input_hw
+    if height > 9 * rows or input_hw == (1, 1):
+        return abs(rows * width - columns * height) <= max(input_hw)
+    return any(abs(height / s - rows) < 1 and abs(width / s - columns) < 1 for s in (1, 2, 4, 8))

@@ -10,6 +10,7 @@ from boxcull._inputs.arrays import as_numpy
 from boxcull._records.decoding import checks, grids, heads
 from boxcull._records.decoding.evidence import SURELY_PIXELS, Problem, summarize
 from boxcull._records.decoding.heads import LAYOUTS, Claim, Head
+from boxcull._records.decoding.input_size import size_fault
 from boxcull._records.decoding.kernels import Candidates, candidates
 from boxcull._records.decoding.outputs import Output, Outputs, covers
 from boxcull._records.decoding.scores import Floors
@@ -48,6 +49,7 @@ def _read(
             continue
         summary = summarize(found)
         fault = checks.first_fault(found, claim, summary)
+        fault = fault or size_fault(outputs.head, found, claim, summary)
         if fault is None:
             return found, checks.doubts_about(found, claim, summary)
         faults.append(fault)
@@ -114,7 +116,7 @@ def _refusal(outputs: Outputs, claim: Claim, problem: Problem, floors: Floors) -
             parts.append(" with raw=[head, prototypes]")
         if len(fits) > 1:
             parts.append(f" ({LAYOUTS[other.layout].models})")
-    if not fits and claim.task == "pose" and not claim.keypoint_shape:
+    if problem.layouts and not fits and claim.task == "pose" and not claim.keypoint_shape:
         parts += ["; pass the model's ", Option("keypoint_shape"), ", such as (17, 3)"]
     elif not fits or problem.guess == checks.ESCAPE:
         parts.append(problem.guess)

@@ -224,7 +224,8 @@ def _as_claim(
         keypoint_shape = tuple(shape)
     if input_hw is not None:
         sizes = as_sizes("input_hw", input_hw)
-        input_hw = sizes[0] if sizes else None
+        # Inputs of several sizes can only have been padded to the largest.
+        input_hw = (max(h for h, _ in sizes), max(w for _, w in sizes)) if sizes else None
         is_shared = normalized or task == "segment" or chosen.checks_grid
         if is_shared and len(set(sizes)) > 1:
             raise InputError("must be the same for all of a batch", argument="input_hw")
