@@ -1,6 +1,7 @@
 """What `tune` recommends, and the file that holds it."""
 
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import boxcull
 from benchmarks import judged
 from boxcull import Detections, InputError, Settings, evaluate, load_settings, tune
+from boxcull._evaluation.settings import ClassThresholds
 from tests.evaluation.test_evaluate import CANDIDATES, TRUTH, run
 
 SAMPLES = Path(__file__).with_name("settings_version_1")  # These files must never change.
@@ -197,3 +199,55 @@ def test_the_commands_save_and_apply(count, options, tmp_path, monkeypatch):
     result = evaluate(boxcull.read("kept.parquet"), truth)
     assert getattr(result, data["objective"]) == pytest.approx(data["recommended"]["value"])
     assert "one input for each model" in run("apply", "s.json", *names, names[0]).stderr
+
+
+def test_a_method_brings_its_own_arguments():
+    kept = Settings("linear", {"iou_threshold": 0.5}).apply(FOUND[:2])
+    assert kept.scores == pytest.approx([0.9, 0.6 * (1 - 0.8)])
+
+
+def test_a_metric_of_other_shapes_reads_back(tmp_path):
+    (settings := Settings("hard", {"metric": "probiou"})).save(tmp_path / "a.json")
+    assert load_settings(tmp_path / "a.json") == settings
+
+
+def test_thresholds_by_class_need_labels():
+    settings = Settings("hard", {}, class_thresholds=ClassThresholds(0.1, {1: 0.95}))
+    with pytest.raises(InputError, match="label them as they were for tuning"):
+        settings.apply(FOUND.replace(labels=None))
+
+
+def test_a_command_has_only_flags_that_exist():
+    assert Settings("hard", {"score_threshold": None}).command("a") == "boxcull nms a -o kept.csv"
+    assert Settings("hard", {"class_agnostic": True}).command().startswith("boxcull apply")
+
+
+@pytest.mark.parametrize("objective", ["ap", "f1"])
+def test_a_baseline_is_scored_with_its_class_thresholds(objective):
+    found, truth = two_classes(0.4)
+    baseline = Settings("hard", {}, class_thresholds=ClassThresholds(0.4, {"dog": 0.8}))
+    result = tune(found, truth, baseline=baseline, objective=objective, methods="hard")
+    expected = getattr(evaluate(baseline.apply(found), truth), objective)
+    assert result.baseline.value == pytest.approx(expected)
+
+
+def test_settings_tuned_on_the_boxes_of_polygons_compare_those():
+    halves = [[[0, 0], [9, 0], [0, 9]], [[9, 9], [9, 0], [0, 9]]]
+    found = Detections(halves, [0.9, 0.8], box_format="polygon")
+    result = tune(found, Detections([[0, 0, 9, 9]]), iou_type="bbox", methods="hard")
+    assert len(result.settings.apply(found)) == 1
+    with pytest.raises(InputError, match="or poses, which cannot be fused"):
+        tune([found, found], found)
+
+
+def test_only_some_models_may_list_their_images():
+    first, second, _ = models()
+    listed = boxcull.Truth(**vars(first))
+    assert tune([listed, second], TRUTH).table == tune([first, second], TRUTH).table
+
+
+def test_results_can_be_pickled():
+    result = evaluate(CANDIDATES, TRUTH)
+    errors = result.analysis.tide_errors()["counts"]
+    again = pickle.loads(pickle.dumps(result))
+    assert (again.to_dict(), again.analysis.tide_errors()["counts"]) == (result.to_dict(), errors)

@@ -1,6 +1,7 @@
 """Files that call their images and classes by other ids than their truth does."""
 
 import json
+import math
 
 import pytest
 
@@ -143,3 +144,37 @@ def test_numeric_stems_go_by_name_where_the_ids_are_text_too(put):
     images = {"0": {"file_name": "1.jpg"}, "1": {"file_name": "0.jpg"}}
     truth = truth.replace(image_ids=["0", "1"], images=images)
     assert ap(boxcull.read("f", box_format="xyxy", score_column="last"), truth) == 1
+
+
+@pytest.mark.parametrize("box", [{}, {"bbox": [0, 0, 40, 40]}])
+def test_the_commands_take_sigmas(put, run, box):
+    def pose(x, **more):
+        return {"image_id": 0, "category_id": 0, "keypoints": [x, 0, 2, x + 40, 40, 2]} | more
+
+    put("t.json", TRUTH | {"annotations": [pose(0, bbox=[0, 0, 40, 40], area=1600)]})
+    put("f.json", [pose(4, score=0.9, **box), pose(8, score=0.8, **box)])
+    kind = "--iou-type keypoints" * bool(box)
+    for command in "evaluate f.json t.json", "nms f.json", "tune f.json t.json":
+        assert "--sigmas" in run(f"{command} {kind}", status=1).stderr
+    for sigmas, oks in ("0.1", math.exp(-16 / 3200 / 0.2**2)), ("0.02,0.02", 0):
+        data = json.loads(run(f"evaluate f.json t.json {kind} --sigmas {sigmas} --rows").stdout)
+        assert data["rows"]["overlap"][0] == pytest.approx(oks)
+        assert f"{2 - (oks > 0)} of 2" in run(f"nms f.json {kind} --sigmas {sigmas}").stderr
+    line = "tune f.json t.json --iou-type keypoints --truth-sigmas 0.1 --json"
+    data = json.loads(run(line).stdout)
+    assert "1 of 2" in run(data["command"].removeprefix("boxcull")).stderr
+    assert boxcull.read("f.json", sigmas=0.1).keypoints.sigmas.tolist() == [0.1, 0.1]
+    assert "is for --iou-type keypoints" in run("nms t.json --sigmas 0.1", status=1).stderr
+
+
+def test_the_command_that_tune_prints_numbers_classes_as_it_did(put, run):
+    put("t/a.txt", "0 .3 .3 .4 .4\n"), put("t/b.txt", "1 .7 .7 .2 .2\n")
+    rows = zip("ab", (1, 2), TRUTH["annotations"], strict=True)
+    found = [
+        {"image_id": i, "file_name": f"{i}.jpg", "category_id": c, "bbox": a["bbox"], "score": 0.9}
+        for i, c, a in rows
+    ]
+    put("predictions.json", found), put("t.json", TRUTH)
+    line = "tune predictions.json t --images t.json --per-class --methods hard -o s.json --json"
+    run(json.loads(run(line).stdout)["command"].removeprefix("boxcull"))
+    assert boxcull.read("kept.json").labels.tolist() == [0, 1]

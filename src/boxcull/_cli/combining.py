@@ -17,8 +17,7 @@ from boxcull._cli.options import (
     Sigma,
     Source,
 )
-from boxcull._errors import InputError
-from boxcull._io.options import ReadOptions
+from boxcull._io.options import ReadOptions, as_number_list
 
 
 def fuse(
@@ -47,15 +46,10 @@ def fuse(
     """
     from boxcull._cli import files
 
-    try:
-        shares = None if weights is None else [float(weight) for weight in weights.split(",")]
-    except ValueError:
-        problem = f"must be numbers such as 2,1, not {weights!r}"
-        raise InputError(problem, argument="weights") from None
     work = functools.partial(
         boxcull.fuse,
         method=method,
-        weights=shares,
+        weights=None if weights is None else as_number_list("weights", weights),
         iou_threshold=iou_threshold,
         score_rule=score_rule,
         score_threshold=score_threshold,

@@ -84,7 +84,7 @@ def evaluate(
     from boxcull._io.images import is_normalized
 
     _check_output(report, "a report", ".html", ".htm")
-    detections, objects = files.load_with_truth(source, reading, truth, truth_reading, iou_type)
+    detections, objects, _ = files.load_with_truth(source, reading, truth, truth_reading, iou_type)
     working = "Matching; the first run compiles, which takes a few seconds"
     with _naming_files([source], truth), messages.status(working):
         result = boxcull.evaluate(
@@ -213,15 +213,22 @@ def tune(
         )
     current = None if baseline is None else _as_baseline(baseline)
     loaded = [
-        files.load_with_truth(source, reading, truth, truth_reading, iou_type) for source in sources
+        files.load_with_truth(source, options, truth, truth_reading, iou_type)
+        for source, options in zip(sources, files.shared_options(reading, sources), strict=True)
     ]
-    models = [candidates for candidates, _ in loaded]
+    models = [some.found for some in loaded]
+    reading = ReadOptions(**{k: v for some in loaded for k, v in some.options.given().items()})
+    if isinstance(reading.names, dict):  # COCO's ids were mapped to classes, which no flag does.
+        if per_class:
+            problem = " saves thresholds by the input's own labels; give it a truth with COCO's ids"
+            raise InputError(Option("per_class"), problem)
+        reading = reading.replace(names=None)
     bar = Progress(console=messages, transient=True, disable=not messages.is_terminal)
     with _naming_files(sources, truth), bar:
         task = bar.add_task("Trying settings; the first run compiles", total=None)
         result = boxcull.tune(
             models if len(models) > 1 else models[0],
-            loaded[0][1],
+            loaded[0].truth,
             baseline=current,
             objective=objective,
             per_class=per_class,
@@ -236,7 +243,6 @@ def tune(
         )
 
     kept = f"kept{sources[0].suffix * sources[0].is_file()}"
-    reading = reading.replace(images=reading.images or truth_reading.images)
     command = " ".join([result.settings.command(sources, kept, output), *_flags(reading)])
     if as_json:
         print_json(result.to_dict() | {"command": command})

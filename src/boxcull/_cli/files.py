@@ -6,7 +6,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich.text import Text
@@ -31,6 +31,7 @@ from boxcull._records.headings.options import listed
 from boxcull._records.lookup import some_of
 from boxcull._records.truth import Truth
 from boxcull._shapes import FORMATS
+from boxcull._shapes.poses import COCO_SIGMAS
 
 _READ_OPTIONS = {field.name for field in dataclasses.fields(ReadOptions)} - {"iou_type"}
 _IOU_TYPES = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
@@ -65,15 +66,26 @@ def load_scored(
 ) -> Table:
     """`as_weights` says that the scores will be decayed or serve as weights."""
     table = load(path, options.replace(iou_type=iou_type, decodes_all=False))
+    is_pose = table.columns.box_format == "pose" and iou_type is None
+    points = table.boxes if is_pose else table.keypoints
     with errors_from(path):
+        if points is not None and table.sigmas is None and points.shape[1] != len(COCO_SIGMAS):
+            problem = f"it has {points.shape[1]} keypoints, not COCO's 17; pass their "
+            raise InputError(problem, Option("sigmas"))
         return table.scored(as_weights=as_weights)
 
 
-def load_record(path: Path, options: ReadOptions, prefix: str = "") -> Detections:
-    """What `boxcull.read` gives."""
+def load_record(path: Path, options: ReadOptions, prefix: str = "") -> tuple[Detections, Table]:
+    """What `boxcull.read` gives, and its table."""
     table = load(path, options, prefix)
-    with errors_from(path):
-        return as_record(table)
+    with errors_from(path), _prefixing(prefix):
+        return as_record(table), table
+
+
+class Judged(NamedTuple):
+    found: Detections
+    truth: Detections
+    options: ReadOptions  # With which the detections read alike without their truth.
 
 
 def load_with_truth(
@@ -82,23 +94,31 @@ def load_with_truth(
     truth_path: Path,
     truth_options: ReadOptions,
     iou_type: str | None = None,
-) -> tuple[Detections, Detections]:
+) -> Judged:
     """Detections and their truth in the same units: one's image sizes serve the other too."""
-    images = truth_options.images or options.images
-    truth_options = truth_options.replace(images=images, iou_type=iou_type, decodes_all=False)
-    true_table = load(truth_path, truth_options, "truth-")
-    with errors_from(truth_path), _prefixing("truth-"):
-        truth = as_record(true_table)
-    images = options.images or images
-    if images is None and isinstance(truth, Truth):
-        is_listed = any(truth.images.values())
-        images = truth if is_listed and not is_normalized(truth.boxes, truth.box_format) else None
-    own = options.replace(images=images, iou_type=iou_type, decodes_all=False)
+    shared = {"iou_type": iou_type, "decodes_all": False}
+    options = options.replace(
+        images=options.images or truth_options.images, sigmas=options.sigmas or truth_options.sigmas
+    )
+    truth_options = truth_options.replace(images=truth_options.images or options.images)
+    if iou_type == "keypoints":
+        truth_options = truth_options.replace(sigmas=truth_options.sigmas or options.sigmas)
+    truth, true_table = load_record(truth_path, truth_options.replace(**shared), "truth-")
+
+    own = options
     is_yolo = api.format_of(truth_path, truth_options).name.startswith("yolo")
-    if is_yolo and own.first_class is None and coco.is_from_ultralytics(path):
-        found = _load_from_ultralytics(path, own, truth)
-    else:
-        found = load_record(path, own)
+    if is_yolo and options.first_class is None and coco.is_from_ultralytics(path):
+        own = _for_ultralytics(path, options, truth)
+    has_sizes = isinstance(truth, Truth) and any(truth.images.values())
+    takes_sizes = (
+        own.images is None and has_sizes and not is_normalized(truth.boxes, truth.box_format)
+    )
+    found, table = load_record(
+        path, own.replace(images=truth if takes_sizes else own.images, **shared)
+    )
+    if takes_sizes and table.was_normalized and truth_path.is_file():
+        own = own.replace(images=truth_path)
+
     for name in true_table.columns.doubtful:
         if name in found.columns:  # Ids of rows would hardly share a heading.
             raise InputError(
@@ -113,21 +133,19 @@ def load_with_truth(
     kind = _IOU_TYPES.get(found.box_format)
     if iou_type is None and kind and segmentation.are_in(truth.columns):
         return load_with_truth(path, options, truth_path, truth_options, kind)
-    return found, truth
+    return Judged(found, truth, own)
 
 
-def _load_from_ultralytics(path: Path, options: ReadOptions, truth: Detections) -> Detections:
+def _for_ultralytics(path: Path, options: ReadOptions, truth: Detections) -> ReadOptions:
     """Its predictions.json counts classes from 1, or for COCO's images has COCO's category ids."""
-    found = load_record(path, options.replace(names=None))
+    found, _ = load_record(path, options.replace(names=None, sigmas=None, iou_type="bbox"))
     labels, classes = np.asarray(found.labels), len(getattr(truth, "categories", ()))
     if not (labels.max() > len(_COCO_IDS) >= classes and np.isin(labels, _COCO_IDS).all()):
         say(f"{path} is Ultralytics', so its classes count from 1; if not, pass --first-class 0")
-        return load_record(path, options.replace(first_class=1))
+        return options.replace(first_class=1)
     say(f"{path} has COCO's category ids, which are taken for its 80 classes in order")
-    if options.names is not None:
-        names = zip(_COCO_IDS.tolist(), names_by_number(options.names).values(), strict=False)
-        return load_record(path, options.replace(names=dict(names)))
-    return found.replace(labels=_COCO_IDS.searchsorted(labels))
+    names = range(80) if options.names is None else names_by_number(options.names).values()
+    return options.replace(names=dict(zip(_COCO_IDS.tolist(), names, strict=False)))
 
 
 def as_rows(table: Table, *, by_name: bool = False) -> Detections:
@@ -135,8 +153,7 @@ def as_rows(table: Table, *, by_name: bool = False) -> Detections:
     groups = table.groups()
     if by_name and table.labels is not None:
         groups["labels"] = table.labels.values()
-    shapes = {"masks": table.masks, "keypoints": table.keypoints}
-    return Detections(table.boxes, table.scores, **groups, **shapes)
+    return Detections(scores=table.scores, **groups, **table.shapes())
 
 
 def run_on(
@@ -152,7 +169,7 @@ def run_on(
     check_output(output)
     tables = [
         load_scored(path, own, iou_type=iou_type, as_weights=weighing)
-        for path, own in zip(paths, _shared(options, paths), strict=True)
+        for path, own in zip(paths, shared_options(options, paths), strict=True)
     ]
     whole = tables[0]
     if len(tables) > 1:
@@ -204,7 +221,7 @@ def _with_result(table: Table, result: Detections, *, is_joined: bool) -> Table:
     return kept if masks is None else segmentation.with_masks(kept, masks)
 
 
-def _shared(options: ReadOptions, paths: Sequence[Path]) -> list[ReadOptions]:
+def shared_options(options: ReadOptions, paths: Sequence[Path]) -> list[ReadOptions]:
     """One set of options serves every input. Each goes to the files that have a use for it."""
     uses = []
     for path in paths:

@@ -57,6 +57,7 @@ _READING: dict[str, tuple[type, str]] = {
     "file_format": (str, "Where the content leaves it open: yolo, dota, kitti, mot, visdrone..."),
     "first_class": (int, "The number of the first class, which becomes 0."),
     "keypoint_shape": (str, "For YOLO poses: the points, and the numbers in each, as in 17,3."),
+    "sigmas": (str, "For poses of other than COCO's 17 points: OKS's sigma for all, or each."),
     "split": (str, "Which split of a data.yaml, if not val."),
 }
 

@@ -162,8 +162,7 @@ def _as_truth(record: Detections) -> Truth:
     for column in "labels", "image_ids":
         if getattr(record, column) is not None:
             as_group_ids(f"truth.{column}", getattr(record, column), len(record))
-    fields = {field: getattr(record, field) for field in record._row_fields}
-    return Truth(**fields, box_format=record.box_format, columns=record.columns)
+    return Truth(**vars(record))
 
 
 def _with_areas(geometry: Geometry, truth: Truth) -> Geometry:
@@ -186,8 +185,10 @@ def _with_sigmas(own: Geometry, true: Geometry) -> Geometry:
         raise InputError(problem, argument="truth")
     sigmas = next((s for s in (true.sigmas, own.sigmas) if s is not None), None)
     if sigmas is None and points != 17:
-        problem = f"has {points} keypoints, not COCO's 17; give it a Poses with their sigmas"
-        raise InputError(problem, argument="truth")
+        problem = f"has {points} keypoints, not COCO's 17; read it with their "
+        raise InputError(
+            problem, Option("sigmas"), ", or give it Poses with them", argument="truth"
+        )
     return true._replace(sigmas=sigmas)
 
 

@@ -213,6 +213,10 @@ class Evaluation(Matching):
     def __repr__(self) -> str:
         return self.summary()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """hotcoco's evaluator cannot be pickled. It is made again when it is read."""
+        return {name: value for name, value in vars(self).items() if name != "analysis"}
+
 
 def evaluate(
     detections: Detections,

@@ -67,7 +67,7 @@ def grid(method: str, models: int | None) -> list[Settings]:
         points = _each(weights=np.eye(models, dtype=int).tolist())
     else:
         points = _each(iou_threshold=_FUSION_THRESHOLDS, weights=_weightings(models))
-    return [Settings(method, {**METHODS[method].fixed, **point}) for point in points]
+    return [Settings(method, point) for point in points]
 
 
 def _weightings(models: int) -> list[list[int]]:

@@ -70,12 +70,15 @@ class Bench:
         return cls(models, given, found, aligned.objects, aligned.margin, protocol, iou_threshold)
 
     def run(self, settings: Settings) -> Matcher:
-        # The bench holds only the shapes that are judged, and the objectives apply the thresholds.
-        arguments = {
-            name: value for name, value in settings.arguments.items() if name != "iou_type"
-        }
-        settings = Settings(settings.method, arguments, settings.before)
-        kept = settings.apply(self.models if settings.models else self.models[0])
+        # The bench holds only the shapes that are judged, and ranks in place of the labels.
+        arguments = {name: v for name, v in settings.arguments.items() if name != "iou_type"}
+        suppression = Settings(settings.method, arguments, settings.before)
+        kept = suppression.apply(self.models if settings.models else self.models[0])
+        if settings.class_thresholds is not None:
+            labels = (
+                None if self.labels is None else self.labels[as_numpy("rows", kept.columns["row"])]
+            )
+            kept = settings.class_thresholds.apply(kept.replace(labels=labels))
         found = self.found.take(as_numpy("rows", kept.columns["row"]))
         found = found._replace(scores=as_scores(kept.scores, len(kept)))
         if settings.call in ("merge", "fuse"):
@@ -114,12 +117,7 @@ def by_ap(bench: Bench, settings: Settings, halves: Array) -> Scores:
 def by_f1(bench: Bench, settings: Settings, halves: Array) -> Scores:
     """Each half chooses its own score threshold, unless the settings have one."""
     tally, parts = bench.tally(settings), _with_the_whole(halves)
-    if settings.class_thresholds is not None:
-        common, by_label = settings.class_thresholds
-        thresholds = {at: by_label.get(label, common) for at, label in bench.label_of_class.items()}
-        kept = tally.passing(common, thresholds)
-        return _scores(settings, parts, lambda part, images: tally.of(images, kept).f1)
-    if "score_threshold" in settings.arguments:
+    if settings.class_thresholds or settings.arguments.get("score_threshold") is not None:
         return _scores(settings, parts, lambda part, images: tally.at(images, None).f1)
 
     cuts = [tally.best_threshold(images) for images in parts]

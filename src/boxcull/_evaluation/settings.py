@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from boxcull._errors import InputError
 from boxcull._evaluation.text import counted
 from boxcull._inputs.foreign import wrong_type
@@ -18,6 +16,7 @@ from boxcull._records.detections import Detections, as_records
 from boxcull._records.fusion.box_fusion import fuse
 from boxcull._records.fusion.merging import merge
 from boxcull._records.lookup import distinct, find_classes, some_of
+from boxcull._shapes import FORMATS
 
 VERSION = 1
 _FORMAT = "boxcull-settings"
@@ -63,11 +62,10 @@ class ClassThresholds(NamedTuple):
     def apply(self, detections: Detections) -> Detections:
         labels, _ = distinct("labels", detections.labels, len(detections))
         known = list(self.by_label)
-        if (
-            labels
-            and known
-            and not {isinstance(k, str) for k in known} & {isinstance(k, str) for k in labels}
-        ):
+        are_unlike = {isinstance(k, str) for k in known}.isdisjoint(
+            isinstance(k, str) for k in labels
+        )
+        if labels and known and (are_unlike or labels == [None]):
             raise InputError(
                 f"are like {labels[0]!r}, but the settings have thresholds for {some_of(known)}; "
                 "label them as they were for tuning",
@@ -88,6 +86,7 @@ class Settings:
     method : str
         One of `tune`'s methods, which decides `call`.
     arguments : dict
+        Those that make the call this method, such as linear decay, are added.
     before : Settings or None
         For fusion, how each model's candidates are suppressed first.
     class_thresholds : (common, by_label) or None
@@ -107,10 +106,14 @@ class Settings:
     before: "Settings | None" = None
     class_thresholds: ClassThresholds | None = None
 
+    def __post_init__(self) -> None:
+        fixed = choose("method", self.method, METHODS).fixed
+        object.__setattr__(self, "arguments", {**fixed, **self.arguments})
+
     @property
     def call(self) -> str:
         """The function's name: "nms", "soft_nms", "merge" or "fuse"."""
-        return choose("method", self.method, METHODS).call
+        return METHODS[self.method].call
 
     @property
     def models(self) -> int | None:
@@ -120,7 +123,8 @@ class Settings:
     @property
     def needs_file(self) -> bool:
         """Whether only `boxcull apply` can carry them out."""
-        return self.models is not None or self.class_thresholds is not None
+        has_no_flag = "class_agnostic" in self.arguments
+        return self.models is not None or self.class_thresholds is not None or has_no_flag
 
     def apply(self, detections: Detections | Iterable[Detections]) -> Detections:
         """The rows that are kept, with any new scores or boxes. Fusion takes a list of models."""
@@ -139,7 +143,7 @@ class Settings:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file, for `load_settings` and `boxcull apply`."""
         document = {"format": _FORMAT, "version": VERSION, **self.to_dict()}
-        text = json.dumps(document, indent=2, allow_nan=False, default=np.generic.item)
+        text = json.dumps(document, indent=2, allow_nan=False, default=lambda v: v.tolist())
         Path(path).write_text(text + "\n", "utf-8")
 
     def command(
@@ -159,7 +163,7 @@ class Settings:
             return shlex.join(["boxcull", "apply", word(saved_as or "settings.json"), *files])
         words = ["boxcull", self.call.replace("_", "-"), *files]
         for name, value in self.arguments.items():
-            words += ["--" + name.replace("_", "-"), str(value)]
+            words += [] if value is None else ["--" + name.replace("_", "-"), str(value)]
         return shlex.join(words)
 
     def with_arguments(self, **arguments: Any) -> "Settings":
@@ -226,13 +230,13 @@ def _parse(data: Any) -> Settings:
     _check_keys(
         "the settings", data, {"method", "call", "arguments"}, {"before", "class_thresholds"}
     )
+    if not isinstance(data["arguments"], dict):
+        raise InputError("'arguments' must be an object")
     settings = Settings(data["method"], data["arguments"])
     if data["call"] != settings.call:
         raise InputError(
             f"the method {settings.method!r} calls {settings.call!r}, not {data['call']!r}"
         )
-    if not isinstance(settings.arguments, dict):
-        raise InputError("'arguments' must be an object")
     if settings.call == "fuse" and not isinstance(settings.arguments.get("weights"), list):
         raise InputError("fusion needs a list of 'weights', one for each model")
     if "before" in data:
@@ -244,7 +248,10 @@ def _parse(data: Any) -> Settings:
         settings = dataclasses.replace(
             settings, class_thresholds=_thresholds(data["class_thresholds"])
         )
-    nothing = Detections([])  # On which each call checks its own arguments.
+    # Each call checks its own arguments, given no rows of a shape that has its metric.
+    metric = settings.arguments.get("metric")
+    box_format = next((name for name in FORMATS if metric in FORMATS[name].metrics), "xyxy")
+    nothing = Detections([], box_format=box_format)
     settings.apply(nothing if settings.models is None else [nothing] * settings.models)
     return settings
 

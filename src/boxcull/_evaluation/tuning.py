@@ -25,6 +25,7 @@ from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_fraction, choose
 from boxcull._records.detections import Detections, as_records
+from boxcull._records.truth import Truth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -251,6 +252,10 @@ def tune(
     can_boost = objective == "ap" and found.scores.max(initial=0) <= 1
     names = choose_methods(methods, found.geometry.box_format, models, can_boost=can_boost)
     _check_tunable(aligned, names)
+    are_boxes = pooled.box_format not in ("mask", "polygon", "pose")
+    if models and not (are_boxes and iou_type in (None, "bbox")):
+        problem = "has masks, polygons or poses, which cannot be fused; tune each model alone"
+        raise InputError(problem, argument="candidates")
 
     bench = Bench.of(pooled, sizes, aligned, rule, overlap)
     is_raw = any(len(model.nms(_SUPPRESSED_ABOVE)) < 0.99 * len(model) for model in bench.models)
@@ -259,7 +264,7 @@ def tune(
         "max_detections": default_cap(objects)
         if max_detections is None
         else as_cap(max_detections),
-        "iou_type": None if iou_type == "bbox" else iou_type,
+        "iou_type": None if iou_type == "bbox" and are_boxes else iou_type,
     }
     before = Settings("hard", {"iou_threshold": _BEFORE_FUSION}) if models and is_raw else None
     current, baseline_name = _as_baseline(baseline, models)
@@ -320,6 +325,8 @@ def _pooled(candidates: Any) -> tuple[Detections, list[int], int | None]:
     if len({isinstance(label, str) for label in labels}) > 1:
         problem = "has class names in one model and numbers in another; label them alike"
         raise InputError(problem, argument="candidates")
+    if len(set(map(type, models))) > 1:  # Some were read with their lists of images or classes.
+        models = [Truth(**vars(model)) for model in models]
     return type(models[0]).concat(models), list(map(len, models)), len(models)
 
 

@@ -41,6 +41,7 @@ def read(
     iou_type: str | None = None,
     first_class: int | None = None,
     keypoint_shape: Any = None,
+    sigmas: Any = None,
     split: str | None = None,
 ) -> Detections:
     """Read boxes from a file. Where it is ambiguous, the error names the option that settles it.
@@ -76,6 +77,8 @@ def read(
         The number of the file's first class, which becomes 0. Ultralytics' JSON counts from 1.
     keypoint_shape : (count, 2 or 3), optional
         For YOLO poses.
+    sigmas : a number, or one for each keypoint, optional
+        The keypoints become `Poses` with these. OKS needs them, unless there are COCO's 17 points.
     split : str, optional
         Of a data.yaml; by default "val".
 
@@ -156,11 +159,11 @@ def load(path: PathLike, options: ReadOptions) -> Table:
         is_wanted = options.iou_type or (
             options.decodes_all and segmentation.are_in(table.cells.columns)
         )
-        if options.iou_type == "bbox" or not is_wanted:
-            return table
-        in_fractions = is_normalized(table.boxes, table.columns.box_format)
-        sizes = None if in_fractions else sizes_of(table, listing, table.listings.images or {})
-        return segmentation.with_shapes(table, sizes, options.iou_type)
+        if is_wanted and options.iou_type != "bbox":
+            in_fractions = is_normalized(table.boxes, table.columns.box_format)
+            sizes = None if in_fractions else sizes_of(table, listing, table.listings.images or {})
+            table = segmentation.with_shapes(table, sizes, options.iou_type)
+        return segmentation.with_sigmas(table, options.sigmas)
 
 
 def save(table: Table, path: PathLike, options: ReadOptions) -> None:

@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any
 
+from boxcull._errors import InputError
 from boxcull._records.headings.options import ColumnOptions, as_names
 
-__all__ = ["ReadOptions", "as_names"]
+__all__ = ["ReadOptions", "as_names", "as_number_list"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,7 @@ class ReadOptions(ColumnOptions):
     iou_type: str | None = None
     first_class: int | None = None
     keypoint_shape: Any = None
+    sigmas: Any = None
     split: str | None = None
     decodes_all: bool = True  # Without an `iou_type`, masks and keypoints too. Commands need none.
 
@@ -32,3 +34,11 @@ class ReadOptions(ColumnOptions):
             for name, value in vars(self).items()
             if not (isinstance(value, str | int | None) and value == getattr(ReadOptions, name))
         }
+
+
+def as_number_list(name: str, text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        problem = f"must be numbers with commas between them, not {text!r}"
+        raise InputError(problem, argument=name) from None

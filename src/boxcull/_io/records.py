@@ -45,13 +45,11 @@ def as_record(table: Table) -> Detections:
     if table.ids_are_stems and image_ids is not None and image_ids.distinct is not None:
         image_ids = image_ids._replace(distinct=np.fromiter(map(Stem, image_ids.distinct), object))
     fields = {
-        "boxes": table.boxes,
+        **table.shapes(),
         "scores": None if table.scores is None else _writable(table.scores),
         "labels": table.labels and _writable(table.labels.values()),
         "image_ids": image_ids and _writable(image_ids.values()),
         "box_format": table.columns.box_format,
-        "masks": table.masks,
-        "keypoints": table.keypoints,
         "columns": {
             # Unnamed, since Polars would take a name like ^a$ for a pattern.
             c.name: as_array(typed(c, table.decimal) if table.from_text else c.alias(""))

@@ -10,10 +10,12 @@ from boxcull._inputs.arrays import Array
 from boxcull._io import box_cells
 from boxcull._io.cells import ABSENT, as_series
 from boxcull._io.messages import notes
+from boxcull._io.options import as_number_list
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
 from boxcull._shapes import FORMATS
 from boxcull._shapes.masks import Masks
+from boxcull._shapes.poses import Poses
 
 SEGMENTATION, KEYPOINTS = "segmentation", "keypoints"  # As COCO has them.
 YOLO_POLYGON = "yolo_polygon"  # One flat ring for each row, or null for a plain box.
@@ -100,6 +102,18 @@ def with_masks(table: Table, masks: Masks) -> Table:
 def with_keypoints(table: Table, keypoints: Array) -> Table:
     cells = as_series(KEYPOINTS, box_cells.keypoint_cells(keypoints))
     return table.replace(keypoints=keypoints).with_columns(cells)
+
+
+def with_sigmas(table: Table, sigmas: Any) -> Table:
+    """A command gives them as text, with commas."""
+    if sigmas is None or not len(table):
+        return table
+    if table.keypoints is None and table.columns.box_format != "pose":
+        raise InputError(Option("sigmas"), " is for ", Option("iou_type", "keypoints"))
+    if isinstance(sigmas, str):
+        sigmas = np.squeeze(as_number_list("sigmas", sigmas))
+    points = table.boxes if table.keypoints is None else table.keypoints
+    return table.replace(sigmas=Poses(points, sigmas=sigmas).sigmas)
 
 
 def scaled(table: Table, factors: Array) -> Table:

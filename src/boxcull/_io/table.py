@@ -30,6 +30,7 @@ from boxcull._records.headings.doubts import check_rows_are_apart
 from boxcull._records.headings.mapping import ColumnMap, find_columns
 from boxcull._records.lookup import Listing
 from boxcull._shapes import FORMATS
+from boxcull._shapes.poses import Poses
 
 _NO_NUMBER = "|nan|na|n/a|none|null|-"  # How programs write a blank.
 _ZEROS = r"(?:[.,]0*)?(?:[eE][-+]?0+)?"  # What may follow a whole number and leave it the same.
@@ -60,6 +61,7 @@ class Table:
     image_ids: Ids | None
     masks: Any = None
     keypoints: Array | None = None
+    sigmas: Array | None = None
     from_text: bool = False  # The file gave its cells no types.
     decimal: str | None = None  # That text's decimal mark, if it was not simply a point.
     was_normalized: bool = False  # The file's boxes were normalized, and are now in pixels.
@@ -159,6 +161,15 @@ class Table:
         used = self.image_ids._replace(codes=np.unique(self.image_ids.codes)).values().tolist()
         filled = NameDict((key, None) for key in used)
         return [key for key in self.listings.images if key not in filled]
+
+    def shapes(self) -> dict[str, Any]:
+        """The fields of a record that hold shapes."""
+        fields = {"boxes": self.boxes, "masks": self.masks, "keypoints": self.keypoints}
+        if self.sigmas is not None and self.keypoints is not None:
+            fields["keypoints"] = Poses(self.keypoints, sigmas=self.sigmas)
+        if self.sigmas is not None and self.columns.box_format == "pose":
+            fields["boxes"] = Poses(self.boxes, sigmas=self.sigmas)
+        return fields
 
     def groups(self) -> dict[str, Any]:
         """The arguments that tell a call on arrays what the rows are."""

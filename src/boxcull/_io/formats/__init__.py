@@ -35,7 +35,7 @@ class FileFormat(NamedTuple):
 
 COMMON_OPTIONS = (
     *("file_format", "box_format", "score_column", "label_column"),
-    *("names", "first_class", "images", "iou_type", "decodes_all"),
+    *("names", "first_class", "images", "iou_type", "sigmas", "decodes_all"),
 )
 _COLUMNS = "box_columns", "image_column"
 _TEXT = "encoding", "decimal", "skip_rows"
