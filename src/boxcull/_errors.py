@@ -1,6 +1,8 @@
-"""The error for bad input. Its parts are fields, so that no caller has to parse its text."""
+"""Errors and warnings. An error's parts are fields, so that no caller has to parse its text."""
 
 import copy
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -78,3 +80,11 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return self.message()
+
+
+def warn(warning: str | Warning) -> None:
+    """Warn at the user's line, however deep in boxcull the call is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "boxcull":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)

@@ -4,11 +4,10 @@ import functools
 import importlib.util
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from boxcull._errors import InputError
+from boxcull._errors import InputError, warn
 
 Result = TypeVar("Result")
 
@@ -46,7 +45,7 @@ def run(device: Any, work: Callable[[], Result]) -> Result | None:
     unused[device] = cause
     if is_failure:
         message = f"boxcull will copy from {device} to the CPU, as its kernels cannot run: {cause}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(RuntimeWarning(message))
     return None
 
 

@@ -3,10 +3,10 @@
 import functools
 import re
 import sys
-import warnings
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from boxcull._errors import warn
 from boxcull._integrations.changes import AfterImport, Changes, UnrecognisedError
 
 
@@ -86,7 +86,7 @@ def _accelerate(name: str) -> None:
     except (UnrecognisedError, AttributeError) as error:
         changes.undo()
         _shared.skipped[name] = reason = f"{name} {version} is left as it is: {error}"
-        warnings.warn(reason, stacklevel=3)
+        warn(reason)
     else:
         _shared.replaced += changes.replaced
         _shared.on_undo(changes.undo)

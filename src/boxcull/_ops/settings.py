@@ -1,8 +1,8 @@
 """The options of `nms`, `soft_nms` and `matrix_nms`, checked."""
 
-import warnings
 from typing import Any, NamedTuple
 
+from boxcull._errors import warn
 from boxcull._inputs.options import as_fraction, as_limit, as_number, as_positive, choose
 from boxcull._rules import Gaussian, Hard, Linear, Matrix, Rule
 from boxcull._shapes import BoxFormat, as_format
@@ -37,13 +37,10 @@ def of_matrix_nms(decay: str, sigma: float | None, *shared: Any) -> Settings:
 
 
 def warn_of_unused(decay: str, sigma: float | None, iou_threshold: float | None = None) -> None:
-    """Call it from the public function, so that the warning points at the user's line."""
     if iou_threshold is not None and decay == "gaussian":
-        warnings.warn(
-            "Gaussian decay ignores iou_threshold; it is for decay='linear'", stacklevel=3
-        )
+        warn("Gaussian decay ignores iou_threshold; it is for decay='linear'")
     if sigma is not None and decay == "linear":
-        warnings.warn("linear decay ignores sigma; it is for decay='gaussian'", stacklevel=3)
+        warn("linear decay ignores sigma; it is for decay='gaussian'")
 
 
 def _steepness(sigma: float | None) -> float:
