@@ -18,6 +18,7 @@ from boxcull._cpu.shapes.protocol import (
     write_span,
 )
 from boxcull._cpu.shapes.region_overlap import common_size, measure, measure_regions, pair_by_pair
+from boxcull._cpu.simd.bits import float_to_bits
 from boxcull._cpu.simd.blocks import Block
 from boxcull._cpu.simd.memory import gather_columns, load
 from boxcull._cpu.simd.vector import (
@@ -280,7 +281,8 @@ def _shared(half: Vector, other_half: Vector, distance: Vector) -> Vector:
 def _common_area(shapes: Quads, row: int, others: Quads, other_row: int) -> float:
     # From the smaller one's centre, so that its few significant digits are not lost.
     a, b = shapes.table[row], others.table[other_row]
-    small, large = (a, b) if a[_AREA] <= b[_AREA] else (b, a)
+    # Compared as integers, so that the loads need not wait behind the last pair's arithmetic.
+    small, large = (a, b) if float_to_bits(a[_AREA]) <= float_to_bits(b[_AREA]) else (b, a)
     return _area_under_both(small, large)
 
 

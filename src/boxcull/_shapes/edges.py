@@ -8,7 +8,16 @@ sum, over each pair of edges, of the area under both: terms that vary continuous
 from typing import NamedTuple
 
 from boxcull._cpu.jit import inlined
-from boxcull._cpu.simd.vector import Vector, absolute, broadcast, maximum, minimum, shuffled, where
+from boxcull._cpu.simd.vector import (
+    Vector,
+    absolute,
+    broadcast,
+    lane,
+    maximum,
+    minimum,
+    shuffled,
+    where,
+)
 
 NOISE = 1e-15  # What rounding can leave of terms that should cancel, as a share of their size.
 _NARROWEST = 1e-155  # Below this, a slope could overflow.
@@ -65,4 +74,5 @@ def area_term(a: Edges, b: Edges) -> Vector:
 @inlined
 def snapped(area: float, smaller: float, noise: float) -> float:
     """Shapes that only touch must give exactly 0, and a contained one exactly its own area."""
-    return 0.0 if area <= noise else smaller if area >= smaller - noise else area
+    areas = broadcast(area)  # As a vector, so that it compiles to no branch.
+    return lane(where(areas <= noise, 0, where(areas >= smaller - noise, smaller, areas)), 0)

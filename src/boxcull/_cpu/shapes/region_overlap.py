@@ -54,7 +54,7 @@ def measure_regions(
     shapes: Any, row: int, others: Any, other_row: int, floor: float, most: float
 ) -> float:
     """A body for `measure`. Regions share no more than their bounds, which settles most pairs."""
-    if ratio(shapes, row, others, other_row, most) > floor * INDEX:
+    if most == math.inf or ratio(shapes, row, others, other_row, most) > floor * INDEX:
         return ratio(shapes, row, others, other_row, common_size(shapes, row, others, other_row))
     return 0.0
 
