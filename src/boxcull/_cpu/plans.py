@@ -15,6 +15,7 @@ from boxcull._cpu.strategies.scan import scan
 from boxcull._cpu.strategies.spatial_hash import LOWEST_THRESHOLD, spatial_hash
 from boxcull._cpu.strategies.sweep import Job, sweep
 from boxcull._cpu.strategies.tournament import tournament
+from boxcull._cpu.width import lane_count
 from boxcull._rules import Hard, Matrix, Rule
 
 _SAMPLES = 64
@@ -23,7 +24,7 @@ _SAMPLES = 64
 class ScanThenHash(NamedTuple):
     """Scan until so many boxes are kept, then hash."""
 
-    kept: int = 384
+    kept: int
     # Random, so that no input can be made to collide in one bucket (hash flooding).
     salt: int = secrets.randbits(62) | 1 << 62 | 1
 
@@ -50,15 +51,15 @@ class MatrixOrTree(NamedTuple):
 
 Plan = ScanThenHash | ScanThenTree | SweepOrTree | MatrixOrTree
 
-_USUAL = ScanThenHash()
-
 
 def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
     """A plan, and the bytes per box that its strategies may carve; never fewer than a sort does."""
     itemsize = shapes.bounds.itemsize
     least_iou = rule.threshold if shapes.follows_bounds else 0.0
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
-        return _USUAL, 25 + 4 * itemsize  # Up to four buckets, two uint32, a bit, and the table.
+        # The wider its vectors, the longer a scan pays.
+        plan: Plan = ScanThenHash(kept=384 if lane_count(type(shapes), itemsize) > WIDTH else 256)
+        return plan, 25 + 4 * itemsize  # Up to four buckets, two uint32, a bit, and the table.
     if type(rule) is Matrix:
         return MatrixOrTree(), bvh.bytes_per_box(itemsize) + 8  # And the compensation IoUs.
     if shapes.follows_bounds or type(shapes) is MeasuredBoxes:
