@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from benchmarks import scenes
 from boxcull._cpu import engine, plans
 from boxcull._cpu.jit import Kernel
+from boxcull._cpu.shapes.boxes import as_shapes
 from boxcull._ops import suppression
 from boxcull._rules import Hard
 
@@ -26,6 +27,8 @@ NEVER = 1 << 40
 def _types(value):
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim
+    if type(value) is tuple and isinstance(value[0], np.ndarray):  # The bare fields of boxes.
+        value = as_shapes(value)
     return (type(value), *map(_types, value)) if isinstance(value, tuple) else type(value)
 
 
@@ -37,10 +40,10 @@ def _is_contiguous(value):
 
 def _checked_entry_point(kernel, *examples, unchecked=Kernel.entry_point):
     """Entry points skip Numba's dispatch, so every test checks their arguments instead."""
-    compiled, expected = unchecked(kernel, *examples), _types(examples)
+    compiled, expected = unchecked(kernel, *examples), list(map(_types, examples))
 
     def call(*arguments):
-        assert _types(arguments) == expected
+        assert list(map(_types, arguments)) == expected
         assert kernel._layout == "A" or _is_contiguous(arguments)
         return compiled(*arguments)
 
@@ -66,7 +69,7 @@ def strategy(request, monkeypatch):
 
     if request.param != "chosen":
         monkeypatch.setattr(engine, "choose_plan", forced)
-        monkeypatch.setattr(suppression, "_IMMUTABLE", frozenset())  # No plan is remembered.
+        monkeypatch.setattr(suppression, "_remembered", suppression._check)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -30,7 +30,7 @@ def test_overlaps_are_exact_vector_code(monkeypatch, module, name, call):
     kernel = Kernel(getattr(module, name).py_func)
     monkeypatch.setattr(module, name, kernel)
     monkeypatch.setattr(module, "_KERNELS", {})
-    monkeypatch.setattr(suppression, "_IMMUTABLE", frozenset())
+    monkeypatch.setattr(suppression, "_remembered", suppression._check)
     monkeypatch.setattr(overlap, "_PLANS", {})
     call()
     (assembly,) = kernel.inspect_asm().values()

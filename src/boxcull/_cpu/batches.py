@@ -9,7 +9,8 @@ import numpy as np
 
 from boxcull._cpu.engine import Engine, Result
 from boxcull._cpu.jit import Array, Kernel
-from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.shapes.boxes import as_shapes
+from boxcull._cpu.shapes.protocol import Fields, Shapes
 from boxcull._cpu.simd.bits import unsigned
 from boxcull._cpu.sort import argsort_descending, edges_of_runs
 from boxcull._cpu.threads import map_on_threads, thread_limit
@@ -22,7 +23,7 @@ _SAMPLE = 1024
 
 def suppress(
     engine: Engine,
-    shapes: Shapes,
+    shapes: Fields,
     scores: Array,
     labels: Array | None,
     image_ids: Array | None,
@@ -39,7 +40,8 @@ def suppress(
             order = argsort_descending(~image_ids)
             edges = edges_of_runs(image_ids.take(order))
         if edges is not None and len(edges) > 2:
-            return _by_image(engine, shapes, scores, labels, order, edges, lowest, limit)
+            return _by_image(engine, as_shapes(shapes), scores, labels, order, edges, lowest, limit)
+    shapes = as_shapes(shapes)
     if len(scores) > max(32 * limit, _SMALL):
         for floor in _trial_floors(scores, lowest, limit):
             # Lower scores never affect higher ones, so a result that fills the cap is final.

@@ -10,7 +10,7 @@ from boxcull._cpu.decay import to_score
 from boxcull._cpu.jit import Array, Kernel, step
 from boxcull._cpu.plans import Plan, choose_plan, settle
 from boxcull._cpu.scratch import FIXED_BYTES, carve, on_stack
-from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.shapes.protocol import Fields, Shapes
 from boxcull._cpu.simd.bits import list_set_bits, unsigned
 from boxcull._cpu.simd.blocks import bad_lanes, block_from
 from boxcull._cpu.simd.memory import load, load_or_zero
@@ -22,7 +22,7 @@ from boxcull._rules import Hard, Rule
 # The picks, and their final scores (None under the hard rule). None if the input is bad.
 Result = tuple[Array, Any] | None
 # Takes shapes, scores, labels, the images' stops, the lowest score that passes, and the cap.
-Engine = Callable[[Shapes, Array, Array | None, Array | None, float, int], Result]
+Engine = Callable[[Fields, Array, Array | None, Array | None, float, int], Result]
 
 _BAD_INPUT = -1
 _OWN_BYTES = 21  # Per box, for the arrays that `_suppress` carves.
@@ -51,7 +51,7 @@ def prepare(rule: Rule, shapes: Shapes, scores: Array) -> tuple[Engine, Any]:
         kernel = _KERNELS[variant] = _suppress.entry_point(plan, rule, *examples)
 
     def run(
-        shapes: Shapes, scores: Array, labels: Any, stops: Any, lowest: float, limit: int
+        shapes: Fields, scores: Array, labels: Any, stops: Any, lowest: float, limit: int
     ) -> Result:
         size = len(scores)
         is_small = size <= most_on_stack

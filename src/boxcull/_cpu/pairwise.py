@@ -11,9 +11,9 @@ from numpy import empty
 from boxcull._cpu.jit import Array, Kernel, inlined, step
 from boxcull._cpu.scratch import carve, on_stack
 from boxcull._cpu.shapes.boxes import extents_shared
-from boxcull._cpu.shapes.protocol import Shapes, overlap
+from boxcull._cpu.shapes.protocol import Fields, Shapes, overlap
 from boxcull._cpu.shapes.region_overlap import is_region, pair_overlap
-from boxcull._cpu.simd.bits import list_set_bits
+from boxcull._cpu.simd.bits import list_set_bits, unsigned
 from boxcull._cpu.simd.blocks import (
     bad_lanes,
     block_from,
@@ -29,7 +29,7 @@ from boxcull._cpu.threads import map_on_threads, thread_limit
 from boxcull._cpu.width import lanes_for
 from boxcull._rules import CIOU, DIOU, GIOU
 
-Fill = Callable[[Shapes, Shapes, Array], bool]
+Fill = Callable[[Fields, Fields, Array], bool]
 
 _BAND = 1 << 22  # Overlaps for a thread to take at a time: about half a millisecond.
 _TILE = 1024  # Columns at a time, so that their boxes stay in the nearest cache.
@@ -110,7 +110,7 @@ def _region_matrix(paired: bool, least: float, a: Shapes, b: Shapes, out: Array)
                 line[at] = 0
             for at in meeting[:count]:
                 if at < size:
-                    found = pair_overlap(a, row, b, first + at)
+                    found = pair_overlap(a, unsigned(row), b, unsigned(first + at))
                     line[at] = found if found > 0 else 0
     return True
 

@@ -15,7 +15,8 @@ Array: TypeAlias = NDArray[Any]
 ArrayLike: TypeAlias = Any  # A NumPy array, a torch tensor, a list, or anything with `__array__`.
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
-_FLOAT16 = np.dtype(np.float16)
+# The precision that we compute in, for the usual dtypes.
+_PRECISIONS = {np.dtype(code): FLOAT32 if code in "ef" else FLOAT64 for code in "efdbhilqBHILQ"}
 SEQUENCES = list, tuple
 
 
@@ -25,7 +26,8 @@ def is_tensor(value: object) -> bool:
 
 def first_tensor(a: ArrayLike, b: ArrayLike = None) -> Any:
     """The argument whose device the result goes to, or None if the result is NumPy."""
-    return a if is_tensor(a) else b if is_tensor(b) else None
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    return a if isinstance(a, tensor) else b if isinstance(b, tensor) else None
 
 
 def in_graph() -> bool:
@@ -46,7 +48,8 @@ def _refuse_in_graph(name: str, torch: Any) -> None:
 
 
 def records_gradient(value: ArrayLike) -> bool:
-    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+    asks = getattr(value, "requires_grad", False)  # Quicker than `is_tensor`, so it goes first.
+    return asks and is_tensor(value) and sys.modules["torch"].is_grad_enabled()
 
 
 def refuse_gradient(**arguments: ArrayLike) -> None:
@@ -128,18 +131,13 @@ def as_numpy(name: str, value: ArrayLike) -> Array:
 
 def as_floats(name: str, value: ArrayLike) -> Array:
     """The numbers in the precision that we compute in: float32 for it and below, else float64."""
+    if type(value) is ndarray and (precision := _PRECISIONS.get(value.dtype)) is not None:
+        return value if value.dtype is precision else value.astype(precision, "C")
     if type(value) is list and (numbers := read_list(value, FLOAT64)) is not None:
         return numbers
-    array: Array = value if type(value) is ndarray else as_numpy(name, value)
+    array, from_list = as_numpy(name, value), isinstance(value, SEQUENCES)
     dtype = array.dtype
-    if dtype is FLOAT64:
-        return array
-    if dtype.kind == "i":
-        return array.astype(FLOAT64, "C")
-    if dtype is _FLOAT16 and type(value) is ndarray:
-        return array.astype(FLOAT32, "C")
-    from_list = isinstance(value, SEQUENCES)
-    if dtype is FLOAT32 and not from_list:
+    if dtype is FLOAT64 or (dtype is FLOAT32 and not from_list):
         return array
     is_float = dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
     if not is_float and dtype.kind not in "iuO":

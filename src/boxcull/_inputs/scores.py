@@ -23,11 +23,15 @@ from boxcull._inputs.lists import read_list
 
 # Equal to 0 while the processor flushes subnormals, as after `torch.set_flush_denormal(True)`.
 SUBNORMAL = math.ulp(0.0)
+_FLOAT16 = np.dtype(np.float16)
 
 
 def as_scores(value: ArrayLike, count: int) -> Array:
-    is_ready = type(value) is ndarray and (value.dtype is FLOAT32 or value.dtype is FLOAT64)
-    scores: Array = value if is_ready else _as_exact_floats(value)
+    dtype = value.dtype if type(value) is ndarray else None
+    if dtype is FLOAT32 or dtype is FLOAT64:
+        scores: Array = value
+    else:
+        scores = value.astype(FLOAT32) if dtype is _FLOAT16 else _as_exact_floats(value)
     if scores.ndim != 1 or len(scores) != count:
         check_one_per_box("scores", scores, count)
     return scores

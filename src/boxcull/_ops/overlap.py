@@ -6,6 +6,7 @@ from numpy import empty, ndarray
 
 from boxcull import _gpu
 from boxcull._cpu.pairwise import overlaps, overlaps_on_threads, prepare
+from boxcull._cpu.shapes.boxes import as_shapes
 from boxcull._errors import InputError, Option
 from boxcull._geometry import WITH_SIZES
 from boxcull._inputs.arrays import (
@@ -85,11 +86,13 @@ def iou(
             a, b = _gpu.to_host(a, b)
         a, b = viewed(a), viewed(b)
 
-    a, b = shape_format.read_pair(a, b)
+    a, b = shape_format.read("a", a), shape_format.read("b", b)
+    if type(a) is not ndarray or a.dtype is not b.dtype:
+        a, b = shape_format.comparable(a, b)
     rows, columns = len(a), len(b)
-    shapes, others = shape_format.to_shapes(a, metric_code), shape_format.to_shapes(b, metric_code)
-    dtype = shapes.bounds.dtype
-    if shape_format.layout in WITH_SIZES and not dtype == others.bounds.dtype == a.dtype:
+    shapes, others = shape_format.to_fields(a, metric_code), shape_format.to_fields(b, metric_code)
+    dtype = shapes[0].dtype
+    if shape_format.layout in WITH_SIZES and not dtype == others[0].dtype == a.dtype:
         # float32 corners would have lost a size, so both sets must be measured in float64.
         a, b = a.astype(FLOAT64), b.astype(FLOAT64)
         wide = iou(a, b, box_format=box_format, metric=metric, paired=paired)
@@ -99,18 +102,18 @@ def iou(
         if rows != columns:
             problem = f" needs equal lengths, but a has {rows} and b has {columns}"
             raise InputError(Option("paired", True), problem)
-        out = overlaps(shapes, others, metric_code, paired=True)
+        out = overlaps(as_shapes(shapes), as_shapes(others), metric_code, paired=True)
     elif rows * columns > _LARGE:
         check_matrix_fits(rows, columns, dtype.itemsize)
-        out = overlaps_on_threads(shapes, others, metric_code)
+        out = overlaps_on_threads(as_shapes(shapes), as_shapes(others), metric_code)
     else:
         if (fill := kernels.get(dtype)) is None:
-            fill = kernels[dtype] = prepare(shapes, metric_code, False)
+            fill = kernels[dtype] = prepare(as_shapes(shapes), metric_code, False)
         out = empty((rows, columns), dtype)
         out = out if fill(shapes, others, out) else None
 
     if out is None:
-        shape_format.raise_for_bad_row("a", a, shapes.bounds)
-        shape_format.raise_for_bad_row("b", b, others.bounds)
+        shape_format.raise_for_bad_row("a", a, shapes[0])
+        shape_format.raise_for_bad_row("b", b, others[0])
         raise AssertionError("the kernel refused boxes that pass every check")
     return out if tensor is None else to_device_of(tensor, out)

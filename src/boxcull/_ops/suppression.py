@@ -1,5 +1,6 @@
 """`nms`, `soft_nms` and `matrix_nms`."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from numpy import ascontiguousarray, ndarray
 from boxcull import _gpu
 from boxcull._cpu import batches
 from boxcull._cpu.engine import prepare
+from boxcull._cpu.shapes.boxes import as_shapes
 from boxcull._cpu.shapes.protocol import Shapes
 from boxcull._inputs.arrays import Array, ArrayLike, first_tensor, in_graph, to_device_of, viewed
 from boxcull._inputs.bad_rows import raise_for_scores
@@ -20,8 +22,6 @@ from boxcull._rules import Hard, least_overlap
 
 # Options of these types can key a cache. A tensor, say, could change once it was there.
 _IMMUTABLE = frozenset({float, int, str, type(None), np.float32, np.float64, np.int64})
-# By options, whose number tells the three calls apart.
-_CHECKED: dict[tuple[Any, ...], Any] = {}
 
 
 def nms(
@@ -67,8 +67,8 @@ def nms(
     >>> nms(boxes, [0.8, 0.9, 0.3], labels=["cat", "dog", "cat"], score_threshold=0.5)
     array([1, 0])
     """
-    options = iou_threshold, box_format, metric, score_threshold, max_detections
-    return _suppress(boxes, scores, labels, image_ids, of_nms, options)[0]
+    call = of_nms, iou_threshold, box_format, metric, score_threshold, max_detections
+    return _suppress(boxes, scores, labels, image_ids, call)[0]
 
 
 def soft_nms(
@@ -116,8 +116,9 @@ def soft_nms(
     (array([0, 2, 1]), array([0.9, 0.5, 0.4]))
     """
     warn_of_unused(decay, sigma, iou_threshold)
-    options = decay, sigma, iou_threshold, box_format, metric, score_threshold, max_detections
-    return _suppress(boxes, scores, labels, image_ids, of_soft_nms, options)
+    cap = max_detections
+    call = of_soft_nms, decay, sigma, iou_threshold, box_format, metric, score_threshold, cap
+    return _suppress(boxes, scores, labels, image_ids, call)
 
 
 def matrix_nms(
@@ -158,8 +159,8 @@ def matrix_nms(
     (array([0, 1, 2]), array([0.9, 0.4, 0.2]))
     """
     warn_of_unused(decay, sigma)
-    options = decay, sigma, box_format, metric, score_threshold, max_detections
-    return _suppress(boxes, scores, labels, image_ids, of_matrix_nms, options)
+    call = of_matrix_nms, decay, sigma, box_format, metric, score_threshold, max_detections
+    return _suppress(boxes, scores, labels, image_ids, call)
 
 
 def _suppress(
@@ -167,19 +168,23 @@ def _suppress(
     scores: ArrayLike,
     labels: ArrayLike | None,
     image_ids: ArrayLike | None,
-    parse: Callable[..., Settings],
-    options: tuple[Any, ...],
+    call: tuple[Any, ...],
 ) -> tuple[ArrayLike, ArrayLike]:
-    """The kept indices and, unless the rule is hard, their final scores."""
+    """The kept indices and, unless the rule is hard, their final scores.
+
+    `call` is a function that makes `Settings`, followed by the options that it takes.
+    """
     tensor = None if type(boxes) is type(scores) is ndarray else first_tensor(boxes, scores)
     if tensor is not None and in_graph():
         from boxcull._ops import torch_graphs
 
-        return torch_graphs.suppress(parse, boxes, scores, labels, image_ids, options)
+        return torch_graphs.suppress(boxes, scores, labels, image_ids, *call)
 
-    is_key = _IMMUTABLE.issuperset(map(type, options))
-    checked = _CHECKED.get(options) if is_key else None
-    settings, box_format, metric, least, limit, plans = checked or _check(parse, options, is_key)
+    try:
+        checked = _remembered(*call)
+    except TypeError:  # An option, such as a 0-d array, cannot be hashed.
+        checked = None
+    settings, box_format, metric, least, limit, plans = checked or _check(*call)
     if tensor is not None:
         if tensor.is_cuda:
             on_device = _gpu.suppress(boxes, scores, labels, image_ids, *settings)
@@ -197,19 +202,19 @@ def _suppress(
         image_ids = as_group_ids("image_ids", image_ids, count)
     if not box_format.columns:
         box_format.check_images(rows, image_ids)
-    shapes = box_format.to_shapes(rows, metric, least)
+    shapes = box_format.to_fields(rows, metric, least)
 
     precision = values.dtype if values is scores else precision_of(scores, values)
-    key = shapes.bounds.dtype, precision, SUBNORMAL > 0
+    key = shapes[0].dtype, precision, SUBNORMAL > 0
     if (plan := plans.get(key)) is None:
-        plan = plans[key] = _make_plan(settings, shapes, values, precision)
+        plan = plans[key] = _make_plan(settings, as_shapes(shapes), values, precision)
     engine, score_type, lowest = plan
 
     values = ascontiguousarray(values, score_type)
     result = batches.suppress(engine, shapes, values, labels, image_ids, lowest, limit)
     if result is None:
         raise_for_scores(values, name="scores", negative_is_bad=type(settings.rule) is not Hard)
-        box_format.raise_for_bad_row("boxes", rows, shapes.bounds, among=values >= lowest)
+        box_format.raise_for_bad_row("boxes", rows, shapes[0], among=values >= lowest)
         raise AssertionError("the kernel refused input that passes every check")
 
     keep, final = result
@@ -222,17 +227,16 @@ def _suppress(
     return (keep, final) if tensor.is_cpu else _gpu.to_device(tensor, keep, final)
 
 
-def _check(parse: Callable[..., Settings], options: tuple[Any, ...], remember: bool) -> Any:
+@functools.lru_cache(maxsize=256, typed=True)
+def _remembered(parse: Callable[..., Settings], *options: Any) -> Any:
+    return _check(parse, *options) if _IMMUTABLE.issuperset(map(type, options)) else None
+
+
+def _check(parse: Callable[..., Settings], *options: Any) -> Any:
     """The settings, those of them that every call needs, and a place to keep their plans."""
     settings = parse(*options)
     rule, box_format, metric, _, limit = settings
-    plans: dict[Any, Any] = {}
-    checked = settings, box_format, metric, least_overlap(rule), limit, plans
-    if remember:
-        if len(_CHECKED) >= 256:
-            _CHECKED.clear()
-        _CHECKED[options] = checked
-    return checked
+    return settings, box_format, metric, least_overlap(rule), limit, {}
 
 
 def _make_plan(settings: Settings, shapes: Shapes, scores: Array, precision: Any) -> Any:

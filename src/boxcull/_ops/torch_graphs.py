@@ -43,12 +43,12 @@ _KEYWORDS = {
 
 
 def suppress(
-    parse: Callable[..., settings.Settings],
     boxes: ArrayLike,
     scores: ArrayLike,
     labels: ArrayLike | None,
     image_ids: ArrayLike | None,
-    options: tuple[Any, ...],
+    parse: Callable[..., settings.Settings],
+    *options: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Record the call whose options `parse` reads. Returns the indices and any decayed scores."""
     call = _CALLS[parse]

@@ -6,20 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy import empty
+from numpy import ascontiguousarray, empty
 
 from boxcull._cpu.jit import Array, Kernel, inlined
-from boxcull._cpu.shapes.boxes import as_boxes
-from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.shapes.boxes import as_shapes, diagonal_angles
+from boxcull._cpu.shapes.protocol import Fields, Shapes
 from boxcull._cpu.simd.blocks import Block, block_from, is_good, write_rows
 from boxcull._cpu.simd.vector import WIDTH, absolute, bits, lane, minimum
 from boxcull._geometry import CXCYWH, SIZE_TOLERANCE, WITH_SIZES, XYXY, XYXY_INCLUSIVE, recast
 from boxcull._inputs.bad_rows import Name, Problems
-from boxcull._rules import CIOU, DIOU, GIOU
+from boxcull._rules import CIOU, DIOU, GIOU, IOU
 from boxcull._shapes.base import BoxFormat, box_corners, columns_of, negative_sizes, xy
 
 # The flags that the kernel returns.
 _BAD_ROW, _SIZE_LOST = 1, 2
+
+_FEW = 100  # NumPy copies fewer strided rows than this sooner than the kernel does.
 
 _recast = inlined(recast)
 
@@ -34,9 +36,16 @@ class AxisAlignedFormat(BoxFormat):
         self.layout = layout
 
     def to_shapes(self, rows: Array, metric: int, threshold: float | None = None) -> Shapes:
-        if self.layout != XYXY or not rows.flags.c_contiguous:
-            rows, _ = self._to_corners(rows)
-        return as_boxes(rows, metric)
+        return as_shapes(self.to_fields(rows, metric))
+
+    def to_fields(self, rows: Array, metric: int, threshold: float | None = None) -> Fields:
+        if self.layout == XYXY and (len(rows) < _FEW or rows.flags.c_contiguous):
+            corners = ascontiguousarray(rows)
+        else:
+            corners, _ = self._to_corners(rows)
+        if metric == IOU:
+            return (corners,)
+        return corners, diagonal_angles(corners) if metric == CIOU else corners, metric
 
     def checked_bounds(self, name: Name, rows: Array) -> Array:
         corners, flags = self._to_corners(rows)
@@ -46,8 +55,9 @@ class AxisAlignedFormat(BoxFormat):
 
     def _to_corners(self, rows: Array) -> tuple[Array, int]:
         """In float64 if float32 corners cannot hold a size, as for small boxes on a map."""
-        corners = empty(rows.shape, rows.dtype)
-        flags = _converter(rows.dtype)(rows, self.layout, XYXY, corners)
+        dtype = rows.dtype
+        corners = empty(rows.shape, dtype)
+        flags = _converter(dtype)(rows, self.layout, XYXY, corners)
         if flags & _SIZE_LOST and rows.itemsize == 4:
             narrow, (corners, _) = corners, self._to_corners(rows.astype(np.float64))
             corners[np.isnan(narrow[:, 0]), 0] = math.nan
@@ -56,8 +66,9 @@ class AxisAlignedFormat(BoxFormat):
     def convert_to(self, target: BoxFormat, name: Name, rows: Array) -> Any:
         if target.layout is None:
             return super().convert_to(target, name, rows)
-        out = empty(rows.shape, rows.dtype)
-        if _converter(rows.dtype)(rows, self.layout, target.layout, out) & _BAD_ROW:
+        dtype = rows.dtype
+        out = empty(rows.shape, dtype)
+        if _converter(dtype)(rows, self.layout, target.layout, out) & _BAD_ROW:
             self.raise_for_bad_row(name, rows, out)
         return out
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.shapes.protocol import Fields, Shapes
 from boxcull._errors import InputError, Option
 from boxcull._geometry import LARGEST_COORDINATE
 from boxcull._inputs.arrays import (
@@ -52,7 +52,7 @@ class BoxFormat:
     """How to read, check, measure and convert one `box_format`.
 
     The methods here suit shapes that are one row of numbers. A ragged shape has no `headings`, and
-    overrides `read`, `hold`, `read_pair`, `raise_for_bad_row` and `examples`.
+    overrides `read`, `hold`, `comparable`, `raise_for_bad_row` and `examples`.
     """
 
     metrics: Mapping[str, int] = {"iou": IOU, "ios": IOS}
@@ -77,10 +77,13 @@ class BoxFormat:
 
     def read(self, name: str, value: ArrayLike) -> Rows:
         """The caller's shapes on the host, as float32 or float64. Values are checked later."""
-        if type(value) is not ndarray:
-            self.check_tag(name, value)
-            value = as_floats(name, value)
-        elif value.dtype is not FLOAT32 and value.dtype is not FLOAT64:
+        if type(value) is ndarray:
+            dtype = value.dtype
+            if dtype is not FLOAT32 and dtype is not FLOAT64:
+                value = as_floats(name, value)
+        else:
+            if type(value) is not list:
+                self.check_tag(name, value)
             value = as_floats(name, value)
         shape = value.shape
         if len(shape) == 2 and shape[1] == self.columns and shape[0] <= MOST_BOXES:
@@ -94,12 +97,10 @@ class BoxFormat:
         self.check_tag(name, value)
         return self._as_rows(name, value)
 
-    def read_pair(self, a: ArrayLike, b: ArrayLike) -> tuple[Rows, Rows]:
-        """Two sets that can be measured against each other."""
-        a, b = self.read("a", a), self.read("b", b)
-        if a.dtype is b.dtype or a.itemsize == b.itemsize:
-            return a, b
-        return np.asarray(a, FLOAT64), np.asarray(b, FLOAT64)
+    def comparable(self, a: Rows, b: Rows) -> tuple[Rows, Rows]:
+        """Two sets that `read` gave, in forms that can be measured against each other."""
+        precision = np.promote_types(a.dtype, b.dtype)
+        return np.asarray(a, precision), np.asarray(b, precision)
 
     def check_tag(self, name: str, value: ArrayLike) -> None:
         """Refuse a container that says that it holds another format."""
@@ -162,6 +163,10 @@ class BoxFormat:
         and the bounds may lie along whichever axes separate these shapes best.
         """
         raise NotImplementedError
+
+    def to_fields(self, rows: Rows, metric: int, threshold: float | None = None) -> Fields:
+        """As `to_shapes`, for calls that may be small."""
+        return self.to_shapes(rows, metric, threshold)
 
     def reach(self, rows: Rows, metric: int, threshold: float) -> Array:
         """Bounds along x and y, which meet wherever an overlap is above the threshold."""

@@ -240,8 +240,7 @@ class MaskFormat(BoxFormat):
         is_dense = is_tensor(value) or (isinstance(value, np.ndarray) and not _is_list(value))
         return value if is_dense and value.ndim == 3 else as_masks(name, value)
 
-    def read_pair(self, a: ArrayLike, b: ArrayLike) -> tuple[Masks, Masks]:
-        a, b = as_masks("a", a), as_masks("b", b)
+    def comparable(self, a: Masks, b: Masks) -> tuple[Masks, Masks]:
         if a._is_sized and b._is_sized and len(a) and len(b):
             ours, theirs = a.image_hw, b.image_hw
             sizes = np.concatenate([ours, theirs])

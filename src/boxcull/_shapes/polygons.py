@@ -116,12 +116,10 @@ class PolygonFormat(BoxFormat):
         is_array = type(value) is np.ndarray or is_tensor(value)
         return value if is_array and value.shape[2:] == (2,) else self.read(name, value)
 
-    def read_pair(self, a: ArrayLike, b: ArrayLike) -> tuple[Polygons, Polygons]:
-        pair = self.read("a", a), self.read("b", b)
-        if pair[0].points.dtype != pair[1].points.dtype:
-            a, b = (_with_points(some, some.points.astype(np.float64)) for some in pair)
-            return a, b
-        return pair
+    def comparable(self, a: Polygons, b: Polygons) -> tuple[Polygons, Polygons]:
+        if a.points.dtype != b.points.dtype:
+            a, b = (_with_points(some, some.points.astype(np.float64)) for some in (a, b))
+        return a, b
 
     def concatenate(self, name: str, parts: Sequence[Any]) -> Polygons:
         return _joined([as_polygons(name, part) for part in parts])

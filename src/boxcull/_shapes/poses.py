@@ -128,8 +128,8 @@ class PoseFormat(BoxFormat):
         is_array = type(value) is np.ndarray or is_tensor(value)
         return _checked_shape(name, value if is_array else as_floats(name, value))
 
-    def read_pair(self, a: ArrayLike, b: ArrayLike) -> tuple[Poses, Poses]:
-        pair = self.read("a", a), self.read("b", b)
+    def comparable(self, a: Poses, b: Poses) -> tuple[Poses, Poses]:
+        pair = a, b
         sigmas = _common_sigmas("a and b", pair)
         dtype = np.result_type(*(poses.keypoints for poses in pair))
         a, b = (

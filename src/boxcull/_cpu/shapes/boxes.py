@@ -1,17 +1,17 @@
 """Axis-aligned boxes under the five metrics."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
 from boxcull._cpu.jit import Array, implements, inlined
-from boxcull._cpu.shapes.protocol import Shapes, layer_span, overlap, take_rows
+from boxcull._cpu.shapes.protocol import Fields, Shapes, layer_span, overlap, take_rows
 from boxcull._cpu.simd.blocks import Block
 from boxcull._cpu.simd.vector import WIDTH, Vector, lane, maximum, minimum, with_lane
-from boxcull._rules import CIOU, DIOU, GIOU, IOS, IOU
+from boxcull._rules import DIOU, GIOU, IOS
 
 
 class Boxes(NamedTuple):
@@ -28,10 +28,10 @@ class Boxes(NamedTuple):
 
 
 class MeasuredBoxes(NamedTuple):
-    """Boxes under one of the other metrics. Only CIoU reads `angles`, those of the diagonals."""
+    """Boxes under one of the other metrics."""
 
     bounds: Array
-    angles: Array
+    angles: Array  # (N, 1): those of the diagonals. Only CIoU reads them.
     metric: int
 
     @property
@@ -42,17 +42,19 @@ class MeasuredBoxes(NamedTuple):
         return take_rows(self, rows, "bounds", "angles")
 
 
-def as_boxes(corners: Array, metric: int) -> Boxes | MeasuredBoxes:
-    """From contiguous xyxy boxes."""
-    if metric == IOU:
-        return tuple.__new__(Boxes, (corners,))  # A third of the time of `Boxes(corners)`.
-    angles = np.empty(len(corners), corners.dtype)
-    if metric == CIOU:
-        with np.errstate(all="ignore"):  # The engine reports bad rows.
-            width, height = corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]
-            # In float64, so that the result does not hang on a library's float32 shortcuts.
-            angles[:] = np.arctan2(width + 0.0, height + 0.0, dtype=np.float64)
-    return tuple.__new__(MeasuredBoxes, (corners, angles, metric))
+def diagonal_angles(corners: Array) -> Array:
+    with np.errstate(all="ignore"):  # The engine reports bad rows.
+        sides = corners[:, 2:] - corners[:, :2] + 0.0
+        # In float64, so that the result does not hang on a library's float32 shortcuts.
+        angles: Array = np.arctan2(sides[:, :1], sides[:, 1:], dtype=np.float64)
+    return angles.astype(corners.dtype)
+
+
+def as_shapes(fields: Fields) -> Shapes:
+    """The named tuple that `fields` is, or that it stands for."""
+    if type(fields) is not tuple:
+        return cast(Shapes, fields)
+    return Boxes(*fields) if len(fields) == 1 else MeasuredBoxes(*fields)
 
 
 @intrinsic
@@ -122,7 +124,8 @@ def _other_metric(
 
     turn = dx
     for i in range(WIDTH):
-        turn = with_lane(turn, i, shapes.angles[lane(a.rows, i)] - others.angles[lane(b.rows, i)])
+        ours, theirs = shapes.angles[lane(a.rows, i), 0], others.angles[lane(b.rows, i), 0]
+        turn = with_lane(turn, i, ours - theirs)
     mismatch = turn * turn * (4 / math.pi**2)
     return diou - _ratio(mismatch, 1 - iou + mismatch) * mismatch
 

@@ -1,6 +1,6 @@
 """What a kind of shape supplies: the members of `Shapes`, and bodies for the functions below."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 from llvmlite import ir
 from numba.core import types
@@ -25,6 +25,11 @@ class Shapes(Protocol):
 
     def take(self, rows: Array | slice) -> Self:
         """The shapes in those rows."""
+
+
+# `Shapes`, or for axis-aligned boxes a bare tuple of their fields; the bounds come first. An entry
+# point takes either, and making a named tuple would add a tenth to a small call.
+Fields: TypeAlias = Any
 
 
 def overlap(
