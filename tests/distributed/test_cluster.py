@@ -142,6 +142,24 @@ def test_the_commands_write_what_they_would_alone(command, tmp_path, arguments, 
     assert read(tmp_path / output).schema == read(expected).schema
 
 
+@pytest.mark.parametrize("call", ["nms", "soft-nms"])
+def test_the_commands_keep_the_rows_that_mark_empty_images(command, tmp_path, call):
+    table = candidates()[:60].with_columns(image=pl.lit("a.jpg"))
+    table = pl.concat([pl.DataFrame({"image": ["b.jpg"]}), table], how="diagonal")
+    table.write_parquet(tmp_path / "in.parquet")
+    alone = run(call, tmp_path / "in.parquet", "-o", tmp_path / "expected.parquet")
+    result = command(call, tmp_path / "in.parquet", "-o", tmp_path / "kept.parquet")
+    assert result.stderr.endswith(alone.stderr)
+    kept = pl.read_parquet(tmp_path / "kept.parquet")
+    assert kept.equals(pl.read_parquet(tmp_path / "expected.parquet"))
+    assert kept["image"][-1] == "b.jpg"
+
+
+def test_the_command_refuses_a_column_that_may_be_the_image(command, tmp_path):
+    twins(foo=list("abc")).to_parquet(tmp_path / "in.parquet")
+    assert "'foo' may tell images apart" in command("nms", tmp_path / "in.parquet").stderr
+
+
 @pytest.mark.parametrize("output", ["kept", "kept.parquet", "kept.geojson"])
 def test_geoparquet_keeps_its_crs(command, tmp_path, output):
     """The triangles share one bounding box. The first two overlap, and the third only touches."""

@@ -267,6 +267,42 @@ def test_a_box_in_one_column(cell):
         assert distributed.nms(frame, box_format="xyxy").compute().index.tolist() == [0, 2, 4, 6, 8]
 
 
+def through_parquet(table, folder, partitions=2):
+    """Lists come back as arrays, and lists of lists as arrays of objects."""
+    table.to_parquet(folder / "in.parquet")
+    return frame_of(pd.read_parquet(folder / "in.parquet"), partitions)
+
+
+@pytest.mark.parametrize("call", ["nms", "soft_nms"])
+def test_masks_may_differ_in_size_only_between_images(call, tmp_path):
+    masks = [boxcull.Masks.from_dense(np.ones((1, n, n), bool)).to_rle()[0] for n in (4, 4, 6, 6)]
+    table = pd.DataFrame({"segmentation": masks, "score": 0.5, "image": list("aabb")})
+    suppress = getattr(distributed, call)
+    with dask.config.set({"dataframe.convert-string": False}):
+        found = suppress(through_parquet(table, tmp_path, 1), score_threshold=0.1)
+        assert found.compute().index.tolist() == [0, 2]
+        with pytest.raises(boxcull.InputError, match="differ in size"):
+            suppress(through_parquet(table.assign(image="a"), tmp_path))
+
+
+@pytest.mark.parametrize("shape", [(51,), (17, 3)])
+def test_poses_from_parquet(shape, tmp_path):
+    poses = np.random.default_rng(0).uniform(0, 50, (2, *shape))[[0, 0, 1]].tolist()
+    table = pd.DataFrame({"keypoints": poses, "score": 0.5})
+    with dask.config.set({"dataframe.convert-string": False}):
+        assert distributed.nms(through_parquet(table, tmp_path)).compute().index.tolist() == [0, 2]
+        table["keypoints"] = [*poses[:2], None]
+        with pytest.raises(boxcull.InputError, match="row 2 has no keypoints"):
+            distributed.nms(through_parquet(table, tmp_path))
+
+
+def test_polygons_from_parquet(tmp_path):
+    rings = [[[x, 0], [x + 9, 0], [x, 9]] for x in (0, 1, 20)]
+    frame = pd.DataFrame({"polygon": rings, "score": 0.5})
+    with dask.config.set({"dataframe.convert-string": False}):
+        assert distributed.nms(through_parquet(frame, tmp_path)).compute().index.tolist() == [0, 2]
+
+
 def twins(**columns):
     """Three equal boxes."""
     return pd.DataFrame([[0, 0, 5, 5, 0.5]] * 3, columns=[*SIDES, "score"]).assign(**columns)
@@ -297,6 +333,51 @@ def test_a_column_that_may_be_the_image_or_part_of_the_shape_is_refused():
 
     times = twins(timestamp=pd.to_datetime([5, 5, 3], unit="s"))
     assert_same(distributed.nms(frame_of(times, 2), image_column="timestamp"), times.iloc[[2, 0]])
+
+
+def test_a_column_of_distinct_values_is_refused_only_where_it_matters():
+    with pytest.raises(boxcull.InputError, match="'foo' may tell images apart"):
+        distributed.nms(frame_of(twins(foo=list("abc")), 2))
+    apart = twins(foo=list("abc"), label=[1, 2, 3])
+    assert_same(distributed.nms(frame_of(apart, 2)), apart)
+
+
+def test_named_box_columns_are_corners_only_if_their_names_allow():
+    sides = pd.DataFrame([[0, 0, 10, 10, 0.9], [4, 0, 10, 10, 0.8]])
+    for names, kept in ("a b c d", 1), ("left top width height", 2), ("cx cy w h", 2):
+        frame = frame_of(sides.set_axis([*names.split(), "score"], axis=1), 2)
+        assert len(distributed.nms(frame, box_columns=names.split())) == kept
+    frame = frame_of(sides.set_axis([*"xywh", "score"], axis=1), 2)
+    with pytest.raises(boxcull.InputError, match="the corner or the centre"):
+        distributed.nms(frame, box_columns=list("xywh"))
+
+
+@pytest.mark.parametrize("call", ["nms", "soft_nms"])
+@pytest.mark.parametrize("in_one_column", [False, True])
+@pytest.mark.parametrize(("side", "score"), [(np.nan, np.nan), (0, np.nan), (0, 0), (-1, -1)])
+def test_rows_that_mark_empty_images_are_skipped(call, in_one_column, side, score, tmp_path):
+    table = table_of(scenes.objects(60), label="cat", image_id=np.arange(60) // 20)
+    markers = [0, 1, 2, 30, 59]
+    table.loc[markers, [*SIDES, "score", "label", "image_id"]] = [*[side] * 4, score, None, 9]
+    expected = on_one_machine(getattr(boxcull, call), table.drop(markers))
+    table.to_parquet(tmp_path / "in.parquet")
+    assert len(boxcull.read(tmp_path / "in.parquet")) == 55
+    if in_one_column:
+        boxes = [None if np.isnan(box[0]) else box for box in table[SIDES].values]
+        table = table.drop(columns=SIDES).assign(bbox=boxes)
+    with dask.config.set({"dataframe.convert-string": False}):
+        found = getattr(distributed, call)(frame_of(table, [3, 40]), box_format="xyxy")
+        assert_same(found[["score"]], expected[["score"]])
+
+
+def test_a_bad_row_is_no_marker_and_is_counted_among_them():
+    table = twins(image_id=1.0)
+    table.loc[0], table.loc[2, "score"] = [np.nan] * 5 + [2], np.nan
+    with pytest.raises(boxcull.InputError, match="scores: row 2 is not finite"):
+        distributed.nms(frame_of(table, 1))
+    table.loc[0, "score"] = table.loc[2, "score"] = 0.5
+    with pytest.raises(boxcull.InputError, match="boxes: row 0 is not finite"):
+        distributed.nms(frame_of(table, 1))
 
 
 def test_corners_and_an_angle_are_one_rotated_box():
@@ -385,6 +466,11 @@ def test_a_bad_option_is_refused_before_any_work(options, message):
     frame = dd.from_map(pytest.fail, ["the frame was read"], meta=chain(0))
     with pytest.raises(ValueError, match=message):
         distributed.nms(frame, **options)
+
+
+def test_several_levels_of_column_names_are_refused():
+    with pytest.raises(boxcull.InputError, match="flatten them"):
+        distributed.nms(frame_of(pd.concat({"box": chain(3)}, axis=1), 1))
 
 
 def test_a_pandas_frame_is_refused():

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import dask.dataframe as dd
 import distributed
 
 import boxcull.distributed
@@ -19,7 +20,8 @@ from boxcull._io.formats import geoparquet
 from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
 from boxcull._records.headings.mapping import ColumnMap, find_columns
-from boxcull.distributed._columns import sample_of
+from boxcull.distributed._columns import marks_empty_image, sample_of
+from boxcull.distributed._frames import Frame, Part, map_parts
 
 _SUBJECTS = {
     "boxes": "",
@@ -63,14 +65,26 @@ def suppress(
             with errors_from(source):
                 columns, reading = _find_columns(found, reading)
             names = {name: getattr(reading, name) for name in _COLUMN_OPTIONS}
+            if columns.doubtful:  # The call must see the doubt too, since it settles that.
+                names["image_column"] = None
             kept = getattr(boxcull.distributed, call)(
                 found.frame(), **names, **options, progress=_show
             )
             with messages.status("Writing"):
+                markers = _markers(found.frame(), columns).astype(kept.dtypes)
+                if len(markers):  # They go last, as on one machine.
+                    kept = dd.concat([kept, markers], ignore_unknown_divisions=True)
                 count = dataset.write(kept, draft, found.metadata)
         if not is_parquet:  # The other formats are written from memory.
             files.save(files.load(draft, reading.replace(decodes_all=False)), output, reading)
-    files.summarise(len(found), count, columns)
+    files.summarise(len(found) - len(markers), count - len(markers), columns)
+
+
+def _markers(frame: Frame, columns: ColumnMap) -> Part:
+    """The rows that only say that an image has no detections."""
+    return map_parts(
+        frame, lambda part: part[marks_empty_image(part, columns)], frame._meta
+    ).compute()
 
 
 def _find_columns(found: dataset.Dataset, reading: ReadOptions) -> tuple[ColumnMap, ReadOptions]:

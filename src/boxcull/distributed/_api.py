@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 from dask.utils import typename
 from pandas.api.types import is_list_like
 
@@ -15,9 +16,18 @@ import boxcull
 from boxcull._errors import InputError, Option
 from boxcull._inputs.options import as_number
 from boxcull._ops.settings import Settings, of_nms, of_soft_nms, warn_of_unused
+from boxcull._records.headings.doubts import check_rows_are_apart
+from boxcull._records.headings.mapping import find_columns, names_a_box
 from boxcull._records.headings.options import ColumnOptions
 from boxcull._rules import Hard
-from boxcull.distributed._columns import Columns, map_columns
+from boxcull.distributed._columns import (
+    Columns,
+    headings_of,
+    in_frame,
+    marks_empty_image,
+    sample_of,
+    top_rows,
+)
 from boxcull.distributed._frames import (
     ROW,
     Frame,
@@ -165,7 +175,10 @@ def _names(box_format: str | None, *given: Any) -> ColumnOptions:
         for names in given
     )
     if box_format is None and isinstance(box, list) and len(box) == 4:
-        box_format = "xyxy"
+        box_format = "xyxy"  # Unless the names themselves say otherwise.
+        if names_a_box(box, ColumnOptions()):
+            found = find_columns(box, ColumnOptions(score_column="", image_column=""))
+            box, box_format = found.box, found.box_format
     return ColumnOptions(box_format, box, score, label, image)  # type: ignore[arg-type]
 
 
@@ -183,17 +196,21 @@ def _suppress(
             f"frame must be a Dask DataFrame, not {typename(type(frame), short=True)}; "
             "make one with dask.dataframe.from_pandas or read_parquet"
         )
+    if frame.columns.nlevels > 1:
+        raise InputError("has several levels of column names; flatten them", argument="frame")
     if part_size is not None and not 1 <= as_number("part_size", part_size) < math.inf:
         raise InputError(f"must be 1 or more, not {part_size}", argument="part_size")
     part_size = part_size and int(part_size)
 
     # Optimised first, so that every reading sees the same partitions and numbers the rows alike.
     rows, index_names = numbered(frame.optimize()), list(frame._meta.index.names)
-    found = None if names.score_column == "" else map_columns(rows, index_names, names)
+    column_of = headings_of(rows, index_names)
+    values = sample_of(rows, column_of)
+    found = None if names.score_column == "" else find_columns([*column_of], names, values)
     if found is None or found.score is None:
         raise InputError("no column holds a score; pass ", Option("score_column", "NAME"))
     settings = settings_for(found.box_format)
-    columns = Columns(found, settings)
+    columns = Columns(in_frame(found, column_of), settings)
     call = functools.partial(call, box_format=found.box_format)
 
     tasks = small_results(rows, _scan, columns=columns, call=call, part_size=part_size)
@@ -203,7 +220,9 @@ def _suppress(
     part_size = part_size or _default_part_size(max(scan.rows for scan in scans))
     columns = dataclasses.replace(columns, needs_float64=any(scan.is_widened for scan in scans))
 
-    rows = map_parts(rows, columns.above_score_threshold, rows._meta)
+    rows = map_parts(rows, columns.candidates, rows._meta)
+    if found.doubtful:
+        check_rows_are_apart(found, sample_of(rows, column_of), columns.boxes(top_rows(rows)))
     if type(settings.rule) is Hard:
         kept = nms_in_rounds(rows, sample, columns, part_size, progress)
     else:
@@ -224,18 +243,22 @@ class _Scan(NamedTuple):
 
 
 def _scan(part: Part, columns: Columns, call: Callable[..., Any], part_size: int | None) -> _Scan:
-    part = part[columns.names]
+    part, count = part[columns.names], len(part)
+    places = None
     try:
+        if (is_marker := marks_empty_image(part, columns.of)).any():
+            part, places = part[~is_marker], np.flatnonzero(~is_marker)
         columns.labels(part)
-        columns.image_ids(part)
-        boxes = columns.boxes(part)
-        # A call that may return nothing only checks its arguments.
-        call(boxes, part[columns.of.score].to_numpy(), max_detections=0)
+        image_ids, boxes = columns.image_ids(part), columns.boxes(part)
+        # A call that may return nothing only checks its arguments. Only masks need the images.
+        images = image_ids if columns.of.box_format == "mask" else None
+        call(boxes, part[columns.of.score].to_numpy(), image_ids=images, max_detections=0)
     except (TypeError, ValueError) as error:
-        return _Scan(len(part), error.with_traceback(None))
-    part_size = part_size or _default_part_size(len(part))
-    sample = Sample.of(columns.above_score_threshold(part), columns, part_size)
-    return _Scan(len(part), sample, columns.is_widened(boxes))
+        if isinstance(error, InputError) and error.row is not None and places is not None:
+            return _Scan(count, error.replace(row=int(places[error.row])))
+        return _Scan(count, error.with_traceback(None))
+    sample = Sample.of(columns.candidates(part), columns, part_size or _default_part_size(count))
+    return _Scan(count, sample, columns.is_widened(boxes))
 
 
 def _raise_first_error(scans: Sequence[_Scan]) -> None:
@@ -256,6 +279,7 @@ def _default_part_size(rows: int) -> int:
 def _soft_nms(part: Part, columns: Columns, call: Callable[..., Any]) -> Part:
     """The picked rows of whole groups, with their decayed scores."""
     part = part.drop(columns=FLAGS).sort_values(ROW)
+    columns.check_images(part)
     given = part[columns.of.score]
     keep, scores = call(
         columns.boxes(part),

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import is_list_like
 
 from boxcull._cpu.shapes.protocol import Shapes
-from boxcull._errors import InputError
+from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.ids import as_group_ids, nfc
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
@@ -19,34 +21,39 @@ from boxcull._io.outlines import read_outlines
 from boxcull._ops.conversion import convert
 from boxcull._ops.settings import Settings
 from boxcull._records.headings.keys import HEAD, Sample
-from boxcull._records.headings.mapping import ColumnMap, find_columns
-from boxcull._records.headings.options import ColumnOptions
+from boxcull._records.headings.mapping import ColumnMap
 from boxcull.distributed._frames import ROW, Frame, Part, index_columns, map_parts
 
 
-def map_columns(rows: Frame, index_names: Sequence[Any], options: ColumnOptions) -> ColumnMap:
-    """By the rules for files. `rows` is `numbered`, and a named index counts as a column."""
+def headings_of(rows: Frame, index_names: Sequence[Any]) -> dict[str, Any]:
+    """The column of a `numbered` frame under each heading. A named index counts as a column."""
     index = dict(zip(index_columns(rows._meta), index_names, strict=True))
     column_of = {str(name): name for name in rows.columns if name != ROW and name not in index}
     for column, name in index.items():
         if name is not None:
             column_of.setdefault(str(name), column)
-    found = find_columns(list(column_of), options, sample_of(rows, column_of))
+    return column_of
+
+
+def in_frame(found: ColumnMap, column_of: dict[str, Any]) -> ColumnMap:
+    """With the frame's own names in place of the headings."""
     score, label = (name and column_of[name] for name in (found.score, found.label))
     box, image = (tuple(column_of[name] for name in some) for some in (found.box, found.image))
     return found._replace(box=box, score=score, label=label, image=image)
 
 
+def top_rows(frame: Frame) -> Part:
+    """Reads only as many partitions as it needs."""
+    tops = [frame._meta]
+    for number in range(frame.npartitions):
+        if sum(map(len, tops)) < HEAD:
+            tops.append(map_parts(frame.partitions[number], _top, frame._meta).compute())
+    return pd.concat(tops[1:] or tops)[:HEAD]
+
+
 def sample_of(frame: Frame, column_of: dict[str, Any]) -> Sample:
     """Reads the frame only if a heading leaves a doubt. It counts in all the rows, as for files."""
-
-    @functools.cache
-    def top() -> Part:
-        tops = [frame._meta]
-        for number in range(frame.npartitions):
-            if sum(map(len, tops)) < HEAD:
-                tops.append(map_parts(frame.partitions[number], _top, frame._meta).compute())
-        return pd.concat(tops[1:] or tops)[:HEAD]
+    top = functools.cache(lambda: top_rows(frame))
 
     @functools.cache
     def count_distinct(*names: str) -> int:
@@ -66,6 +73,31 @@ def _top(part: Part) -> Part:
 def _row_hashes(part: Part) -> Part:
     hashes = pd.util.hash_pandas_object(part, index=False, categorize=False)
     return pd.DataFrame({"hash": hashes.unique()})
+
+
+def marks_empty_image(part: Part, columns: ColumnMap) -> Array:
+    """Which rows only say that an image has no detections, by the rule for files.
+
+    Such a row's box is blank, all zeros or all -1. It has no score, or a filler and no label.
+    """
+    scores = as_scores(part[columns.score].to_numpy(), len(part))
+    is_marker: Array = np.isnan(scores)
+    if columns.label is not None and (is_low := scores <= 0).any():
+        labels = part[columns.label][is_low]
+        is_marker[is_low] = labels.isna() | labels.astype(object).isin([""])
+    if is_marker.any():
+        rows = zip(*(part[name][is_marker].tolist() for name in columns.box), strict=True)
+        is_marker[is_marker] = list(map(_is_no_box, rows))
+    return is_marker
+
+
+def _is_no_box(cells: Sequence[Any]) -> bool:
+    if len(cells) == 1 and is_list_like(cells[0]):
+        cells = [*cells[0].values()] if isinstance(cells[0], Mapping) else cells[0]
+    if any(map(is_list_like, cells)):
+        return False
+    values = {0 if pd.isna(cell) else cell for cell in cells}
+    return values <= {0, ""} or values == {-1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +145,15 @@ class Columns:
         box_format, metric = self.settings.box_format, self.settings.metric
         return box_format.reach(self.boxes(part), metric, self.threshold)
 
+    def check_images(self, part: Part) -> None:
+        """For masks that met only in a shuffle, so that their rows can no longer be named."""
+        if self.of.box_format == "mask":
+            try:
+                self.settings.box_format.check_images(self.boxes(part), self.image_ids(part))
+            except InputError:
+                problem = "masks of one image differ in size; resize them, or name the images with "
+                raise InputError(problem, Option("image_column")) from None
+
     def is_widened(self, boxes: Any) -> bool:
         """Whether float32 corners would lose the size of one of these boxes."""
         box_format = self.settings.box_format
@@ -123,10 +164,12 @@ class Columns:
     def scores(self, part: Part) -> Array:
         return as_scores(part[self.of.score].to_numpy(), len(part))
 
-    def above_score_threshold(self, part: Part) -> Part:
+    def candidates(self, part: Part) -> Part:
+        """The detections that pass the score threshold."""
         scores = self.scores(part)
         precision = precision_of(part[self.of.score].to_numpy(), scores)
-        return part[scores >= lowest_passing(self.settings.score_threshold, precision)]
+        passes = scores >= lowest_passing(self.settings.score_threshold, precision)
+        return part[passes & ~marks_empty_image(part, self.of)]
 
     def labels(self, part: Part) -> Array | None:
         return None if self.of.label is None else _ranks("labels", part[self.of.label])
@@ -200,9 +243,24 @@ def _numbers(cells: pd.Series, keys: Sequence[str], count: int) -> Array:
 
 
 def _ragged(cells: pd.Series, box_format: str) -> Any:
-    values: list[Any] = [None if cell is pd.NA else cell for cell in cells.tolist()]
+    values = list(map(_plain, cells.tolist()))
     if box_format == "polygon":
         return read_outlines(values)
-    # COCO's keypoints are one flat list of x, y and visibility.
-    is_flat = box_format == "pose" and values and np.ndim(values[0]) == 1
-    return [np.reshape(pose, (-1, 3)) for pose in values] if is_flat else values
+    return list(map(_pose, itertools.count(), values)) if box_format == "pose" else values
+
+
+def _plain(cell: Any) -> Any:
+    """pandas reads Parquet's nested lists as arrays of objects, and a blank may be NA."""
+    if isinstance(cell, np.ndarray) and cell.dtype == object:
+        return pa.array(cell).to_pylist()
+    return None if cell is pd.NA else cell
+
+
+def _pose(row: int, cell: Any) -> Array:
+    """From a list of points, or from COCO's flat list of x, y and visibility."""
+    try:
+        pose = np.array(cell, np.float64)
+        return pose if pose.ndim == 2 else pose.reshape(-1, 3)
+    except (TypeError, ValueError):
+        problem = "has no keypoints of x, y and visibility"
+        raise InputError(problem, argument="boxes", row=row) from None

@@ -66,6 +66,7 @@ def _with_status(part: Part, status: int) -> Part:
 
 def _survivors(part: Part, columns: Columns) -> Part:
     """The rows that this part owns and has not dropped, with their status."""
+    columns.check_images(part)
     by_row = part[ROW].to_numpy().argsort(kind="stable")
     ids = [x[by_row] for x in (columns.labels(part), columns.image_ids(part)) if x is not None]
     order, stops = in_groups(len(part), ids, columns.scores(part)[by_row])
