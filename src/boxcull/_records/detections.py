@@ -468,7 +468,7 @@ class Detections:
     def _with(self, **fields: Any) -> Self:
         """As `replace`, for fields that need no check."""
         record = object.__new__(type(self))
-        record.__dict__.update(self.__dict__, **fields)
+        object.__setattr__(record, "__dict__", self.__dict__ | fields)
         return record
 
     def _present(self, names: Iterable[str]) -> list[tuple[str, Any]]:

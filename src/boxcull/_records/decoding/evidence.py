@@ -1,5 +1,6 @@
 """What the checks know of a head: a few background anchors, and the first few that pass."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ class Problem(NamedTuple):
     tasks: tuple[str, ...] = (*TASKS,)
 
 
-class Summary(NamedTuple):
+@dataclass(slots=True)
+class Summary:
     """Enough to pass a usual head at once. Rows whose boxes are all zeros are padding."""
 
     boxes: int

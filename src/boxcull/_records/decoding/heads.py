@@ -4,7 +4,9 @@ import functools
 import math
 from typing import NamedTuple
 
-from boxcull._records.decoding.grids import cell_counts, is_anchor_count, square_input
+import numpy as np
+
+from boxcull._records.decoding.grids import cell_counts, is_anchor_count, square_input, yolox_cells
 from boxcull._records.letterbox import Size
 
 # What a row's first four channels are.
@@ -14,6 +16,7 @@ CLASS_SCORES, OBJECTNESS, CLASS_INDEX = range(3)
 
 COCO_KEYPOINTS = 17, 3
 USUAL_COEFFICIENTS = 32
+_NO_CELLS = np.empty((0, 3), np.float32)
 
 
 class Task(NamedTuple):
@@ -82,31 +85,42 @@ class Claim(NamedTuple):
     input_hw: Size | None
 
 
-class Head(NamedTuple):
-    """One reading of an output: which axis is which, and what each channel holds."""
+class Head:
+    """One reading of an output: which axis is which, and what each channel holds.
 
-    boxes: int
-    scoring: int
-    channels_first: bool
-    anchors: int
-    first_class: int
-    first_extra: int
-    extras: int
-    keypoint_shape: tuple[int, int] | None
-    input_hw: Size | None  # As given or, where decoding needs it, as the shapes imply.
+    Readings are cached, so all that follows from one is worked out here.
+    """
 
-    @property
-    def classes(self) -> int | None:
-        return None if self.scoring == CLASS_INDEX else self.first_extra - self.first_class
+    def __init__(
+        self,
+        claim: Claim,
+        channels_first: bool,
+        shape: tuple[int, int],
+        extras: int,
+        keypoint_shape: tuple[int, int] | None,
+        input_hw: Size | None,
+    ) -> None:
+        layout = LAYOUTS[claim.layout]
+        self.channels_first = channels_first
+        self.channels, self.anchors = shape if channels_first else shape[::-1]
+        self.input_hw = input_hw  # As given or, where decoding needs it, as the shapes imply.
 
-    @property
-    def per_keypoint(self) -> int:
-        return self.keypoint_shape[1] if self.keypoint_shape else 0
+        self.is_rotated = claim.task == "obb"
+        self.boxes = CENTRES if self.is_rotated else layout.boxes
+        height, width = input_hw if claim.normalized and input_hw else (1, 1)
+        self.unit = float(width), float(height)  # The input's pixels in one unit of x and of y.
+        self.cells = _NO_CELLS
+        if input_hw and self.boxes == GRID_OFFSETS:
+            self.cells = yolox_cells(input_hw, self.anchors)
 
-    @property
-    def last_deciding(self) -> int:
-        """No score is greater than the greatest of channels 4 to this."""
-        return self.first_extra - 1 if self.scoring == CLASS_SCORES else 4
+        self.scoring = layout.scoring
+        self.extras, self.first_extra = extras, self.channels - extras
+        is_indexed = self.scoring == CLASS_INDEX
+        self.classes = None if is_indexed else self.first_extra - layout.first_class
+        # No score is greater than the greatest of channels 4 to this.
+        self.last_deciding = self.first_extra - 1 if self.scoring == CLASS_SCORES else 4
+        self.keypoint_shape = keypoint_shape
+        self.per_keypoint = keypoint_shape[1] if keypoint_shape else 0
 
 
 @functools.lru_cache(maxsize=256)
@@ -118,7 +132,6 @@ def readings(
     `shape` is that of one image's head, and `prototypes` their (count, height, width).
     """
     layout, heads = LAYOUTS[claim.layout], []
-    boxes = CENTRES if claim.task == "obb" else layout.boxes
     for channels_first in _orientations(layout, *shape, claim.input_hw):
         channels, anchors = shape if channels_first else shape[::-1]
         input_hw = claim.input_hw or _implied_input(layout, anchors, prototypes)
@@ -128,8 +141,7 @@ def readings(
         for extras, keypoint_shape in _endings(claim, after_box, prototypes):
             classes = after_box - extras
             if classes == 1 if layout.scoring == CLASS_INDEX else _is_allowed(claim, classes):
-                where = channels_first, anchors, layout.first_class, channels - extras, extras
-                heads.append(Head(boxes, layout.scoring, *where, keypoint_shape, input_hw))
+                heads.append(Head(claim, channels_first, shape, extras, keypoint_shape, input_hw))
     if heads:
         return tuple(heads)
     given = {"num_classes": claim.num_classes, "keypoint_shape": claim.keypoint_shape}

@@ -11,7 +11,7 @@ import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel
 from boxcull._errors import Option
-from boxcull._inputs.arrays import as_numpy
+from boxcull._inputs.arrays import FLOAT32, as_numpy
 from boxcull._records.decoding import grids
 from boxcull._records.decoding.evidence import Problem, Summary, centred_box, centred_boxes
 from boxcull._records.decoding.heads import CLASS_INDEX, CORNERS, GRID_OFFSETS, Claim
@@ -124,7 +124,9 @@ def _outside_fault(found: Candidates, summary: Summary, input_hw: Size) -> Probl
 
 def _offset_fault(output: Output, anchors: int, input_hw: Size) -> Problem | None:
     """An input that is turned, or another of the same area, has as many anchors."""
-    xs = as_numpy("raw", output.as_real(output.values[0, : 3 * _COMPARED, 0]))
+    xs = output.values[0, : 3 * _COMPARED, 0]
+    if xs.dtype is not FLOAT32:
+        xs = as_numpy("raw", output.as_real(xs))
     claimed = _vertical_change(xs, math.ceil(input_hw[1] / 8))
     if claimed < _ALIKE:
         return None

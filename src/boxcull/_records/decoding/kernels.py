@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import empty, ndarray, zeros
@@ -11,15 +12,13 @@ from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.simd.bits import count_ones, trailing_zeros
 from boxcull._cpu.simd.blocks import largest_coordinate
 from boxcull._cpu.simd.memory import load, load_or_zero, prefetch
-from boxcull._cpu.simd.vector import WIDTH, Vector, absolute, bits, broadcast, maximum, reduce_max
+from boxcull._cpu.simd.vector import WIDTH, Vector, absolute, bits, maximum, minimum, reduce_max
 from boxcull._inputs.arrays import FLOAT32, INT64, as_numpy, to_device_of
-from boxcull._records.decoding.grids import yolox_cells
 from boxcull._records.decoding.heads import (
     CLASS_INDEX,
     CORNERS,
     GRID_OFFSETS,
     OBJECTNESS,
-    Claim,
     Head,
 )
 from boxcull._records.decoding.outputs import Output
@@ -31,11 +30,11 @@ SAMPLES = 16
 _AHEAD = 256  # Anchors to prefetch.
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4)}
 _unsigned: Any = np.uint64  # Spares the test for a negative index.
-_NO_GRID = empty((0, 3), np.float32)
 _NO_LETTERBOXES = empty((0, 6))
 
 
-class Candidates(NamedTuple):
+@dataclass(slots=True)
+class Candidates:
     head: Head
     rows: Array  # Of the samples, and then of the anchors that may pass; float32.
     places: Array  # Of those rows, counting through the batch.
@@ -45,34 +44,23 @@ class Candidates(NamedTuple):
     ids: Array  # (3, N or more): labels, image ids and places in `rows`.
 
 
-def candidates(
-    output: Output, head: Head, claim: Claim, floors: Floors, multi_label: bool
-) -> Candidates:
+def candidates(output: Output, head: Head, floors: Floors, multi_label: bool) -> Candidates:
     find = _promising if type(output.values) is ndarray else _promising_on_device
     places, rows = find(output, head, floors.least)
-    grid, unit = _NO_GRID, _unit(head, claim)
-    if head.input_hw and head.boxes == GRID_OFFSETS:
-        grid = yolox_cells(head.input_hw, head.anchors)
     rounding = output.quantization[0] if output.quantization else 0.0
     layout = head.boxes, head.scoring, head.anchors, head.first_extra, multi_label
+    given = rows, places, layout, head.cells, head.unit, rounding, floors.each, floors.least
 
-    room, columns = len(rows), 5 if claim.task == "obb" else 4
+    room, columns = len(rows), 5 if head.is_rotated else 4
     while True:  # Twice, if anchors have more than one label each.
         boxes, scores = empty((room, columns), FLOAT32), empty(room, FLOAT32)
         ids = empty((3, room), INT64)
-        count = _decode(rows, places, layout, grid, unit, rounding, floors[:2], boxes, scores, ids)
+        count = _decode(*given, boxes, scores, ids)
         if count < 0:
             return Candidates(head, rows, places, ~count, boxes[:0], scores[:0], ids)
         if count <= room:
             return Candidates(head, rows, places, None, boxes[:count], scores[:count], ids)
         room = count
-
-
-def _unit(head: Head, claim: Claim) -> tuple[float, float]:
-    """The input's pixels in one unit of x and of y."""
-    if claim.normalized and head.input_hw:
-        return float(head.input_hw[1]), float(head.input_hw[0])
-    return 1.0, 1.0
 
 
 # Filtering
@@ -93,7 +81,7 @@ def _promising(output: Output, head: Head, lowest: float) -> tuple[Array, Array]
     floor, sign = _pattern_below(lowest, dtype, output.quantization)
     marks = zeros((len(values), head.anchors + 63 >> 6), INT64)  # A bit for each anchor.
     count = _mark(patterns, channels_first, head.last_deciding, floor, sign, marks)
-    places, rows = empty(count, INT64), empty((count, head.first_extra + head.extras), dtype)
+    places, rows = empty(count, INT64), empty((count, head.channels), dtype)
     _gather(patterns, channels_first, marks, places, rows.view(patterns.dtype))
     return places, rows if dtype is FLOAT32 else output.as_real(rows)
 
@@ -129,6 +117,8 @@ def _mark(head: Array, channels_first: bool, last: int, floor: int, sign: int, m
     for image in range(len(head)):
         if channels_first:
             _mark_by_channel(head[image], last, pattern(floor), pattern(sign), marks[image])
+        elif last == 4:
+            _mark_by_objectness(head[image], pattern(floor), pattern(sign), marks[image])
         else:
             _mark_by_anchor(head[image], last, pattern(floor), pattern(sign), marks[image])
         for word in marks[image]:
@@ -166,16 +156,23 @@ def _most(a: Array, b: Array, c: Array, d: Array, at: int, sign: int) -> Vector:
 @inlined
 def _mark_by_anchor(values: Array, last: int, floor: int, sign: int, marks: Array) -> None:
     pattern = values.dtype.type
-    if last == 4:
-        for at in range(len(values)):
-            if pattern(values[at, 4] ^ sign) >= floor:
-                marks[at >> 6] |= 1 << (at & 63)
-    else:
-        for at in range(len(values)):
-            scores, most = values[at, 4 : last + 1], pattern(0)
-            for i in range(len(scores)):
-                most = max(most, pattern(scores[i] ^ sign))
-            marks[at >> 6] |= (most >= floor) << (at & 63)
+    for at in range(len(values)):
+        scores, most = values[at, 4 : last + 1], pattern(0)
+        for i in range(len(scores)):
+            most = max(most, pattern(scores[i] ^ sign))
+        marks[at >> 6] |= (most >= floor) << (at & 63)
+
+
+@inlined
+def _mark_by_objectness(values: Array, floor: int, sign: int, marks: Array) -> None:
+    """It reads one value of each row, a stride too long for the hardware to prefetch in time."""
+    pattern, last_start = values.dtype.type, max(len(values) - 64, 0)
+    for word in range(len(marks)):
+        rows, ahead = values[64 * word : 64 * word + 64], values[min(64 * word + 64, last_start) :]
+        for i in range(len(rows)):
+            prefetch(ahead, i * values.shape[1] + 4)
+            if pattern(rows[i, 4] ^ sign) >= floor:
+                marks[word] |= 1 << i
 
 
 @Kernel
@@ -222,27 +219,29 @@ def _decode(
     grid: Array,
     unit: tuple[float, float],
     rounding: float,
-    floors: tuple[Array, float],
+    floors: Array,
+    least: float,
     boxes: Array,
     scores: Array,
     ids: Array,
 ) -> int:
     """How many candidates there are, whether or not there was room; or ~ the first bad row."""
     box_kind, scoring, anchors, first_extra, multi_label = layout
-    (each, least), count, largest = floors, 0, largest_coordinate(boxes) / 4
+    count, largest = 0, largest_coordinate(boxes) / 4
+    first_score = 5 if scoring == OBJECTNESS else 4
+    scores_end = 5 if scoring == CLASS_INDEX else first_extra
     for i in range(len(rows)):
         row = rows[i]
         # A score is `factor` times one of `classes`, whose labels count from `first_label`.
-        classes, factor, first_label = row[4:first_extra], np.float32(1), 0
-        if scoring == OBJECTNESS:
-            classes, factor = row[5:first_extra], row[4]
-        elif scoring == CLASS_INDEX:
+        classes, first_label = row[first_score:scores_end], 0
+        factor = row[4] if scoring == OBJECTNESS else np.float32(1)
+        if scoring == CLASS_INDEX:
             if _is_padding(row, rounding):
                 row[:] = 0  # As other exports pad, and as the checks expect.
                 continue
             if not (-rounding <= row[5] < 2**24 and abs(row[5] - np.rint(row[5])) <= rounding):
                 return ~i
-            classes, first_label = row[4:5], max(int(np.rint(row[5])), 0)
+            first_label = max(int(np.rint(row[5])), 0)
         best = _best_probability(classes)
         if not (best >= 0 and LEAST_SCORE <= factor <= MOST_SCORE):
             return ~i
@@ -251,8 +250,9 @@ def _decode(
 
         image, anchor = divmod(_unsigned(places[i]), _unsigned(anchors))
         box = _box(row, box_kind, grid, anchor, unit, boxes.shape[1] == 5)
-        is_good = abs(box[0]) + abs(box[1]) + abs(box[2]) + abs(box[3]) <= largest
-        is_good &= _all_within(row[:4], largest) & _all_within(row[first_extra:], largest)
+        extent = abs(box[0]) + abs(box[1]) + abs(box[2]) + abs(box[3])
+        extent += abs(row[2]) + abs(row[3])  # `_box` would hide a size of minus infinity.
+        is_good = extent <= largest and _all_within(row[first_extra:], largest)
         for start in range(0, len(classes), WIDTH):
             some = load_or_zero(classes, start)
             passing = bits(some * factor >= least if multi_label else some >= best)
@@ -261,7 +261,7 @@ def _decode(
                 j = start + trailing_zeros(passing)
                 passing = passing & passing - 1 if multi_label else 0
                 score, label = classes[j] * factor, first_label + j
-                if score < each[min(label, len(each) - 1)]:
+                if score < floors[min(label, len(floors) - 1)]:
                     continue
                 if not is_good:
                     return ~i
@@ -305,11 +305,12 @@ def _box(
 @inlined
 def _best_probability(values: Array) -> Any:
     """The greatest of them, or -1 if one is no probability."""
-    best, good = broadcast(np.float32(0)), 255
-    for start in range(0, len(values), WIDTH):
-        some = load_or_zero(values, start)
-        best = maximum(some, best)
-        good &= bits((some >= LEAST_SCORE) & (some <= MOST_SCORE))
+    whole = len(values) - len(values) % WIDTH
+    best = worst = sums = load_or_zero(values, whole)  # A NaN may be lost from all but the sum.
+    for start in range(0, whole, WIDTH):
+        some = load(values, start)
+        best, worst, sums = maximum(some, best), minimum(some, worst), sums + some
+    good = bits((worst >= LEAST_SCORE) & (best <= MOST_SCORE) & (sums >= -np.inf))
     return reduce_max(best) if good == 255 else np.float32(-1)
 
 
@@ -324,39 +325,37 @@ def _all_within(values: Array, largest: float) -> bool:
 # Mapping to the image
 
 
-def kept(
-    found: Candidates, keep: Array, claim: Claim, letterboxes: Array | None
-) -> tuple[Array, Array, Array, Array, Array]:
+def kept(found: Candidates, keep: Array, letterboxes: Array | None) -> tuple[Array, ...]:
     """The boxes, scores, labels, image ids and extra channels of those candidates.
 
     Boxes and keypoints are mapped out of their image's row of `letterboxes`, if there are any.
     """
     head, count = found.head, len(keep)
-    boxes, scores = empty((count, found.boxes.shape[1]), FLOAT32), empty(count, FLOAT32)
+    boxes, scores = found.boxes.take(keep, 0), found.scores.take(keep)
     labels, image_ids = empty(count, INT64), empty(count, INT64)
     extras = empty((count, head.extras), FLOAT32)
     letterboxes = _NO_LETTERBOXES if letterboxes is None else letterboxes
-    given = found.boxes, found.scores, found.ids, found.rows, keep
-    out = boxes, scores, labels, image_ids, extras
-    _keep(given, head.per_keypoint, _unit(head, claim), letterboxes, out)
-    return out
+    how = head.per_keypoint, head.unit, letterboxes
+    _keep(found.rows, found.ids, keep, *how, boxes, labels, image_ids, extras)
+    return boxes, scores, labels, image_ids, extras
 
 
 @Kernel
 def _keep(
-    given: tuple[Array, ...],
+    rows: Array,
+    ids: Array,
+    keep: Array,
     per_keypoint: int,
     unit: tuple[float, float],
     letterboxes: Array,
-    out: tuple[Array, ...],
+    boxes: Array,
+    labels: Array,
+    image_ids: Array,
+    extras: Array,
 ) -> None:
-    all_boxes, all_scores, ids, rows, keep = given
-    boxes, scores, labels, image_ids, extras = out
     for i in range(len(keep)):
         k, box, extra = keep[i], boxes[i], extras[i]
-        scores[i], labels[i], image_ids[i] = all_scores[k], ids[0, k], ids[1, k]
-        for j in range(len(box)):
-            box[j] = all_boxes[k, j]
+        labels[i], image_ids[i] = ids[0, k], ids[1, k]
         source = rows[ids[2, k], rows.shape[1] - len(extra) :]
         for j in range(len(extra)):
             extra[j] = source[j]

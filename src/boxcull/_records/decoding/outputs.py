@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -16,7 +17,8 @@ from boxcull._records.letterbox import Size
 _COARSEST_STEP = 0.25
 
 
-class Output(NamedTuple):
+@dataclass(slots=True)
+class Output:
     """On the host, floats of 16 or 32 bits or quantized integers. Or a tensor on its device."""
 
     values: Any
@@ -49,7 +51,8 @@ def _widen(halves: Array, patterns: Array, floats: Array) -> None:
         floats[i] = floats[i] if halves[i] & 0x7C00 else np.copysign(subnormal, floats[i])
 
 
-class Outputs(NamedTuple):
+@dataclass(slots=True)
+class Outputs:
     head: Output  # Three-dimensional.
     prototypes: Output | None = None  # (batch, count, height, width), perhaps as a view.
     tensor: Any = None  # One on the device that the result goes to.

@@ -43,7 +43,7 @@ def _read(
         return Problem(readings and f", {readings}"), []
     faults = []
     for head in readings:
-        found = candidates(outputs.head, head, claim, floors, multi_label)
+        found = candidates(outputs.head, head, floors, multi_label)
         if found.bad_row is not None:
             faults.append(checks.bad_row(found, found.bad_row))
             continue
@@ -61,7 +61,7 @@ def _fits(
 ) -> list[tuple[Claim, Candidates]]:
     """For each layout, the first other claim that raises neither a fault nor a doubt."""
     values = as_numpy("raw", outputs.head.values)
-    outputs = outputs._replace(head=outputs.head._replace(values=values))
+    outputs = Outputs(Output(values, outputs.head.quantization), outputs.prototypes)
     floors = Floors(np.array([floors.least], np.float32), floors.least)
     tasks = ("segment",) if outputs.prototypes else problem.tasks
     fits = []

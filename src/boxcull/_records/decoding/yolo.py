@@ -134,7 +134,7 @@ def from_yolo(
     inputs = head.input_hw if input_hw is None else input_hw
     letterboxes = _cached(_letterboxes, (fit, resize, task, inputs, image_hw, batch))
     moved_by = None if image_hw is None else letterboxes
-    boxes, scores, labels, image_ids, extras = kernels.kept(found, keep, claim, moved_by)
+    boxes, scores, labels, image_ids, extras = kernels.kept(found, keep, moved_by)
     fields: dict[str, Any] = {
         "boxes": boxes,
         "scores": scores,
@@ -148,7 +148,8 @@ def from_yolo(
     if outputs.prototypes and head.input_hw:
         placed = boxes, image_ids, head.input_hw, letterboxes
         fields["masks"] = decode_masks(outputs.prototypes, extras, *placed)
-    return _EMPTY[task]._with(columns={}, **fields)
+    fields["columns"] = {}
+    return _EMPTY[task]._with(**fields)
 
 
 def _check_classes(found: kernels.Candidates, claim: Claim, floors: Floors) -> None:
