@@ -220,3 +220,11 @@ def test_someone_elses_record_is_told_its_converter(call):
     for theirs, converter in (rich().to_supervision(), "supervision"), (rich().to_dict(), "dict"):
         with pytest.raises(TypeError, match=rf"Detections\.from_{converter}"):
             call(theirs)
+
+
+def test_a_frames_column_that_may_name_images_is_refused_as_a_files_is():
+    frame = Detections([[0, 0, 4, 4]] * 2, [0.9, 0.8], columns={"quadrat": ["a", "b"]}).to_frame()
+    with pytest.raises(InputError, match="may tell images apart"):
+        Detections.from_frame(frame)
+    assert len(Detections.from_frame(frame, image_column="quadrat").nms()) == 2
+    assert len(Detections.from_frame(frame, image_column="").nms()) == 1

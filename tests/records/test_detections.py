@@ -200,3 +200,9 @@ def test_to_image_refuses_masks_that_are_not_the_inputs_size():
         found.to_image((8, 8), (16, 16))
     moved = found.replace(masks=found.masks.transform(4)).to_image((8, 8), (16, 16))
     assert moved.masks.boxes.tolist() == moved.boxes.tolist() == [[0, 0, 16, 16]]
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="ignores sigma") as caught:
+        scene(np.array).soft_nms(decay="linear", sigma=0.5)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -15,10 +15,17 @@ from boxcull._drawing.painting import paint
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array
 from boxcull._inputs.foreign import wrong_type
-from boxcull._inputs.ids import nfc
 from boxcull._inputs.options import as_fraction, as_positive, choose
 from boxcull._records.detections import Detections
-from boxcull._records.lookup import AMBIGUOUS, UNLISTED, Listing, distinct, find_images, some_of
+from boxcull._records.lookup import (
+    AMBIGUOUS,
+    UNLISTED,
+    Listing,
+    distinct,
+    find_images,
+    is_among,
+    some_of,
+)
 from boxcull._records.truth import Truth
 
 _TINY, _ENLARGED = 200, 400  # Longer sides, in pixels.
@@ -208,6 +215,4 @@ def _find(name: Any, listing: Listing, *, is_name: bool = False) -> Any:
 def _rows(record: Detections | None, keys: list[Any]) -> Array:
     if record is None or record.image_ids is None:
         return np.arange(0 if record is None else len(record))
-    ids, places = distinct("image_ids", record.image_ids, len(record))
-    wanted = set(map(nfc, keys))
-    return np.flatnonzero(np.array([nfc(key) in wanted for key in ids], bool)[places])
+    return np.flatnonzero(is_among("image_ids", record.image_ids, len(record), keys))

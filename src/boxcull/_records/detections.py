@@ -20,7 +20,8 @@ from boxcull._inputs.arrays import (
 )
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.foreign import converter_for, wrong_type
-from boxcull._inputs.ids import as_group_ids, as_id_array, nfc
+from boxcull._inputs.ids import as_group_ids, as_id_array
+from boxcull._inputs.names import NameDict
 from boxcull._inputs.options import as_number, choose
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._ops.conversion import convert
@@ -500,10 +501,8 @@ class Detections:
             if isinstance(key, str) != isinstance(labels[0], str):
                 problem = f"names the label {key!r}, but the labels are like {labels[0]!r}"
                 raise InputError(problem, argument=argument)
-        values = {nfc(key): value for key, value in values.items()}
-        return np.array([values.get(nfc(label), default) for label in labels], type(default))[
-            places
-        ]
+        by_name = NameDict(values)
+        return np.array([by_name.get(label, default) for label in labels], type(default))[places]
 
     def _rows_by_image(self) -> dict[Any, Array]:
         if self.image_ids is None or not len(self):
