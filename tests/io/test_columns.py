@@ -365,3 +365,19 @@ def test_distinct_values_are_refused_where_two_files_share_their_heading(put, ru
 def test_a_row_of_units_is_no_empty_image(put, cell):
     with pytest.raises(InputError, match="row 2 has"):
         boxcull.read(put("d.csv", f"image,x1,y1,x2,y2\n{','.join([cell] * 5)}\n7,0,0,9,9\n"))
+
+
+def test_mixed_image_ids_are_compared_as_any_others(put, run):
+    def rows(*ids):
+        return [{"image_id": key, "bbox": [0, 0, 9, 9], "score": 0.5} for key in ids]
+
+    put("a.json", rows(17, "caf\xe9", "cafe\u0301"))
+    assert "2 of 3" in run("nms a.json").stderr
+    put("a.json", rows(17, "17"))
+    assert "holds both 17 and '17'" in run("nms a.json", status=1).stderr
+
+
+def test_a_warning_points_at_the_users_line(put):
+    with pytest.warns(UserWarning, match="normalized") as caught:
+        boxcull.write(Detections([[0, 0, 0.5, 0.5]], [0.5]), put("a.json", ""))
+    assert caught[0].filename == __file__

@@ -48,7 +48,7 @@ def as_flag(option: Option) -> str:
 
 
 def _in_words(problem: object) -> str:
-    problem = problem.parts if isinstance(problem, InputWarning) else problem
+    problem = problem.args[0] if isinstance(problem, InputWarning) else problem
     if isinstance(problem, OSError) and problem.filename and problem.strerror:
         return f"{problem.filename}: {problem.strerror}"
     return problem.message(as_flag) if isinstance(problem, InputError) else str(problem)

@@ -15,7 +15,7 @@ class NameDict(dict[Any, Any]):
     def __init__(self, items: Any = ()) -> None:
         super().__init__(items)
         self._spellings: dict[Any, Any] = {}  # By its NFC, each key that may differ from that.
-        if any(nfc(key) != key for key in self):
+        if any(isinstance(key, str) and nfc(key) != key for key in self):
             given = list(self.items())
             self.clear()
             self.update(given)

@@ -10,7 +10,7 @@ import polars as pl
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
 from boxcull._records.headings.keys import HEAD, Sample, key_of
-from boxcull._records.lookup import Stem
+from boxcull._records.lookup import Stem, distinct
 
 Place = Callable[[int], str]  # What a file calls the row at an index.
 
@@ -103,9 +103,8 @@ def as_ids(
         kinds = {int, str} if may_mix and first is not bytes else {first}
         is_odd = pl.Series([type(value) not in kinds for value in values], dtype=pl.Boolean)
         refuse_first(is_odd, column, place, f"{wanted} like the others")
-        distinct = sorted(set(values), key=lambda value: (type(value) is str, value))
-        rank_of = {value: rank for rank, value in enumerate(distinct)}
-        return Ids(np.array([rank_of[v] for v in values], np.int64), np.array(distinct, object))
+        ids, codes = distinct(repr(column.name), values, len(values))
+        return Ids(codes, np.array(ids, object))
     refuse_first(column.is_null(), column, place, wanted)
     if column.dtype.is_float():
         refuse_first(~(column.abs() < 2**53) | (column != column.floor()), column, place, wanted)

@@ -229,5 +229,5 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        cause = str(error).splitlines()[0].rpartition("': ")[2]
+        cause = str(error).splitlines()[0]
         raise InputError(f"it cannot be read as Parquet: {cause}", source=str(path)) from None

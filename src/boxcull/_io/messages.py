@@ -2,10 +2,9 @@
 
 import contextlib
 import logging
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
 
+from boxcull import _errors
 from boxcull._errors import InputError, Option
 from boxcull._records.headings.options import either
 
@@ -31,13 +30,8 @@ def errors_from(path: object) -> Iterator[None]:
 
 
 class InputWarning(UserWarning):
-    """Its `parts` hold the options that it names, for a command to spell as flags."""
-
-    parts: InputError
+    """Its argument is an `InputError`, whose options a command spells as flags."""
 
 
-def warn(*problem: str | Option, source: Path | None = None) -> None:
-    parts = InputError(*problem, source=None if source is None else str(source))
-    warning = InputWarning(str(parts))
-    warning.parts = parts
-    warnings.warn(warning, stacklevel=2)
+def warn(*problem: str | Option, source: str | None = None) -> None:
+    _errors.warn(InputWarning(InputError(*problem, source=source)))

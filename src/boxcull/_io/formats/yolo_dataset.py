@@ -48,7 +48,7 @@ def read(path: Path, options: ReadOptions) -> Table:
     elif strays := sorted(set(every.values()) - set(files.values())):
         warn(
             f"{len(strays):,} label files have no image and are left out, such as {strays[0]}",
-            source=path,
+            source=str(path),
         )
     if not files:
         raise InputError(f"{_labels_of(root)} holds no label files for its images")
