@@ -108,11 +108,4 @@ def merge(
         max_detections=max_detections,
     )
     weighing = method == "vote" or decay is not None
-    files.run_on(
-        [source],
-        reading,
-        output,
-        lambda records: work(*records),
-        iou_type=iou_type,
-        weighing=weighing,
-    )
+    files.run_on([source], reading, output, lambda one: work(*one), iou_type, weighing)

@@ -14,7 +14,8 @@ from boxcull._cli.options import AsJson, Output, Source
 from boxcull._cli.terminal import as_flag, messages, print_json, say, shown
 from boxcull._errors import InputError, Option
 from boxcull._io.atomic import check_writable, replacing
-from boxcull._io.options import ReadOptions, as_names
+from boxcull._io.options import ReadOptions
+from boxcull._records.headings.options import as_names
 
 if TYPE_CHECKING:
     from boxcull import Detections
@@ -118,23 +119,21 @@ def _pictures(
     result: "Evaluation", found: "Detections", truth: "Detections", iou_type: Any, folder: Path
 ) -> dict[Any, Any]:
     """The worst images, drawn. Only files that are found under the folder are opened."""
-    from boxcull._records.lookup import find_images, stem_of
+    from boxcull._io.images import images_in
+    from boxcull._records.lookup import find_images
 
-    files = [file for file in sorted(folder.rglob("*")) if stem_of(file.name) != file.name]
+    files = images_in(folder)
     listing = {file: {"file_name": file.relative_to(folder).as_posix()} for file in files}
     pictures, worst = {}, result.worst_images()
     for key, point in worst.items():
         name = result.images[key].get("file_name", key)
         if (position := find_images([name], listing, are_names=True)[0]) >= 0:
             rows, true_rows = result.rows_of_image(key)
-            some, objects = (
-                found[rows].filter(score_threshold=point.score_threshold),
-                truth[true_rows],
-            )
+            some = found[rows].filter(score_threshold=point.score_threshold)
             pictures[key] = boxcull.draw(
                 files[position],
                 some._with(image_ids=None, images={}),
-                truth=objects._with(image_ids=None, images={}),
+                truth=truth[true_rows]._with(image_ids=None, images={}),
                 iou_threshold=result.iou_threshold,
                 iou_type=iou_type,
             )
@@ -208,9 +207,8 @@ def tune(
     _check_output(plot, "a plot", ".png", ".svg", ".pdf")
     _check_output(output, "a file of settings", ".json")
     if output is not None and output.exists() and any(map(output.samefile, [*sources, truth])):
-        raise InputError(
-            "it is one of the inputs; choose another ", Option("output"), source=str(output)
-        )
+        problem = "it is one of the inputs; choose another "
+        raise InputError(problem, Option("output"), source=str(output))
     current = None if baseline is None else _as_baseline(baseline)
     loaded = [
         files.load_with_truth(source, options, truth, truth_reading, iou_type)
@@ -243,7 +241,8 @@ def tune(
         )
 
     kept = f"kept{sources[0].suffix * sources[0].is_file()}"
-    command = " ".join([result.settings.command(sources, kept, output), *_flags(reading)])
+    flags = (as_flag(Option(name, value)) for name, value in reading.given().items())
+    command = " ".join([result.settings.command(sources, kept, output), *flags])
     if as_json:
         print_json(result.to_dict() | {"command": command})
     else:
@@ -318,8 +317,3 @@ def _naming_files(sources: Sequence[Path], truth: Path) -> Iterator[None]:
             raise
         subject = field or "it" if error.row is None else f"{field}: box {error.row + 1}"
         raise InputError(f"{subject} ", *error.args, source=paths[record]) from None
-
-
-def _flags(reading: ReadOptions) -> list[str]:
-    """The options with which another command reads the same file in the same way."""
-    return [as_flag(Option(name, value)) for name, value in reading.given().items()]

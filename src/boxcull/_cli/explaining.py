@@ -40,40 +40,30 @@ def explain(
     boxcull explain candidates.csv --score-threshold 0.25
     boxcull explain results.json --image-id 139 --label 62 --json
     """
-    import numpy as np
-
     from boxcull._cli import files
     from boxcull._inputs.names import are_same_name
 
     table = files.load_scored(source, reading, iou_type=iou_type)
     with errors_from(source):
         table.check_rows_are_apart()
-    shapes, box_format = files.as_rows(table).shapes(iou_type)
     with messages.status(WORKING):
         report = boxcull.explain(
-            shapes,
-            table.scores,
-            iou_threshold,
-            **table.groups() | {"box_format": box_format},
+            **files.as_arguments(table, iou_type),
+            iou_threshold=iou_threshold,
             metric=metric,
             score_threshold=score_threshold,
             max_detections=max_detections,
         )
 
-    ids, is_wanted = {}, np.ones(len(table), bool)
-    for name, some, wanted in (
-        ("image_id", table.image_ids, image_id),
-        ("label", table.labels, label),
-    ):
-        if some is not None:
-            ids[name] = some.values().tolist()
+    columns = {"image_id": table.image_ids, "label": table.labels}
+    ids = {name: some.values().tolist() for name, some in columns.items() if some is not None}
+    rows = list(range(len(table)))
+    for name, wanted in ("image_id", image_id), ("label", label):
         if wanted is not None:
-            is_wanted &= (
-                [are_same_name(str(v), wanted) for v in ids[name]] if name in ids else False
-            )
-            if not is_wanted.any():
+            values = ids.get(name)
+            rows = [row for row in rows if values and are_same_name(str(values[row]), wanted)]
+            if not rows:
                 raise InputError(f"no box has the {name} {wanted!r}", source=str(source))
-    rows = np.flatnonzero(is_wanted).tolist()
 
     if as_json:
         print_json(

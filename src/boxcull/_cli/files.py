@@ -150,10 +150,18 @@ def _for_ultralytics(path: Path, options: ReadOptions, truth: Detections) -> Rea
 
 def as_rows(table: Table, *, by_name: bool = False) -> Detections:
     """The table as a record with integer ids. If `by_name`, its labels stay as they are."""
-    groups = table.groups()
-    if by_name and table.labels is not None:
-        groups["labels"] = table.labels.values()
-    return Detections(scores=table.scores, **groups, **table.shapes())
+    labels = table.labels and (table.labels.values() if by_name else table.labels.codes)
+    image_ids = table.image_ids and table.image_ids.codes
+    fields = {"box_format": table.columns.box_format, **table.shapes()}
+    return Detections(scores=table.scores, labels=labels, image_ids=image_ids, **fields)
+
+
+def as_arguments(table: Table, iou_type: str | None) -> dict[str, Any]:
+    """What a call on arrays takes."""
+    rows = as_rows(table)
+    boxes, box_format = rows.shapes(iou_type)
+    ids = {"labels": rows.labels, "image_ids": rows.image_ids}
+    return {"boxes": boxes, "scores": rows.scores, "box_format": box_format, **ids}
 
 
 def run_on(
@@ -161,7 +169,6 @@ def run_on(
     options: ReadOptions,
     output: Path | None,
     work: Callable[[list[Detections]], Detections],
-    *,
     iou_type: str | None = None,
     weighing: bool = False,
 ) -> None:
@@ -250,19 +257,18 @@ def check_output(output: Path | None) -> None:
 
 
 def save(table: Table, output: Path | None, options: ReadOptions) -> None:
-    is_table = output is None or output.suffix.lower() in (".csv", ".tsv", ".json")
-    is_json = output is not None and output.suffix.lower() == ".json"
-    has_no_place = table.listings.about is None if is_json else is_table and table.ids_are_stems
+    suffix = ".csv" if output is None else output.suffix.lower()
+    is_results = suffix == ".json" and table.listings.about is None
+    has_no_place = is_results or (suffix in (".csv", ".tsv") and table.ids_are_stems)
     if has_no_place and (empty := table.empty_images()):
         say(f"Images without boxes get no row: {some_of(empty)}")
     if output is None:
         _print(table)
         return
+    if options.iou_type == "bbox":  # To compare boxes is no reason to drop the masks.
+        options = options.replace(iou_type=None)
     with messages.status(Text(shown(f"Writing {output}"))):
-        # To compare boxes is no reason to drop the masks.
-        api.save(
-            table, output, options.replace(iou_type=None) if options.iou_type == "bbox" else options
-        )
+        api.save(table, output, options)
 
 
 def summarise(given: int, kept: int, columns: ColumnMap) -> None:

@@ -60,9 +60,7 @@ def nms(
         "score_threshold": score_threshold,
         "max_detections": max_detections,
     }
-    _suppress(
-        "nms", source, output, reading.replace(iou_type=iou_type), options, scheduler, workers
-    )
+    _suppress("nms", source, output, reading, iou_type, options, scheduler, workers)
 
 
 def soft_nms(
@@ -96,9 +94,7 @@ def soft_nms(
         "score_threshold": score_threshold,
         "max_detections": max_detections,
     }
-    _suppress(
-        "soft_nms", source, output, reading.replace(iou_type=iou_type), options, scheduler, workers
-    )
+    _suppress("soft_nms", source, output, reading, iou_type, options, scheduler, workers)
 
 
 def _suppress(
@@ -106,6 +102,7 @@ def _suppress(
     source: Path,
     output: Path | None,
     reading: ReadOptions,
+    iou_type: str | None,
     options: dict[str, Any],
     scheduler: str | None,
     workers: int | None,
@@ -113,6 +110,7 @@ def _suppress(
     from boxcull._cli import files
 
     files.check_output(output)
+    reading, is_soft = reading.replace(iou_type=iou_type), call == "soft_nms"
     if scheduler is not None or workers is not None:
         try:
             from boxcull._cli import cluster
@@ -120,13 +118,10 @@ def _suppress(
             raise ImportError(advice("work on a cluster", error)) from None
         cluster.suppress(call, source, output, reading, options, scheduler, workers)
         return
-    iou_type, is_soft = reading.iou_type, call == "soft_nms"
     table = files.load_scored(source, reading, iou_type=iou_type, as_weights=is_soft)
 
     def suppressed(table: "Table") -> "Table":
-        shapes, box_format = files.as_rows(table).shapes(iou_type)
-        groups = table.groups() | {"box_format": box_format}
-        found = getattr(boxcull, call)(shapes, table.scores, **groups, **options)
+        found = getattr(boxcull, call)(**files.as_arguments(table, iou_type), **options)
         return table.take(found[0]).with_scores(found[1]) if is_soft else table.take(found)
 
     files.finish(source, table, suppressed, output, reading)

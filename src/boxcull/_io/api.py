@@ -131,10 +131,8 @@ def write(
     x1,y1,x2,y2,score,label
     1.0,2.0,3.0,4.0,0.9,'=1+1
     """
-    table, options = (
-        as_table(detections),
-        ReadOptions(names=names, images=images, iou_type=iou_type),
-    )
+    table = as_table(detections)
+    options = ReadOptions(names=names, images=images, iou_type=iou_type)
     file_format = output_format(path, table)
     for name in sorted(options.given().keys() - {*file_format.write_options}):
         warn(Option(name), f" has no effect on writing the format {file_format.name!r}")
@@ -149,7 +147,7 @@ def load(path: PathLike, options: ReadOptions) -> Table:
         for name in options.given().keys() - {*COMMON_OPTIONS, *file_format.options}:
             raise InputError(Option(name), f" does not apply to the format {file_format.name!r}")
         table = file_format.read(source, options)
-        listing = table.listings.images or {}
+        listing = table.images
         if options.images is not None:
             listing = options.images
             table = with_listed_ids(table, listing) if table.ids_are_stems else table
@@ -161,7 +159,7 @@ def load(path: PathLike, options: ReadOptions) -> Table:
         )
         if is_wanted and options.iou_type != "bbox":
             in_fractions = is_normalized(table.boxes, table.columns.box_format)
-            sizes = None if in_fractions else sizes_of(table, listing, table.listings.images or {})
+            sizes = None if in_fractions else sizes_of(table, listing, table.images)
             table = segmentation.with_shapes(table, sizes, options.iou_type)
         return segmentation.with_sigmas(table, options.sigmas)
 
@@ -221,7 +219,7 @@ def settled(options: ReadOptions) -> ReadOptions:
         raise InputError(problem, argument="encoding") from None
     images = options.images
     if isinstance(images, str | os.PathLike) and Path(images).is_file():
-        images = load(images, ReadOptions(iou_type="bbox")).listings.images or {}
+        images = load(images, ReadOptions(iou_type="bbox")).images
     return options if images is None else options.replace(images=as_listing(images))
 
 

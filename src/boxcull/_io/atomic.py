@@ -48,9 +48,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
-    if not os.access(target.parent, os.W_OK) or (
-        target.exists() and not os.access(target, os.W_OK)
-    ):
+    if not all(os.access(some, os.W_OK) for some in (target.parent, target) if some.exists()):
         raise PermissionError(errno.EACCES, "it may not be written", str(path))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,8 @@ def read(cells: pl.DataFrame, columns: ColumnMap, place: Place, decimal: str | N
     if box_format == "polygon":
         return _polygons(boxes.reshape(len(boxes), len(sides) // 2, 2), place)
     if columns.unrotated:
-        boxes[:, :4] = convert(
-            _checked(boxes[:, :4], columns.unrotated, place), columns.unrotated, "cxcywh"
-        )
+        unrotated = _checked(boxes[:, :4], columns.unrotated, place)
+        boxes[:, :4] = convert(unrotated, columns.unrotated, "cxcywh")
     return _checked(boxes, box_format, place)
 
 
@@ -49,7 +48,8 @@ def write(boxes: Any, columns: ColumnMap) -> list[pl.Series]:
         raise InputError("polygons that change need one column of points; convert the table first")
     if (columns.box_format, names) == ("polygon", ("segmentation",)):
         return [as_series(names[0], coco_rings(boxes))]
-    if to_cells := _RAGGED.get(columns.box_format):
+    ragged = {"polygon": _polygon_cells, "mask": Masks.to_rle, "pose": keypoint_cells}
+    if to_cells := ragged.get(columns.box_format):
         return [pl.Series(names[0], to_cells(boxes), pl.Object)]
     if columns.unrotated:
         boxes = np.hstack([convert(boxes[:, :4], "cxcywh", columns.unrotated), boxes[:, 4:]])
@@ -80,13 +80,6 @@ def keypoint_cells(keypoints: Any) -> list[Any]:
     return list(flat.tolist())
 
 
-_RAGGED: dict[str, Callable[[Any], list[Any]]] = {
-    "polygon": _polygon_cells,
-    "mask": Masks.to_rle,
-    "pose": keypoint_cells,
-}
-
-
 def from_json(cell: Any) -> Any:
     """In CSV, a list or a mapping is its text."""
     try:
@@ -97,10 +90,9 @@ def from_json(cell: Any) -> Any:
 
 def as_masks(shapes: list[Any], sizes: Array, place: Place) -> Masks:
     """From COCO's RLE and polygons. Where an image's size is NaN, any that holds them serves."""
-    if blank := [
-        row for row, shape in enumerate(shapes) if not isinstance(shape or 0, dict | list)
-    ]:
-        raise InputError(f"{place(blank[0])} has no segmentation")
+    for row, shape in enumerate(shapes):
+        if not (shape and isinstance(shape, dict | list)):
+            raise InputError(f"{place(row)} has no segmentation")
     is_rle = np.array([isinstance(shape, dict) for shape in shapes], bool)
     rles, drawn = np.flatnonzero(is_rle), np.flatnonzero(~is_rle)
     with _placing(lambda row: place(rles[row])):

@@ -55,6 +55,10 @@ class Ids(NamedTuple):
         return Ids(self.codes[rows], self.distinct)
 
 
+def counted_from_one(noun: str) -> Place:
+    return lambda row: f"{noun} {row + 1}"
+
+
 def as_numbers(column: pl.Series, place: Place, decimal: str | None = None) -> pl.Series:
     numbers = numbers_or_nulls(column, decimal)
     refuse_first(numbers.is_null(), column, place, "a number")

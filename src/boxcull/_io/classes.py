@@ -16,6 +16,7 @@ from boxcull._io import limits
 from boxcull._io.cells import Ids, as_ids, as_series, refuse_first
 from boxcull._io.messages import errors_from
 from boxcull._io.table import Table
+from boxcull._records.lookup import Listing
 
 
 def counted_from_zero(table: Table, first_class: int) -> Table:
@@ -24,13 +25,8 @@ def counted_from_zero(table: Table, first_class: int) -> Table:
     if table.labels is None or table.labels.distinct is not None or own_names(table):
         raise InputError("it has no class numbers for ", Option("first_class"), " to lower")
     given = pl.Series(table.columns.label, table.labels.codes).cast(pl.Int64)
-    refuse_first(
-        given < first_class,
-        given,
-        table.place,
-        f"a class counted from {first_class}; check ",
-        Option("first_class"),
-    )
+    wanted = f"a class counted from {first_class}; check ", Option("first_class")
+    refuse_first(given < first_class, given, table.place, *wanted)
     lowered = given - first_class
     return table.with_columns(lowered).replace(labels=Ids(lowered.to_numpy()))
 
@@ -109,7 +105,7 @@ def _looked_up(labels: list[Any], number_of: NameDict) -> list[Any]:
 
 
 def own_names(table: Table) -> dict[Any, str]:
-    categories = table.listings.categories or {}
+    categories: Listing = table.listings.categories or {}
     return {key: fields["name"] for key, fields in categories.items() if "name" in fields}
 
 

@@ -64,7 +64,7 @@ def with_listed_ids(table: Table, listing: Listing) -> Table:
     """Gives the listing's ids to images that are named by the stems of files."""
     if table.image_ids is None or len(table.columns.image) > 1:
         return table
-    used = list(dict.fromkeys(table.image_ids.values().tolist()))
+    used = list(dict.fromkeys(table.image_of_rows()))
     stems = [*used, *table.empty_images()]
     keys, positions = list(listing), find_images(stems, listing, are_names=True)
     id_of = {stem: keys[at] for stem, at in zip(stems, positions, strict=True) if at >= 0}
@@ -74,7 +74,7 @@ def with_listed_ids(table: Table, listing: Listing) -> Table:
     check_stems_are_no_ids(used, positions, listing)
     if not id_of.keys() >= set(used):
         return table
-    ids = as_series("", [id_of[stem] for stem in table.image_ids.values().tolist()])
+    ids = as_series("", [id_of[stem] for stem in table.image_of_rows()])
     images = {id_of.get(stem, stem): listing.get(id_of.get(stem), {}) for stem in stems}
     table = table.with_image_ids(as_ids(ids, table.place, may_mix=True))
     return table.with_listings(images=images).replace(ids_are_stems=False)
@@ -89,12 +89,15 @@ def is_normalized(boxes: Any, box_format: str) -> bool:
 
 
 def in_pixels(table: Table, listing: Listing) -> Table:
-    box_format = table.columns.box_format
-    if table.image_ids is None or not is_normalized(table.boxes, box_format):
+    if table.image_ids is None or not is_normalized(table.boxes, table.columns.box_format):
         return table
-    sizes = required_sizes(table, listing)
-    scaled = segmentation.scaled(table, sizes).with_boxes(scale(table.boxes, box_format, sizes))
-    return scaled.replace(was_normalized=True)
+    return scaled(table, required_sizes(table, listing)).replace(was_normalized=True)
+
+
+def scaled(table: Table, sizes: Array) -> Table:
+    """With all its shapes stretched by a width and a height for each row."""
+    boxes = scale(table.boxes, table.columns.box_format, sizes)
+    return segmentation.scaled(table, sizes).with_boxes(boxes)
 
 
 def scale(boxes: Any, box_format: str, factors: Array) -> Any:
@@ -126,7 +129,7 @@ def _listed_sizes(table: Table, listing: Listing) -> Array:
 def required_sizes(table: Table, listing: Listing) -> Array:
     sizes = sizes_of(table, listing)
     if len(unknown := np.flatnonzero(np.isnan(sizes[:, 0]))):
-        image = table.image_ids and table.image_ids.take(unknown[:1]).values().tolist()[0]
+        image = table.image_of_rows()[unknown[0]]
         raise InputError(
             f"the size of image {image!r} is unknown; pass ",
             Option("images", "FOLDER"),

@@ -59,8 +59,8 @@ def _check_image_columns(files: Sequence[tuple[Path, Table]]) -> None:
 
 
 def _by_image(table: Table, name: str) -> dict[str, str]:
-    ids = [None] * len(table) if table.image_ids is None else table.image_ids.values().tolist()
-    return dict(zip(map(str, ids), map(str, table.cells[name].to_list()), strict=True))
+    pairs = zip(table.image_of_rows(), table.cells[name].to_list(), strict=True)
+    return {str(image): str(value) for image, value in pairs}
 
 
 def _check_alike(table: Table, first_path: Path, first: Table) -> None:
@@ -85,7 +85,7 @@ def _check_alike(table: Table, first_path: Path, first: Table) -> None:
     ours, theirs = _image_names(table), _image_names(first)
     for named, numbered, where in (table, first, first_path), (first, table, "it"):
         if named.ids_are_stems:
-            _check_stems(sorted(_image_names(named)), numbered.listings.images or {}, where)
+            _check_stems(sorted(_image_names(named)), numbered.images, where)
     # Where some names agree, two folders may well each have an image of one name.
     folders_count = any(name in theirs for name in ours)
     alike = NameDict((_gist(name, folders_count), name) for name in theirs if name not in ours)
@@ -99,9 +99,9 @@ def _check_alike(table: Table, first_path: Path, first: Table) -> None:
 
 
 def _kind(ids: Ids | None, any_kind: str = "") -> str:
-    return (
-        "missing" if ids is None else any_kind or ("numbers" if ids.distinct is None else "names")
-    )
+    if ids is None:
+        return "missing"
+    return any_kind or ("numbers" if ids.distinct is None else "names")
 
 
 def _check_stems(stems: list[str], listing: Listing, where: object) -> None:

@@ -4,9 +4,7 @@ import dataclasses
 from typing import Any
 
 from boxcull._errors import InputError
-from boxcull._records.headings.options import ColumnOptions, as_names
-
-__all__ = ["ReadOptions", "as_names", "as_number_list"]
+from boxcull._records.headings.options import ColumnOptions
 
 
 @dataclasses.dataclass(frozen=True)

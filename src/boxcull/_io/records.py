@@ -11,6 +11,7 @@ from boxcull._inputs.arrays import Array, as_floats, as_numpy
 from boxcull._inputs.foreign import wrong_type
 from boxcull._io import box_cells, segmentation
 from boxcull._io.cells import ABSENT, as_array, as_frame, as_numbers, as_series, typed
+from boxcull._io.classes import own_names
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
 from boxcull._records.detections import Detections
@@ -86,29 +87,19 @@ def markers_of(table: Table) -> dict[str, Array]:
     for name, keys in _MARKERS.items():
         for numbers in _numbers(table, keys, 0):
             markers[name] |= numbers > 0
-    for row, attributes in enumerate(_attributes(table)):
-        for key, value in attributes.items():
+    for row, attributes in enumerate(table.parsed("attributes")):  # Where CVAT puts its flags.
+        for key, value in attributes.items() if isinstance(attributes, dict) else ():
             for name, keys in _MARKERS.items():
                 if str(value).lower() in ("1", "true", "yes") and keys.fullmatch(key_of(key)):
                     markers[name][row] = True
     if table.scores is None and FORMATS[table.columns.box_format].is_axis_aligned:
         markers["ignore"] |= ~table.boxes.any(axis=1)  # It stands for "no objects".
     if table.labels is not None:
-        categories = table.listings.categories or {}
-        names = {key: fields.get("name") for key, fields in categories.items()}
-        names |= {
-            key: key for key in (() if table.labels.distinct is None else table.labels.distinct)
-        }
-        for key, label in names.items():
+        texts = () if table.labels.distinct is None else table.labels.distinct
+        for key, label in (own_names(table) | {text: text for text in texts}).items():
             if isinstance(label, str) and _DONT_CARE_LABEL.fullmatch(label):
                 markers["dont_care"] |= table.labels.values() == key
     return markers
-
-
-def _attributes(table: Table) -> list[dict[str, Any]]:
-    """Where CVAT and Datumaro put an object's flags in COCO JSON."""
-    cells = table.cells["attributes"].to_list() if "attributes" in table.cells else []
-    return [cell if isinstance(cell, dict) else {} for cell in map(box_cells.from_json, cells)]
 
 
 def _numbers(table: Table, keys: re.Pattern[str], default: float) -> list[Array]:
@@ -174,11 +165,11 @@ def _with_annotations(table: Table, truth: Truth) -> Table:
     table = table.with_listings(images=truth.images, categories=truth.categories, about=about)
     for name, written in markers_of(table).items():
         if (written != getattr(truth, name)).any() or name in table.cells:
-            rivals = [
+            aliases = [
                 c for c in table.cells.columns if c != name and _MARKERS[name].fullmatch(key_of(c))
             ]
             flags = getattr(truth, name).astype(np.int64)
-            table = table.with_columns(*(pl.Series(c, flags) for c in rivals or [name]))
+            table = table.with_columns(*(pl.Series(c, flags) for c in aliases or [name]))
     if not np.isnan(truth.area).all():
         areas: Any = np.where(np.isnan(truth.area), None, truth.area)  # type: ignore[call-overload]
         table = table.with_columns(as_series("area", areas))

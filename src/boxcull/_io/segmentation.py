@@ -62,13 +62,12 @@ def _masks(table: Table, sizes: Array | None, is_required: bool) -> Masks | None
 def outlines(table: Table) -> list[Any] | None:
     """For each row, COCO's list of rings or its RLE."""
     if SEGMENTATION in table.cells:
-        return [box_cells.from_json(cell) for cell in table.cells[SEGMENTATION].to_list()]
+        return table.parsed(SEGMENTATION)
     if YOLO_POLYGON not in table.cells:
         return None
     # Among polygons, YOLO has some plain boxes.
-    rings = [box_cells.from_json(cell) for cell in table.cells[YOLO_POLYGON].to_list()]
     corners = convert(table.boxes, table.columns.box_format, "quad").tolist()
-    return [[ring or box] for ring, box in zip(rings, corners, strict=True)]
+    return [[ring or box] for ring, box in zip(table.parsed(YOLO_POLYGON), corners, strict=True)]
 
 
 def _keypoints(table: Table, sizes: Array | None, is_required: bool) -> Array | None:
@@ -124,12 +123,8 @@ def scaled(table: Table, factors: Array) -> Table:
         table = with_keypoints(table, keypoints)
     if YOLO_POLYGON not in table.cells:
         return table
-    rings = [
-        ring and (np.reshape(ring, (-1, 2)) * factor).ravel().tolist()
-        for ring, factor in zip(
-            map(box_cells.from_json, table.cells[YOLO_POLYGON].to_list()), factors, strict=True
-        )
-    ]
+    given = zip(table.parsed(YOLO_POLYGON), factors, strict=True)
+    rings = [ring and (np.reshape(ring, (-1, 2)) * xy).ravel().tolist() for ring, xy in given]
     return table.with_columns(as_series(YOLO_POLYGON, rings))
 
 

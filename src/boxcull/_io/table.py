@@ -25,7 +25,6 @@ from boxcull._io.cells import (
     typed,
 )
 from boxcull._io.options import ReadOptions
-from boxcull._ops.conversion import convert
 from boxcull._records.headings.doubts import check_rows_are_apart
 from boxcull._records.headings.mapping import ColumnMap, find_columns
 from boxcull._records.lookup import Listing
@@ -45,8 +44,8 @@ class Listings(NamedTuple):
 
     def sections(self) -> list[str]:
         """What a COCO document holds that the ids in its rows do not."""
-        lists = {"images": self.images or {}, "categories": self.categories or {}}
-        filled = [name for name, listing in lists.items() if any(listing.values())]
+        lists = {"images": self.images, "categories": self.categories}
+        filled = [name for name, listing in lists.items() if listing and any(listing.values())]
         return [] if self.about is None else [*filter(self.about.get, self.about), *filled]
 
 
@@ -113,12 +112,18 @@ class Table:
         every = _image_ids(cells, columns, place, from_text=table.from_text, decimal=table.decimal)
         if every is None:
             return table
-        images: Listing = {key: {} for key in every.values().tolist()}
-        images = {**images, **(table.listings.images or {})}
+        images = {**{key: {} for key in every.values().tolist()}, **table.images}
         return table.replace(image_ids=every.take(rows.to_numpy())).with_listings(images=images)
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    @property
+    def images(self) -> Listing:
+        return self.listings.images or {}
+
+    def image_of_rows(self) -> list[Any]:
+        return [None] * len(self) if self.image_ids is None else self.image_ids.values().tolist()
 
     def replace(self, **fields: Any) -> "Table":
         return dataclasses.replace(self, **fields)
@@ -154,13 +159,18 @@ class Table:
         known = {*box, score, label, *(image if len(image) == 1 else ())}
         return [column for column in self.cells.iter_columns() if column.name not in known]
 
+    def parsed(self, name: str) -> list[Any]:
+        """A column of lists or mappings, which CSV holds as text. Empty if there is none."""
+        cells = self.cells[name].to_list() if name in self.cells else []
+        return list(map(box_cells.from_json, cells))
+
     def empty_images(self) -> list[Any]:
         """Those that are listed, and have no rows."""
-        if not self.listings.images or self.image_ids is None:
+        if not self.images or self.image_ids is None:
             return []
         used = self.image_ids._replace(codes=np.unique(self.image_ids.codes)).values().tolist()
         filled = NameDict((key, None) for key in used)
-        return [key for key in self.listings.images if key not in filled]
+        return [key for key in self.images if key not in filled]
 
     def shapes(self) -> dict[str, Any]:
         """The fields of a record that hold shapes."""
@@ -170,14 +180,6 @@ class Table:
         if self.sigmas is not None and self.columns.box_format == "pose":
             fields["boxes"] = Poses(self.boxes, sigmas=self.sigmas)
         return fields
-
-    def groups(self) -> dict[str, Any]:
-        """The arguments that tell a call on arrays what the rows are."""
-        return {
-            "labels": self.labels and self.labels.codes,
-            "image_ids": self.image_ids and self.image_ids.codes,
-            "box_format": self.columns.box_format,
-        }
 
     def take(self, rows: Array) -> "Table":
         place, is_array = self.place, isinstance(self.boxes, np.ndarray)
@@ -215,13 +217,6 @@ class Table:
             table = self.with_columns(self.cells[name].alias("part_of_id"))
         table = table.with_columns(as_series(name, ids.values()))
         return table.replace(image_ids=ids, columns=self.columns._replace(image=(name,)))
-
-    def axis_aligned_boxes(self, box_format: str, holder: str) -> Array:
-        own = self.columns.box_format
-        if not FORMATS[own].is_axis_aligned:
-            raise InputError(f"{holder} cannot hold {own!r}; write a table, such as CSV")
-        boxes: Array = convert(self.boxes.astype(np.float64), own, box_format)
-        return boxes
 
     def typed_cells(self) -> pl.DataFrame:
         """The cells, for a format that tells numbers from text."""

@@ -43,22 +43,20 @@ def find_tiles(
 ) -> FoundTiles:
     """From the origins' `columns`, or else from the images' names."""
     if columns is not None and pattern is not None:
-        raise InputError(
-            "pass ", *either(Option("origin_columns"), Option("name_pattern")), ", not both"
-        )
+        ways = either(Option("origin_columns"), Option("name_pattern"))
+        raise InputError("pass ", *ways, ", not both")
     if columns is None:
-        listing = table.listings.images or {}
+        listing = table.images
         if options.images is not None and not any(listing.values()):
             listing = images.as_listing(options.images)
         tiles = _from_names(table, listing, pattern)
     else:
         tiles = _from_columns(table, as_names(columns))
     if size is not None:
-        if not re.fullmatch(r"(\d*\.?\d+)(,\d*\.?\d+)?", size) or not all(
-            map(float, size.split(","))
-        ):
+        is_size = re.fullmatch(r"(\d*\.?\d+)(,\d*\.?\d+)?", size)
+        if not is_size or not all(sides := [float(side) for side in size.split(",")]):
             raise InputError(f"must be like 640 or 1280,720, not {size!r}", argument="tile_size")
-        tiles.sizes[~tiles.is_frame] = [float(side) for side in size.split(",")]
+        tiles.sizes[~tiles.is_frame] = sides
     return tiles
 
 
@@ -117,26 +115,20 @@ def _from_columns(table: Table, names: list[str]) -> FoundTiles:
     sides = [as_numbers(table.cells[name], table.place, table.decimal) for name in names]
     corners = np.column_stack(sides).astype(np.float64) + 0.0  # The two zeros get the same bits.
     codes = [] if table.image_ids is None else [table.image_ids.codes]
-    order, stops = in_groups(
-        len(table), [*(side.copy().view(np.int64) for side in corners.T), *codes]
-    )
+    keys = [side.copy().view(np.int64) for side in corners.T]
+    order, stops = in_groups(len(table), [*keys, *codes])
     of_row = np.empty(len(table), np.int64)
     of_row[order] = np.arange(len(stops)).repeat(np.diff(stops, prepend=0))
     corners, rows = corners[order[stops - 1]], order[stops - 1]
 
-    scenes: list[Any] = [None] * len(rows)
-    if table.image_ids is not None:
-        scenes = table.image_ids.take(rows).values().tolist()
-        if len(set(scenes)) == len(scenes) and (corners != corners[:1]).any():
-            scenes = scene_names(scenes, corners) or []
-        if len(scenes) < len(rows):
-            problem = "each tile is an image of its own, so none could join; name the scene with "
-            raise InputError(
-                problem,
-                Option("image_column", "NAME"),
-                ", or for one scene pass ",
-                Option("image_column", ""),
-            )
+    scenes = table.take(rows).image_of_rows()
+    names_tiles = table.image_ids is not None and len(set(scenes)) == len(scenes)
+    if names_tiles and (corners != corners[:1]).any():
+        scenes = scene_names(scenes, corners) or []
+    if len(scenes) < len(rows):
+        problem = "each tile is an image of its own, so none could join; name the scene with "
+        column, none = Option("image_column", "NAME"), Option("image_column", "")
+        raise InputError(problem, column, ", or for one scene pass ", none)
     sizes = corners[:, 2:] - corners[:, :2] if len(names) == 4 else corners * np.nan
     scales, is_frame = np.ones(len(rows)), np.zeros(len(rows), bool)
     return FoundTiles(of_row, scenes, corners[:, :2], sizes, scales, is_frame, len(names) == 4)
@@ -210,9 +202,7 @@ def _in_pixels(table: Table, tiles: FoundTiles, coordinates: str) -> Table:
     if coordinates == "tile" and images.is_normalized(table.boxes, box_format):
         if np.isnan(sizes).any():
             raise InputError("its boxes are normalized; pass ", *ways)
-        table = segmentation.scaled(table, sizes).with_boxes(
-            images.scale(table.boxes, box_format, sizes)
-        )
+        table = images.scaled(table, sizes)
     if box_format in ("polygon", "mask"):
         table = table.replace(masks=None)
     elif table.masks is None and any(segmentation.outlines(table) or ()):
@@ -235,7 +225,7 @@ def _as_table(table: Table, result: Detections, tiles: FoundTiles) -> Table:
     if table.image_ids is None:
         return kept
     scenes = [tiles.scenes[tile] for tile in tiles.of_row[rows].tolist()]
-    if scenes == table.image_ids.take(rows).values().tolist():
+    if scenes == kept.image_of_rows():
         return kept
     kept = kept.with_image_ids(as_ids(as_series("", scenes), kept.place, may_mix=True))
     is_listed = table.listings.images is not None

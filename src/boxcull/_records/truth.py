@@ -20,8 +20,6 @@ from boxcull._records.lookup import (
     some_of,
 )
 
-__all__ = ["MARKERS", "Listing", "Truth", "merged_listings", "placeholders"]
-
 MARKERS = "iscrowd", "ignore", "dont_care"
 
 

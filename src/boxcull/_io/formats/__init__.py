@@ -40,6 +40,9 @@ COMMON_OPTIONS = (
 _COLUMNS = "box_columns", "image_column"
 _TEXT = "encoding", "decimal", "skip_rows"
 _TABLE = *_COLUMNS, *_TEXT, "header"
+_JSON = *_COLUMNS, "encoding"
+_YOLO = *_TEXT, "keypoint_shape"
+_TO_COCO, _TO_YOLO = ("names", "images"), ("names", "images", "iou_type")
 
 # The first whose suffix fits and that recognizes a path reads it. Writers are chosen alike.
 FILE_FORMATS = (
@@ -54,26 +57,11 @@ FILE_FORMATS = (
         suits=geoparquet.suits,
     ),
     FileFormat("parquet", (".parquet",), parquet.read, parquet.write, _COLUMNS),
-    FileFormat("geojson", (".geojson",), geojson.read, geojson.write, (*_COLUMNS, "encoding")),
-    FileFormat(
-        "geojson", (".json",), geojson.read, None, (*_COLUMNS, "encoding"), geojson.is_geojson
-    ),
-    FileFormat(
-        "coco",
-        (".json",),
-        coco.read,
-        coco.write,
-        (*_COLUMNS, "encoding"),
-        write_options=("names", "images"),
-    ),
+    FileFormat("geojson", (".geojson",), geojson.read, geojson.write, _JSON),
+    FileFormat("geojson", (".json",), geojson.read, None, _JSON, geojson.is_geojson),
+    FileFormat("coco", (".json",), coco.read, coco.write, _JSON, write_options=_TO_COCO),
     FileFormat("voc", (".xml",), voc.read, None, ("decimal",)),
-    FileFormat(
-        "yolo-dataset",
-        (".yaml", ".yml"),
-        yolo_dataset.read,
-        None,
-        (*_TEXT, "split", "keypoint_shape"),
-    ),
+    FileFormat("yolo-dataset", (".yaml", ".yml"), yolo_dataset.read, None, (*_YOLO, "split")),
     FileFormat(
         "csv",
         (".txt",),
@@ -89,12 +77,5 @@ FILE_FORMATS = (
     FileFormat("visdrone", (".txt",), datasets.read_visdrone, None, _TEXT, datasets.is_visdrone),
     # Any other text, whose columns the option `header` names.
     FileFormat("text", (".txt",), text.read, None, _TABLE, lambda path: False),
-    FileFormat(
-        "yolo",
-        (".txt", ""),
-        yolo.read,
-        yolo.write,
-        (*_TEXT, "keypoint_shape"),
-        write_options=("names", "images", "iou_type"),
-    ),
+    FileFormat("yolo", (".txt", ""), yolo.read, yolo.write, _YOLO, write_options=_TO_YOLO),
 )

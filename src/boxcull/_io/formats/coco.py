@@ -11,7 +11,7 @@ import polars as pl
 from boxcull._errors import InputError, Option
 from boxcull._inputs.names import NameDict
 from boxcull._io import limits
-from boxcull._io.cells import ABSENT, as_frame, as_series, to_json
+from boxcull._io.cells import ABSENT, as_frame, as_series, counted_from_one, to_json
 from boxcull._io.classes import with_category_ids
 from boxcull._io.formats import coco_shapes, json_rows
 from boxcull._io.formats.dialects import is_utf8
@@ -39,10 +39,7 @@ def read(path: Path, options: ReadOptions) -> Table:
     if cells is None:
         cells, noun, listings = _document(json_rows.parse(text))
 
-    def place(row: int) -> str:
-        return f"{noun} {row + 1}"
-
-    shape = None
+    place, shape = counted_from_one(noun), None
     if options.box_columns is None:
         cells, shape = coco_shapes.read(cells, options.box_format, place)
     # COCO's own names win; others are looked for only in their absence.
@@ -113,9 +110,8 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
         listings = _complete(table, fields)
     with path.open("wb") as file:
         if is_document:
-            file.write(
-                to_json({**_sections(listings), "annotations": 0}).removesuffix("0}").encode()
-            )
+            opening = to_json({**_sections(listings), "annotations": 0}).removesuffix("0}")
+            file.write(opening.encode())
         json_rows.write(as_frame(fields.values()), file)
         file.write(b"}\n" if is_document else b"\n")
     return []
@@ -147,9 +143,8 @@ def _fields(table: Table, is_as_read: bool) -> dict[str, pl.Series]:
 def _complete(table: Table, fields: dict[str, pl.Series]) -> Listings:
     """Adds what pycocotools needs of annotations to `fields`, and to the lists that it returns."""
     if "bbox" not in fields:
-        fields["bbox"] = coco_shapes.bbox(
-            convert(table.boxes, table.columns.box_format, "xywh").astype(np.float64)
-        )
+        boxes = convert(table.boxes, table.columns.box_format, "xywh")
+        fields["bbox"] = coco_shapes.bbox(boxes.astype(np.float64))
     sides = fields["bbox"].list.get(2), fields["bbox"].list.get(3)
     areas = (sides[0] * sides[1]).to_list() if table.masks is None else table.masks.areas.tolist()
     crowds = markers_of(table)["iscrowd"].astype(int).tolist()

@@ -119,7 +119,9 @@ def write(table: Table, *, is_as_read: bool) -> list[pl.Series]:
         return [as_series(SEGMENTATION, coco_rings(FORMATS[box_format].outlines(table.boxes)))]
     if box_format in ROTATED:
         return _rotated(table)
-    fields = [bbox(table.axis_aligned_boxes("xywh", "COCO JSON"))]
+    if not FORMATS[box_format].is_axis_aligned:
+        raise InputError(f"COCO JSON cannot hold {box_format!r}; write a table, such as CSV")
+    fields = [bbox(convert(table.boxes.astype(np.float64), box_format, "xywh"))]
     if segmentation.YOLO_POLYGON in table.cells:
         fields.append(as_series(SEGMENTATION, segmentation.outlines(table)))
     shapes = () if is_as_read else (SEGMENTATION, KEYPOINTS)

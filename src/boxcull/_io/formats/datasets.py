@@ -63,9 +63,8 @@ def _dota_prefix(path: Path) -> str:
 
 
 def is_kitti(path: Path) -> bool:
-    return bool(
-        re.fullmatch(rf"(?:\d+\s+-?\d+\s+)?[A-Za-z]\S*(?:\s+{_NUMBER}){{14,15}}", first_line(path))
-    )
+    layout = rf"(?:\d+\s+-?\d+\s+)?[A-Za-z]\S*(?:\s+{_NUMBER}){{14,15}}"
+    return bool(re.fullmatch(layout, first_line(path)))
 
 
 def read_kitti(path: Path, options: ReadOptions) -> Table:
@@ -93,7 +92,6 @@ def is_mot(path: Path) -> bool:
 
 
 def read_mot(path: Path, options: ReadOptions) -> Table:
-    """In the ground truth, the seventh column is 0 for an object that does not count."""
     files = files_in(path, ".txt")
     truths = {stem: file for stem, file in files.items() if file.stem == "gt"}
     if 0 < len(truths) < len(files):  # A data set, whose sequences have public detections too.
@@ -104,12 +102,7 @@ def read_mot(path: Path, options: ReadOptions) -> Table:
     cells = lines.cells(("frame", "track_id", *_SIZED, "score", *rest)[:width])
     values = set(cells["score"].cast(pl.Float64, strict=False).unique())
     is_truth = bool(truths) or (width == 9 and values <= {0, 1})
-    cells = cells.rename({"score": "considered"}) if is_truth else cells
-    style = Style(cells.columns, lines.separator)
-    if is_truth:
-        cells = cells.with_columns(ignore=_is_zero("considered"))
-    columns = ColumnMap(_SIZED, "xywh", None if is_truth else "score")
-    return _parse(lines, cells, columns, options, style)
+    return _parse_flagged(lines, cells, None, options, is_truth=is_truth)
 
 
 def is_visdrone(path: Path) -> bool:
@@ -119,20 +112,12 @@ def is_visdrone(path: Path) -> bool:
 
 
 def read_visdrone(path: Path, options: ReadOptions) -> Table:
-    """Results have -1 for truncation. The ground truth has no score, but 0 for what is ignored."""
+    """Results have -1 for truncation."""
     lines = read_lines(path, options)
     start = ("frame", "track_id") * (_width(lines) == 10)
     cells = lines.cells((*start, *_SIZED, "score", "label", "truncated", "occluded"))
-    is_truth = (
-        cells.select(pl.col("score").is_in(["0", "1"]) & (pl.col("truncated") != "-1"))
-        .to_series()
-        .all()
-    )
-    cells = cells.rename({"score": "considered"}) if is_truth else cells
-    style = Style(cells.columns, lines.separator)
-    cells = cells.with_columns(ignore=_is_zero("considered")) if is_truth else cells
-    columns = ColumnMap(_SIZED, "xywh", None if is_truth else "score", "label")
-    table = _parse(lines, cells, columns, options, style)
+    is_truth = (cells["score"].is_in(["0", "1"]) & (cells["truncated"] != "-1")).all()
+    table = _parse_flagged(lines, cells, "label", options, is_truth=is_truth)
     names = {number: {"name": name} for number, name in enumerate(_VISDRONE_CLASSES)}
     return table.with_listings(categories=names) if is_truth else table
 
@@ -141,8 +126,17 @@ def _width(lines: Lines) -> int:
     return int(lines.lengths[0]) if len(lines.words) else 0
 
 
-def _is_zero(name: str) -> pl.Expr:
-    return (pl.col(name).cast(pl.Float64, strict=False) == 0).cast(pl.Int64)
+def _parse_flagged(
+    lines: Lines, cells: pl.DataFrame, label: str | None, options: ReadOptions, *, is_truth: bool
+) -> Table:
+    """In place of a score, the ground truth has a flag that is 0 for what does not count."""
+    cells = cells.rename({"score": "considered"}) if is_truth else cells
+    style = Style(cells.columns, lines.separator)
+    if is_truth:
+        is_zero = cells["considered"].cast(pl.Float64, strict=False) == 0
+        cells = cells.with_columns(ignore=is_zero.cast(pl.Int64))
+    columns = ColumnMap(_SIZED, "xywh", None if is_truth else "score", label)
+    return _parse(lines, cells, columns, options, style)
 
 
 def _parse(

@@ -37,14 +37,12 @@ def read(path: Path, options: ReadOptions) -> Table:
     numbers = _plain_numbers(cells, numeric, dialect, options)
     doubtful = [] if numbers.width else numeric
     decimal = options.decimal or decimal_mark(cells, doubtful, dialect.separator, place)
-    fields: dict[str, Any] = {
-        "from_text": True,
-        "style": dialect._replace(headings=tuple(headings)),
-    }
-    table = Table.parse_rows(cells.with_columns(numbers), columns, place, decimal=decimal, **fields)
+    style = dialect._replace(headings=tuple(headings))
+    fields: dict[str, Any] = {"decimal": decimal, "from_text": True, "style": style}
+    table = Table.parse_rows(cells.with_columns(numbers), columns, place, **fields)
     if table.empty_rows is None:
         return table.replace(cells=cells)
-    return Table.parse_rows(cells, columns, place, decimal=decimal, **fields)
+    return Table.parse_rows(cells, columns, place, **fields)
 
 
 def _plain_numbers(

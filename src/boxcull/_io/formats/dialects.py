@@ -11,9 +11,9 @@ import polars as pl
 from boxcull._errors import InputError, Option
 from boxcull._io import limits
 from boxcull._io.cells import Place
-from boxcull._io.options import ReadOptions, as_names
+from boxcull._io.options import ReadOptions
 from boxcull._records.headings.mapping import names_a_box
-from boxcull._records.headings.options import either
+from boxcull._records.headings.options import as_names, either
 
 _SEPARATORS = ",", ";", "\t", "|"
 _LINES_SEARCHED = 50
@@ -80,10 +80,7 @@ def _header(lines: dict[int, str], options: ReadOptions) -> tuple[str, list[str]
             return separator, headings
     separator = max(_SEPARATORS[::-1], key=first_line.count)
     cells = _split(first_line, separator)
-    if (
-        sum(cell.strip()[-1:].isdigit() and cell.strip()[0] in "+-.0123456789" for cell in cells)
-        > 3
-    ):
+    if sum(bool(re.fullmatch(r"(?:[-+.\d].*)?\d", cell.strip())) for cell in cells) > 3:
         raise InputError(
             "it has no header row; name its columns, as in ",
             Option("header", "x1,y1,x2,y2,score,label"),

@@ -54,12 +54,9 @@ def with_images(table: Table, images: Listing, owners: Array) -> Table:
     stems = pl.Series("image_id", list(images), pl.String)
     listing = {Stem(stem): fields for stem, fields in images.items()}
     ids = as_ids(stems, lambda file: f"the file {stems[file]!r}")
-    table = (
-        table.with_columns(stems[owners]).with_listings(images=listing).replace(ids_are_stems=True)
-    )
-    return table.replace(
-        columns=table.columns._replace(image=("image_id",)), image_ids=ids.take(owners)
-    )
+    table = table.with_columns(stems[owners]).with_listings(images=listing)
+    columns = table.columns._replace(image=("image_id",))
+    return table.replace(columns=columns, image_ids=ids.take(owners), ids_are_stems=True)
 
 
 def write_files(folder: Path, texts: Mapping[Any, str], listing: Listing, are_stems: bool) -> None:

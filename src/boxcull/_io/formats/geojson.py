@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from boxcull._errors import InputError
 from boxcull._extras import require
 from boxcull._io import limits
-from boxcull._io.cells import ABSENT, as_frame, to_json
+from boxcull._io.cells import ABSENT, as_frame, counted_from_one, to_json
 from boxcull._io.formats import json_rows
 from boxcull._io.formats.geoparquet import (
     CRS,
@@ -26,6 +26,7 @@ from boxcull._io.table import Table, columns_of
 
 _STANDARD_MEMBERS = "type", "geometry", "properties"
 _MEMBER = "feature."  # Starts the heading for any other member of a feature, such as its id.
+_MALFORMED = ValueError, TypeError, LookupError, AttributeError
 _SNIFFED = 1 << 16
 _FEATURE = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 _CODE = re.compile(r"(?:urn:ogc:def:crs:)?(\w+):(?:[\d.]*:)?(\w+)")
@@ -46,10 +47,7 @@ def read(path: Path, options: ReadOptions) -> Table:
     shapely = require("shapely", "GeoJSON")
     limits.check_files(path)
     members, features = _split(json_rows.parse(path.read_text(options.encoding).encode()))
-
-    def place(row: int) -> str:
-        return f"feature {row + 1}"
-
+    place = counted_from_one("feature")
     entries, geometries = [], []
     for row, feature in enumerate(features):
         if not (isinstance(feature, dict) and isinstance(feature.get("properties") or {}, dict)):
@@ -60,14 +58,8 @@ def read(path: Path, options: ReadOptions) -> Table:
             raise InputError(f"{place(row)} has no geometry")
         try:
             geometries.append(shapely.geometry.shape(feature["geometry"]))
-        except (
-            shapely.errors.ShapelyError,
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-        ) as e:
-            raise InputError(f"{place(row)} has a malformed geometry: {e}") from None
+        except (shapely.errors.ShapelyError, *_MALFORMED) as error:
+            raise InputError(f"{place(row)} has a malformed geometry: {error}") from None
 
     cells = json_rows.rows(entries)
     cells = as_frame([*cells, as_column(unused(GEOMETRY, cells.columns), geometries)])

@@ -57,16 +57,14 @@ def uniform_rows(text: bytes) -> pl.DataFrame | None:
 
     columns = []
     for column, example in zip(cells, first.values(), strict=True):
-        values = column.explode() if isinstance(example, list) else column
+        is_list = isinstance(example, list)
+        values = column.explode() if is_list else column
         if len(cells) != count or values.has_nulls():
             return None
         if values.dtype == pl.Float64 and not (values.abs() < 2**53).all():
             return None
-        is_list = isinstance(example, list)
-        if (
-            set(map(type, example if is_list else [example])) == {int}
-            and (values == values.floor()).all()
-        ):
+        starts_whole = set(map(type, example if is_list else [example])) == {int}
+        if starts_whole and (values == values.floor()).all():
             column = column.cast(pl.List(pl.Int64) if is_list else pl.Int64)
         columns.append(column)
     return as_frame(columns)

@@ -11,7 +11,7 @@ import polars as pl
 from boxcull._errors import InputError
 from boxcull._inputs.names import NameDict
 from boxcull._io import limits
-from boxcull._io.cells import ABSENT, as_frame, as_series, to_json
+from boxcull._io.cells import ABSENT, as_frame, as_series, counted_from_one, to_json
 from boxcull._io.options import ReadOptions
 from boxcull._io.table import Listings, Table, columns_of
 
@@ -21,7 +21,7 @@ _STALE = "ARROW:schema", "pandas", _OURS
 
 
 def read(path: Path, options: ReadOptions) -> Table:
-    cells, metadata = read_cells(path)
+    cells, metadata = _read_cells(path)
     ours = _section(metadata, _OURS)
     for name in ours.get("json_columns", ()):
         if name in cells and cells[name].dtype == pl.String:
@@ -29,16 +29,12 @@ def read(path: Path, options: ReadOptions) -> Table:
             cells = cells.with_columns(as_series(name, values))
     images, categories, about = ours.get("listings", Listings())
     listings = Listings(images and NameDict(images), categories and NameDict(categories), about)
-    return Table.parse_rows(
-        cells,
-        columns_of(cells, options),
-        lambda row: f"row {row + 1}",
-        listings=listings,
-        metadata={key: value for key, value in metadata.items() if key not in _STALE},
-    )
+    columns, place = columns_of(cells, options), counted_from_one("row")
+    metadata = {key: value for key, value in metadata.items() if key not in _STALE}
+    return Table.parse_rows(cells, columns, place, listings=listings, metadata=metadata)
 
 
-def read_cells(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
+def _read_cells(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
     """With a named index that pandas stored as a range, and the file's metadata."""
     limits.check_files(path)
     try:
@@ -71,10 +67,8 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
                 ours.setdefault("json_columns", []).append(column.name)
     images, categories, about = table.listings
     if about is not None or table.empty_images():
-        ours["listings"] = [
-            *(list(it.items()) if it else None for it in (images, categories)),
-            about,
-        ]
+        lists = (list(listing.items()) if listing else None for listing in (images, categories))
+        ours["listings"] = [*lists, about]
     metadata = {**table.metadata, **({_OURS: to_json(ours)} if ours else {})}
     cells = as_frame(columns)
     if table.empty_rows is not None and table.empty_rows.schema == cells.schema:

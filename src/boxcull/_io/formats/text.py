@@ -14,9 +14,10 @@ from boxcull._inputs.names import NameDict
 from boxcull._io import limits
 from boxcull._io.cells import as_frame, sample_of
 from boxcull._io.formats.folders import files_in, walk, with_images, write_files
-from boxcull._io.options import ReadOptions, as_names
+from boxcull._io.options import ReadOptions
 from boxcull._io.table import Table, columns_of
 from boxcull._records.headings.mapping import ColumnMap, names_a_box
+from boxcull._records.headings.options import as_names
 from boxcull._records.lookup import Listing
 
 _COMMENT = "#"
@@ -89,11 +90,7 @@ def read_lines(
     owners = np.arange(len(files)).repeat(counts)
     numbers = np.arange(1, len(owners) + 1) - (counts.cumsum() - counts).repeat(counts)
     lines = by_file.explode().drop_nulls().str.strip_chars(" \t\xa0\ufeff")
-    is_other = (
-        (lines.str.strip_chars(",; ") == "")
-        | lines.str.starts_with(_COMMENT)
-        | lines.str.contains(title)
-    )
+    is_other = lines.str.contains(f"^[,; ]*$|^{_COMMENT}|{title}")
     rows = np.flatnonzero(~is_other.to_numpy() & (numbers > options.skip_rows))
     lines = lines[rows]
 

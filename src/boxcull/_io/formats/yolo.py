@@ -19,13 +19,13 @@ from boxcull._io.classes import class_numbers, names_by_number
 from boxcull._io.formats.text import Lines, Style, read_lines, write_lines
 from boxcull._io.images import SCALABLE, is_normalized, required_sizes, scale
 from boxcull._io.messages import notes, warn
-from boxcull._io.options import ReadOptions, as_names
+from boxcull._io.options import ReadOptions
 from boxcull._io.records import is_marker, markers_of
 from boxcull._io.segmentation import KEYPOINTS, SEGMENTATION, YOLO_POLYGON
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
 from boxcull._records.headings.mapping import ColumnMap
-from boxcull._records.headings.options import either
+from boxcull._records.headings.options import as_names, either
 from boxcull._records.lookup import Listing
 from boxcull._shapes import FORMATS
 
@@ -36,15 +36,15 @@ _DIGITS = 12  # Enough for any image, and few enough to hide the rounding of a t
 
 def read(path: Path, options: ReadOptions) -> Table:
     table = parse(read_lines(path, options), options)
-    if not (path / _NAMES_FILE).is_file() or "classes" in (table.listings.images or {}):
+    names_file = path / _NAMES_FILE
+    if not names_file.is_file() or "classes" in table.images or options.names is not None:
         return table
-    if options.names is None:
-        assert isinstance(table.style, Style)
-        kept = {_NAMES_FILE: (path / _NAMES_FILE).read_text("utf-8-sig")}
-        table = table.replace(style=table.style._replace(other_files=kept))
-        names = names_by_number(path / _NAMES_FILE)
-        if table.labels and set(table.labels.values().tolist()) <= names.keys():
-            return table.with_listings(categories={n: {"name": name} for n, name in names.items()})
+    assert isinstance(table.style, Style)
+    kept = {_NAMES_FILE: names_file.read_text("utf-8-sig")}
+    table = table.replace(style=table.style._replace(other_files=kept))
+    names = names_by_number(names_file)
+    if table.labels and set(table.labels.values().tolist()) <= names.keys():
+        return table.with_listings(categories={n: {"name": name} for n, name in names.items()})
     return table
 
 
@@ -77,35 +77,27 @@ def parse(lines: Lines, options: ReadOptions, *, is_truth: bool = False) -> Tabl
         table = _parse_ragged(lines, counts, kind, columns, options, score)
     else:
         headings = ["label", *["score"] * (score == 1), *columns.box, *["score"] * (score == -1)]
-        table = lines.parse(
-            lines.cells(headings), columns, options, Style(headings, lines.separator)
-        )
+        style = Style(headings, lines.separator)
+        table = lines.parse(lines.cells(headings), columns, options, style)
 
-    if options.box_format is None and not are_normalized(_numbers_of(table)):
+    boxes, scores = table.boxes, table.scores
+    numbers = convert(boxes, "polygon", "xyxy") if table.columns.box_format == "polygon" else boxes
+    if options.box_format is None and not are_normalized(numbers):
         raise InputError(
-            f"{lines.place(int(abs(_numbers_of(table)).max(axis=1).argmax()))} is in pixels, where "
+            f"{lines.place(int(abs(numbers).max(axis=1).argmax()))} is in pixels, where "
             "YOLO's boxes are normalized, so it may be corners or sizes; pass ",
             *either(*(Option("box_format", name) for name in ("xyxy", "xywh", "cxcywh"))),
             ", or name its columns with ",
             Option("header"),
         )
-    if (
-        table.scores is not None
-        and table.scores.max(initial=0) > 1
-        and not (table.scores % 1).any()
-    ):
+    if scores is not None and scores.max(initial=0) > 1 and not (scores % 1).any():
         raise InputError(
-            f"{lines.place(int(table.scores.argmax()))} has {table.scores.max():g} for a score, "
+            f"{lines.place(int(scores.argmax()))} has {scores.max():g} for a score, "
             "which looks like a track's id; to read it as one, or as a score, name the columns, "
             "as in ",
             Option("header", "label,cx,cy,w,h,track_id"),
         )
     return table
-
-
-def _numbers_of(table: Table) -> Array:
-    boxes: Array = table.boxes
-    return convert(boxes, "polygon", "xyxy") if table.columns.box_format == "polygon" else boxes
 
 
 def _kind(lines: Lines, counts: Array, options: ReadOptions, is_truth: bool) -> str:
@@ -223,29 +215,25 @@ def _keypoint_shape(counts: Array, options: ReadOptions) -> tuple[int, int]:
 
 def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
     """Rows that came from text go back in that text's layout."""
-    listing = table.listings.images or {}
-    known = listing if options.images is None else options.images
+    known = table.images if options.images is None else options.images
     style = table.style
     if isinstance(style, Style) and style.headings and not _has_gaps(table, style.headings):
         return _write_as_read(table, style, path, options, known)
 
     is_marked = np.logical_or.reduce(list(markers_of(table).values()))
     if is_marked.any():
-        warn(
-            f"YOLO text cannot mark crowds or ignored objects, so {is_marked.sum():,} are left out"
-        )
+        count = is_marked.sum()
+        warn(f"YOLO text cannot mark crowds or ignored objects, so {count:,} are left out")
     table = table.with_image_ids()
-    owners = [None] * len(table) if table.image_ids is None else table.image_ids.values().tolist()
-    listing = {key: {} for key in owners} | dict(listing)
+    listing = {**{key: {} for key in table.image_of_rows()}, **table.images}
     table = table.take(np.flatnonzero(~is_marked))
-    owners = [owner for owner, is_out in zip(owners, is_marked, strict=True) if not is_out]
 
     classes, names = class_numbers(table, options.names)
     shapes, written = _shapes(table, known, options.iou_type)
     scores = [] if table.scores is None else [pl.Series(table.scores)]
     words = pl.Series(classes), shapes.cast(pl.List(pl.String)).list.join(" "), *scores
     lines = pl.select(pl.concat_str(words, separator=" ")).to_series().to_list()
-    write_lines(lines, owners, path, listing, known, isinstance(style, Style))
+    write_lines(lines, table.image_of_rows(), path, listing, known, isinstance(style, Style))
     if names and path.is_dir():
         (path / _NAMES_FILE).write_text("".join(f"{name}\n" for name in names), "utf-8")
         notes.info("The classes are numbered from 0, in the order of %s", _NAMES_FILE)
@@ -263,28 +251,23 @@ def _write_as_read(
 ) -> list[str]:
     if table.was_normalized:
         factors = 1 / required_sizes(table, known)
-        table = table.with_boxes(
-            scale(table.boxes, table.columns.box_format, factors).round(_DIGITS)
-        )
+        boxes = scale(table.boxes, table.columns.box_format, factors)
+        table = table.with_boxes(boxes.round(_DIGITS))
     if options.names is not None and table.columns.label in style.headings:
-        table = table.with_columns(
-            pl.Series(table.columns.label, class_numbers(table, options.names)[0])
-        )
+        classes, _ = class_numbers(table, options.names)
+        table = table.with_columns(pl.Series(table.columns.label, classes))
     words = (table.cells[name] for name in style.headings)
     lines = pl.select(pl.concat_str(words, separator=style.separator)).to_series().to_list()
     owners = table.cells[style.file_column].to_list() if style.file_column else [None] * len(table)
     is_by_image = (style.file_column,) == table.columns.image
-    listing = table.listings.images or {} if is_by_image else {}
+    listing = table.images if is_by_image else {}
     owners = [f"{style.prefix}{owner}" for owner in owners] if style.prefix else owners
     write_lines(lines, owners, path, listing, known if is_by_image else {}, True)
     for name, text in (style.other_files or {}).items():
         if path.is_dir() and not (path / name).exists():
             (path / name).write_text(text, "utf-8")
-    return [
-        c.name
-        for c in table.other_columns()
-        if c.name not in (*style.headings, style.file_column, "ignore")
-    ]
+    written = *style.headings, style.file_column, "ignore"
+    return [column.name for column in table.other_columns() if column.name not in written]
 
 
 def _shapes(table: Table, listing: Listing, iou_type: str | None) -> tuple[pl.Series, list[str]]:
@@ -321,9 +304,8 @@ def _fullest_shape(table: Table) -> str:
     if table.keypoints is not None or table.columns.box_format == "pose":
         return "keypoints"
     is_outline = table.columns.box_format in ("mask", "polygon", "circle")
-    return (
-        "segm" if is_outline or table.masks is not None or YOLO_POLYGON in table.cells else "bbox"
-    )
+    has_outline = table.masks is not None or YOLO_POLYGON in table.cells
+    return "segm" if is_outline or has_outline else "bbox"
 
 
 def _rings(table: Table) -> list[Array | None]:
@@ -336,7 +318,7 @@ def _rings(table: Table) -> list[Array | None]:
     if name not in table.cells:
         raise InputError("there is no segmentation for ", Option("iou_type", "segm"))
     rings = []
-    for cell in map(box_cells.from_json, table.cells[name].to_list()):
+    for cell in table.parsed(name):
         if isinstance(cell, dict):
             cell = segmentation.traced(FORMATS["mask"].read("masks", [cell]), 0)
         parts = [cell] if name == YOLO_POLYGON and cell else cell or []

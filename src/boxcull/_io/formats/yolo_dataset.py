@@ -27,9 +27,8 @@ def read(path: Path, options: ReadOptions) -> Table:
     sources = [_located(entry, path, description) for entry in _entries(description, options.split)]
     images = [image for source in sources for image in _images(source)]
     folders = [source for source in sources if source.suffix != ".txt"]
-    root = Path(
-        os.path.commonpath([*folders, *(image.parent for image in images)] or [path.parent])
-    )
+    holders = [*folders, *(image.parent for image in images)] or [path.parent]
+    root = Path(os.path.commonpath(holders))
     listing = measured(images, root)
 
     files = {}
@@ -37,19 +36,14 @@ def read(path: Path, options: ReadOptions) -> Table:
         image = root / fields["file_name"]
         if (file := _labels_of(image.parent) / f"{image.stem}.txt").is_file():
             files[stem] = file
-    every = {
-        stem: file
-        for f in folders
-        if _labels_of(f).is_dir()
-        for stem, file in files_in(_labels_of(f), ".txt").items()
-    }
+    every: dict[str, Path] = {}
+    for folder in filter(Path.is_dir, map(_labels_of, folders)):
+        every |= files_in(folder, ".txt")
     if not images:  # Labels are often copied without their images.
         files = every
     elif strays := sorted(set(every.values()) - set(files.values())):
-        warn(
-            f"{len(strays):,} label files have no image and are left out, such as {strays[0]}",
-            source=str(path),
-        )
+        problem = f"{len(strays):,} label files have no image and are left out, such as {strays[0]}"
+        warn(problem, source=str(path))
     if not files:
         raise InputError(f"{_labels_of(root)} holds no label files for its images")
     limits.check_files(*files.values())
