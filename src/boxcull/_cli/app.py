@@ -2,14 +2,14 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import boxcull
 from boxcull._cli import combining, draw, evaluate, explaining, info, suppressing, tiling
 from boxcull._cli.options import command
-from boxcull._cli.terminal import WORKING, errors_in_one_line, messages, results, say
+from boxcull._cli.terminal import WORKING, messages, results, say
 from boxcull._io.atomic import replacing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -35,6 +35,7 @@ def about() -> None:
 
 
 @app.command()
+@command
 def demo(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Where to save the before-and-after picture.")
@@ -46,22 +47,17 @@ def demo(
     from boxcull._cli import demo as sample
 
     found = sample.load()
-    with errors_in_one_line():
-        with messages.status(WORKING):
-            keep = boxcull.nms(
-                found.boxes,
-                found.scores,
-                iou_threshold,
-                labels=found.labels,
-                score_threshold=score_threshold,
-            )
-        results.print(sample.table(found, keep))
-        with replacing(output) as draft:
-            sample.before_and_after(found, keep).save(draft)
+    options: dict[str, Any] = {"labels": found.labels, "score_threshold": score_threshold}
+    with messages.status(WORKING):
+        keep = boxcull.nms(found.boxes, found.scores, iou_threshold, **options)
+    results.print(sample.table(found, keep))
+    with replacing(output) as draft:
+        sample.before_and_after(found, keep).save(draft)
     say(f"Saved {output}")
 
 
 @app.command()
+@command
 def warm_up(
     call: Annotated[
         list[str] | None,
@@ -82,7 +78,7 @@ def warm_up(
 ) -> None:
     """Compile the kernels into the disk cache, as a step in building a container."""
     start = time.perf_counter()
-    with errors_in_one_line(), messages.status("Compiling"):
+    with messages.status("Compiling"):
         boxcull.warm_up(
             calls=call,
             box_formats=box_format or ["xyxy"],

@@ -53,12 +53,11 @@ def _prefixing(prefix: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        parts = [
-            p._replace(name=renamed(p.name)) if isinstance(p, Option) else p for p in error.args
-        ]
-        raise InputError(
-            *parts, argument=renamed(error.argument), row=error.row, source=error.source
-        ) from None
+        error.argument = renamed(error.argument)
+        error.args = tuple(
+            Option(renamed(p.name), p.value) if isinstance(p, Option) else p for p in error.args
+        )
+        raise
 
 
 def load_scored(
@@ -110,13 +109,10 @@ def load_with_truth(
     if is_yolo and options.first_class is None and coco.is_from_ultralytics(path):
         own = _for_ultralytics(path, options, truth)
     has_sizes = isinstance(truth, Truth) and any(truth.images.values())
-    takes_sizes = (
-        own.images is None and has_sizes and not is_normalized(truth.boxes, truth.box_format)
-    )
-    found, table = load_record(
-        path, own.replace(images=truth if takes_sizes else own.images, **shared)
-    )
-    if takes_sizes and table.was_normalized and truth_path.is_file():
+    in_pixels = not is_normalized(truth.boxes, truth.box_format)
+    images = own.images or (truth if has_sizes and in_pixels else None)
+    found, table = load_record(path, own.replace(images=images, **shared))
+    if images is truth and table.was_normalized and truth_path.is_file():
         own = own.replace(images=truth_path)
 
     for name in true_table.columns.doubtful:
@@ -240,13 +236,9 @@ def shared_options(options: ReadOptions, paths: Sequence[Path]) -> list[ReadOpti
         if file_format.name != "yolo" and options.score_column in ("second", "last"):
             names.remove("score_column")
         uses.append(names)
-    given, used = options.given(), set().union(*uses)
-    return [
-        ReadOptions(
-            **{name: value for name, value in given.items() if name in own or name not in used}
-        )
-        for own in uses
-    ]
+    given = options.given()
+    unused = given.keys() - set().union(*uses)  # Each file gets these, to refuse them.
+    return [ReadOptions(**{k: v for k, v in given.items() if k in own | unused}) for own in uses]
 
 
 def check_output(output: Path | None) -> None:

@@ -9,13 +9,14 @@ import numpy as np
 from boxcull._errors import InputError, Option
 from boxcull._evaluation import evidence
 from boxcull._evaluation.evidence import Scene
-from boxcull._evaluation.identity import IMAGES, LABELS, Reading, read_column, settle_unlisted
+from boxcull._evaluation.identity import IMAGES, LABELS, MappedIds, map_ids, settle_unlisted
 from boxcull._evaluation.matching import Found, Matcher, Matching, Objects, statuses
 from boxcull._evaluation.overlaps import (
     Geometry,
     common_format,
     concatenated_ranges,
     implied_iou_type,
+    ranges_of,
     read_geometry,
 )
 from boxcull._evaluation.text import counted
@@ -67,11 +68,11 @@ def align(
         true = _with_sigmas(own, true)
     notes = _shape_notes(detections, truth, box_format)
 
-    images, labels = (read_column(field, name, detections, truth) for field in (IMAGES, LABELS))
+    images, labels = (map_ids(field, name, detections, truth) for field in (IMAGES, LABELS))
     if checks_ids:
         true_boxes = true.boxes * ~(truth.iscrowd | truth.dont_care)[:, None]
         scene = Scene(own.boxes, scores, images.rows, true_boxes, images.true_rows)
-        images, labels, doubts = _checked_readings(name, scene, images, labels, truth, unlisted)
+        images, labels, doubts = _checked_ids(name, scene, images, labels, truth, unlisted)
         notes += doubts
     else:
         labels = settle_unlisted(labels, name, unlisted)
@@ -100,31 +101,29 @@ def match_image(
     return matching, matcher.assign([0.0]).closest * matching.is_false
 
 
-def _checked_readings(
-    name: str, scene: Scene, images: Reading, labels: Reading, truth: Truth, unlisted: str
-) -> tuple[Reading, Reading, list[str]]:
-    contacts, notes = scene.contacts(), []
-    if stems := evidence.as_stems(images, contacts):
-        images, contacts = stems
+def _checked_ids(
+    name: str, scene: Scene, images: MappedIds, labels: MappedIds, truth: Truth, unlisted: str
+) -> tuple[MappedIds, MappedIds, list[str]]:
+    matches, notes = scene.sample_matches(), []
+    if stems := evidence.as_stems(images, matches):
+        images, matches = stems
         notes.append("The image ids are taken for file names, since the boxes fit those.")
     images = settle_unlisted(images, name, unlisted)
-    agreeing = evidence.check_numbering(name, labels, truth, contacts)
-    if len(contacts.rows) >= max(evidence.ENOUGH, 5 * agreeing) and labels.values != [None]:
+    agreeing = evidence.check_numbering(name, labels, truth, matches)
+    if len(matches.rows) >= max(evidence.ENOUGH, 5 * agreeing) and labels.values != [None]:
         notes.append(
             "Most boxes that lie on an object have another label than it. Were the class names "
             "listed in the model's order?"
         )
-    fits = 2 * agreeing > len(contacts.rows) + 1
+    fits = 2 * agreeing > len(matches.rows) + 1
     return images, settle_unlisted(labels, name, unlisted, fits=fits), notes
 
 
 def check_is_record(name: str, record: object) -> None:
+    if isinstance(record, str | os.PathLike):
+        kind = type(record).__name__
+        raise TypeError(f"{name} must be a record, not {kind}; boxcull.read makes one from a file")
     if not isinstance(record, Detections):
-        if isinstance(record, str | os.PathLike):
-            kind = type(record).__name__
-            raise TypeError(
-                f"{name} must be a record, not {kind}; boxcull.read makes one from a file"
-            )
         raise wrong_type(name, "a Detections or a Truth", record)
 
 
@@ -167,9 +166,8 @@ def _as_truth(record: Detections) -> Truth:
 
 def _with_areas(geometry: Geometry, truth: Truth) -> Geometry:
     complaint = "is no area; NaN stands for the shape's own"
-    raise_first_problem(
-        "truth.area", truth.area, {complaint: (truth.area < 0) | np.isinf(truth.area)}
-    )
+    is_bad = (truth.area < 0) | np.isinf(truth.area)
+    raise_first_problem("truth.area", truth.area, {complaint: is_bad})
     is_given = ~np.isnan(truth.area)
     if geometry.box_format != "pose":  # The share inside a crowd is found from its shape's area.
         is_given &= ~truth.iscrowd & ~truth.dont_care
@@ -178,26 +176,19 @@ def _with_areas(geometry: Geometry, truth: Truth) -> Geometry:
 
 def _with_sigmas(own: Geometry, true: Geometry) -> Geometry:
     points = true.shapes.shape[1]
-    if len(own.boxes) and own.shapes.shape[1] != points:
-        problem = (
-            f"has {points} keypoints for each object, but the detections have {own.shapes.shape[1]}"
-        )
+    if len(own.boxes) and (given := own.shapes.shape[1]) != points:
+        problem = f"has {points} keypoints for each object, but the detections have {given}"
         raise InputError(problem, argument="truth")
     sigmas = next((s for s in (true.sigmas, own.sigmas) if s is not None), None)
     if sigmas is None and points != 17:
         problem = f"has {points} keypoints, not COCO's 17; read it with their "
-        raise InputError(
-            problem, Option("sigmas"), ", or give it Poses with them", argument="truth"
-        )
+        fix = Option("sigmas"), ", or give it Poses with them"
+        raise InputError(problem, *fix, argument="truth")
     return true._replace(sigmas=sigmas)
 
 
 def _objects(
-    truth: Truth,
-    geometry: Geometry,
-    labels: Reading,
-    images: Reading,
-    found: Found,
+    truth: Truth, geometry: Geometry, labels: MappedIds, images: MappedIds, found: Found
 ) -> Objects:
     is_ignored = truth.iscrowd | truth.ignore | truth.dont_care
     if geometry.box_format == "pose" and len(truth):
@@ -209,8 +200,7 @@ def _objects(
     if len(regions := np.flatnonzero(truth.dont_care & ~is_placeholder)):
         classes, listed = len(labels.listing), found.is_listed
         groups = np.unique(found.images[listed] * classes + found.labels[listed])
-        edges = np.searchsorted(groups, np.arange(len(images.listing) + 1) * classes)
-        starts, stops = (edges[images.true_rows[regions] + step] for step in (0, 1))
+        starts, stops = ranges_of(images.true_rows[regions], groups // classes)
         rows = np.r_[rows, regions.repeat(stops - starts)]
         row_labels = np.r_[row_labels, groups[concatenated_ranges(starts, stops)] % classes]
 
@@ -267,12 +257,8 @@ def _marker_notes(truth: Truth, objects: Objects, found: Found, margin: float) -
             "The truth lists the classes that each image was checked for, as LVIS does. They "
             "are not used, so AP is lower than by LVIS's own protocol."
         )
-    with_objects = np.unique(objects.images[~objects.is_ignored])
-    blank = int(
-        (
-            np.bincount(found.images + 1, minlength=len(objects.listing) + 1)[with_objects + 1] == 0
-        ).sum()
-    )
+    with_objects = np.flatnonzero(objects.counts_by_image())
+    blank = int(np.isin(with_objects, found.images, invert=True, kind="table").sum())
     if len(found.images) and blank > 1 and 4 * blank > len(with_objects):
         notes.append(
             f"{blank:,} of the {len(with_objects):,} images with objects have no detections, and "

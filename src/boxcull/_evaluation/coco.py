@@ -1,12 +1,13 @@
 """COCO's summary figures, from hotcoco wherever it can give them."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import hotcoco
 import numpy as np
 
 from boxcull._evaluation.curves import PROTOCOLS, Curves, in_ranking_order, mean_of
 from boxcull._evaluation.matching import Found, Matcher, Objects
+from boxcull._evaluation.overlaps import ranges_of
 from boxcull._forks import safe_after_fork
 from boxcull._inputs.arrays import Array
 
@@ -19,16 +20,12 @@ _PAIRS_PER_SHAPE = 300
 _FEW_PAIRS = 2_000_000
 
 
-class Figures(NamedTuple):
-    stats: dict[str, float]
-    ap: Array  # By IoU threshold and class. NaN for a class without objects.
-
-
 def usual_cap(box_format: str) -> int:
     return 20 if box_format == "pose" else 100
 
 
-def coco_figures(matcher: Matcher, ranks: Array, cap: int) -> Figures:
+def coco_figures(matcher: Matcher, ranks: Array, cap: int) -> tuple[dict[str, float], Array]:
+    """The figures by name; and AP by IoU threshold and class, or NaN for one without objects."""
     found, objects = matcher.found, matcher.objects
     is_pose = found.geometry.box_format == "pose"
     areas = {size: span for size, span in _AREAS.items() if not (is_pose and size == "s")}
@@ -48,18 +45,18 @@ def coco_figures(matcher: Matcher, ranks: Array, cap: int) -> Figures:
     else:
         stats |= {f"AR{few}": recall[..., 0, place] for place, few in enumerate(caps)}
     stats |= {f"AR{size}": recall[..., place, -1] for place, size in sizes}
-    return Figures({name: mean_of(values) for name, values in stats.items()}, ap[..., 0])
+    return {name: mean_of(values) for name, values in stats.items()}, ap[..., 0]
 
 
 def suits_hotcoco(objects: Objects, groups: Array) -> bool:
     """It knows four kinds of shape, and measures every pair in a group, however far apart."""
     if objects.geometry.box_format not in IOU_TYPES:
         return False
-    others = np.sort(objects.groups(objects))
+    others = objects.groups(objects)
     keys, counts = np.unique(others, return_counts=True)
     if counts.max(initial=0) <= _PAIRS_PER_SHAPE:
         return True
-    starts, stops = (np.searchsorted(np.sort(groups), keys, side) for side in ("left", "right"))
+    starts, stops = ranges_of(keys, np.sort(groups))
     pairs = int(counts @ (stops - starts))
     return pairs <= max(_FEW_PAIRS, _PAIRS_PER_SHAPE * (len(groups) + len(others)))
 
@@ -90,9 +87,8 @@ def _from_hotcoco(
         is_chosen[classes] = True
         rows = np.flatnonzero(within & is_chosen[found.labels])
         some = objects.take(np.flatnonzero(is_chosen[objects.labels]))
-        images = (
-            np.union1d(some.images, found.images[rows]) if len(present) > len(classes) else None
-        )
+        is_batch = len(classes) < len(present)
+        images = np.union1d(some.images, found.images[rows]) if is_batch else None
         run = evaluator(found.take(rows), some, caps, classes, images)
         run.evaluate()
         # Recall needs every cap, and precision every point of the curve. Both at once take longer.
@@ -125,8 +121,8 @@ def evaluator(
         "categories": [{"id": key, "name": names[key] if names else str(key)} for key in class_ids],
     }
     # COCO has no field for an object that need not be found, but ignores one that is too large.
-    is_excused = objects.is_ignored & ~objects.is_crowd & (iou_type != "keypoints")
-    areas = np.where(is_excused, 2 * _LARGEST, objects.geometry.areas)
+    is_difficult = objects.is_ignored & ~objects.is_crowd & (iou_type != "keypoints")
+    areas = np.where(is_difficult, 2 * _LARGEST, objects.geometry.areas)
 
     if iou_type == "bbox":
         columns = objects.images, objects.labels, objects.geometry.boxes

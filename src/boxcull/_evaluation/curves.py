@@ -35,8 +35,8 @@ def in_ranking_order(matcher: Matcher, among: Array) -> Array:
     """The rows of the mask by class, falling score and image, as pycocotools orders them."""
     found = matcher.found
     rows = matcher.order[among[matcher.order]]
-    rows = rows[by_image_then_score(found.scores[rows], found.labels[rows])]
-    return rows
+    ranking: Array = rows[by_image_then_score(found.scores[rows], found.labels[rows])]
+    return ranking
 
 
 class Curves:
@@ -133,9 +133,7 @@ class Tally:
         self.images, self.labels = found.images[rows], found.labels[rows]
         self._falling, self._precision = -self.scores, found.precision
         self._classes = len(objects.categories)
-        self._sizes = np.bincount(
-            objects.images[~objects.is_ignored], minlength=len(objects.listing)
-        )
+        self._sizes = objects.counts_by_image()
 
     def lowest_passing(self, score_threshold: float | None) -> float:
         return float(lowest_passing(score_threshold, self._precision))
@@ -154,6 +152,12 @@ class Tally:
         true = int(np.count_nonzero(is_true))
         missed = int(self._sizes[images].sum()) - true
         return OperatingPoint(score_threshold, true, len(is_true) - true, missed)
+
+    def counts_by(self, keys: Array, size: int, score_threshold: float | None) -> list[Array]:
+        """The true and the false positives in each of its `images`, or of its `labels`."""
+        kept = slice(self.count_above(score_threshold))
+        masks = self.is_true[kept], ~self.is_true[kept]
+        return [np.bincount(keys[kept][mask], minlength=size) for mask in masks]
 
     def best_threshold(self, images: Array) -> float | None:
         """The shortest number that gives the best F1. None if it is best to keep everything."""

@@ -8,13 +8,7 @@ import numpy as np
 
 from boxcull._errors import InputError, Option
 from boxcull._evaluation.alignment import align
-from boxcull._evaluation.coco import (
-    Figures,
-    coco_figures,
-    evaluator,
-    suits_hotcoco,
-    usual_cap,
-)
+from boxcull._evaluation.coco import coco_figures, evaluator, suits_hotcoco, usual_cap
 from boxcull._evaluation.curves import (
     PROTOCOLS,
     Curves,
@@ -115,11 +109,11 @@ class Evaluation(Matching):
         found, objects = self._matcher.found, self._matcher.objects
         cap = self.max_detections or default_cap(objects)
         # Its confusion matrix knows no ignored objects but crowds, so those go, with their matches.
-        is_excused = objects.is_ignored & ~objects.is_crowd
+        is_difficult = objects.is_ignored & ~objects.is_crowd
         partners = self._matcher.assign([self.iou_threshold]).partners[0]
-        takes_part = found.is_listed & ~np.append(is_excused, False)[partners]
+        takes_part = found.is_listed & ~np.append(is_difficult, False)[partners]
         rows = np.flatnonzero(takes_part & (self._matcher.ranks() < cap))
-        objects = objects.take(np.flatnonzero(~is_excused))
+        objects = objects.take(np.flatnonzero(~is_difficult))
         by_image = objects._replace(labels=0 * objects.labels, categories={None: {}})
         if len(self.classes) > _MOST_ANALYSED or not suits_hotcoco(by_image, found.images[rows]):
             raise InputError(
@@ -147,13 +141,8 @@ class Evaluation(Matching):
 
     def worst_images(self, count: int = 12) -> dict[Any, OperatingPoint]:
         """The images with the most false positives and misses, at the `reported` threshold."""
-        threshold, objects = self.reported.score_threshold, self._matcher.objects
-        kept = slice(self.tally.count_above(threshold))
-        images, is_true = self.tally.images[kept], self.tally.is_true[kept]
-        true, false, sizes = (
-            np.bincount(some, minlength=len(objects.listing))
-            for some in (images[is_true], images[~is_true], objects.images[~objects.is_ignored])
-        )
+        threshold, sizes = self.reported.score_threshold, self._matcher.objects.counts_by_image()
+        true, false = self.tally.counts_by(self.tally.images, len(sizes), threshold)
         table, ids = np.column_stack([true, false, sizes - true]), list(self.images)
         errors = table[:, 1:].sum(axis=1)
         worst = np.argsort(-errors, kind="stable")[: as_limit("count", count)]
@@ -161,9 +150,8 @@ class Evaluation(Matching):
 
     def to_dict(self, *, rows: bool = False) -> dict[str, Any]:
         """The figures as plain data for JSON; with `rows`, each detection's and object's too."""
-        masks = {
-            name: getattr(self, f"is_{name}") for name in ("true", "false", "ignored", "missed")
-        }
+        kinds = "true", "false", "ignored", "missed"
+        masks = {name: getattr(self, f"is_{name}") for name in kinds}
         shares = "precision", "recall", "f1"
         data = {
             "stats": dict(self.figures),
@@ -309,19 +297,19 @@ def evaluate(
     if rule.is_voc:
         rows, thresholds = in_ranking_order(matcher, within), rule.iou_thresholds(iou_threshold)
         ap = Curves(matcher, rows, thresholds, rule.recalls).ap()
-        figures = Figures({"AP": mean_of(ap)}, ap)
+        figures = {"AP": mean_of(ap)}
         notes.insert(0, f"AP is by VOC 20{protocol[3:]}'s rule, at that IoU.")
     else:
-        figures = coco_figures(matcher, ranks, cap or 0)
-    is_blank = figures.stats["AP"] == 0 and not matching.is_true.any()
+        figures, ap = coco_figures(matcher, ranks, cap or 0)
+    is_blank = figures["AP"] == 0 and not matching.is_true.any()
     if is_blank and within.any() and iou_threshold <= 0.5:
         notes.append(why_nothing_matches(detections, found, objects))
 
     has_ap50 = not rule.is_voc or iou_threshold == 0.5
     return Evaluation(
         **vars(matching),
-        figures=figures.stats,
-        classes=_classes(matching, matcher, figures.ap, has_ap50),
+        figures=figures,
+        classes=_classes(matching, matcher, ap, has_ap50),
         protocol=protocol,
         iou_threshold=iou_threshold,
         score_threshold=score_threshold,
@@ -339,20 +327,17 @@ def as_cap(max_detections: int) -> int:
 
 def default_cap(objects: Objects) -> int:
     """COCO's, unless that would hide some of an image's objects from even a perfect detector."""
-    most = int(np.bincount(objects.images[~objects.is_ignored]).max(initial=0))
+    most = int(objects.counts_by_image().max(initial=0))
     usual = usual_cap(objects.geometry.box_format)
     return usual if most <= usual else 2 * most
 
 
 def _classes(matching: Matching, matcher: Matcher, ap: Array, has_ap50: bool) -> list[ClassResult]:
     labels, objects = matcher.found.labels, matcher.objects
+    missed_labels = objects.labels[matching.is_missed[objects.rows]]
     counts = (
         np.bincount(some, minlength=len(objects.categories)).tolist()
-        for some in (
-            labels[matching.is_true],
-            labels[matching.is_false],
-            objects.labels[matching.is_missed[objects.rows]],
-        )
+        for some in (labels[matching.is_true], labels[matching.is_false], missed_labels)
     )
     means = zip(ap.mean(axis=0).tolist(), ap[0].tolist(), strict=True)
     classes = []

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._errors import InputError, Option
-from boxcull._evaluation.identity import LABELS, Reading, mapping_advice, name_of
+from boxcull._evaluation.identity import LABELS, MappedIds, mapping_advice, name_of
 from boxcull._evaluation.kernels import NO_MATCH
 from boxcull._evaluation.matching import Found, Matcher, Objects
 from boxcull._evaluation.overlaps import Geometry
@@ -36,16 +36,16 @@ class Scene(NamedTuple):
     true_boxes: Array
     true_images: Array
 
-    def contacts(self) -> "Contacts":
+    def sample_matches(self) -> "SampleMatches":
         last = max(self.images.max(initial=0), self.true_images.max(initial=0))
         is_sampled = np.zeros(last + 3, bool)  # The last two are for UNLISTED and AMBIGUOUS.
         is_sampled[np.unique(self.true_images)[:: max(len(self.true_boxes) // _SAMPLE, 1)]] = True
         rows, others = (np.flatnonzero(is_sampled[ids]) for ids in (self.images, self.true_images))
-        is_matched = Contacts(self, rows, others).match(0 * rows, 0 * others) != NO_MATCH
-        return Contacts(self, rows[is_matched], others)
+        is_matched = SampleMatches(self, rows, others).match(0 * rows, 0 * others) != NO_MATCH
+        return SampleMatches(self, rows[is_matched], others)
 
 
-class Contacts(NamedTuple):
+class SampleMatches(NamedTuple):
     """The sampled objects, and the best detection on each that has one."""
 
     scene: Scene
@@ -65,25 +65,23 @@ class Contacts(NamedTuple):
         return partners
 
 
-def as_stems(images: Reading, as_ids: Contacts) -> tuple[Reading, Contacts] | None:
+def as_stems(images: MappedIds, as_ids: SampleMatches) -> tuple[MappedIds, SampleMatches] | None:
     """Ultralytics writes a numeric stem where COCO has an id. None unless the boxes fit that."""
     are_numbers = all(isinstance(value, int) for value in images.values)
     if 3 * len(as_ids.rows) >= len(as_ids.objects) or not are_numbers:
         return None
     stems = images._replace(positions=find_images(images.values, images.listing, are_names=True))
-    contacts = as_ids.scene._replace(images=stems.rows).contacts()
-    return (stems, contacts) if len(contacts.rows) > 3 * len(as_ids.rows) + 1 else None
+    matches = as_ids.scene._replace(images=stems.rows).sample_matches()
+    return (stems, matches) if len(matches.rows) > 3 * len(as_ids.rows) + 1 else None
 
 
-def check_numbering(name: str, labels: Reading, truth: Truth, contacts: Contacts) -> int:
+def check_numbering(name: str, labels: MappedIds, truth: Truth, matches: SampleMatches) -> int:
     """Raise if another numbering of the classes fits the objects. Returns how many fit this one."""
-    value_of, true_labels = labels.value_of[contacts.rows], labels.true_rows[contacts.objects]
+    value_of, true_labels = labels.value_of[matches.rows], labels.true_rows[matches.objects]
 
     def fitting(positions: ArrayLike) -> Array:
-        fits: Array = (
-            contacts.match(np.asarray(positions, np.int64)[value_of], true_labels) != NO_MATCH
-        )
-        return fits
+        partners = matches.match(np.asarray(positions, np.int64)[value_of], true_labels)
+        return np.asarray(partners != NO_MATCH)
 
     agrees = fitting(labels.positions)
     if 2 * agrees.sum() > len(agrees) or labels.values in ([], [None]):
@@ -118,7 +116,7 @@ def check_numbering(name: str, labels: Reading, truth: Truth, contacts: Contacts
 
 
 def _other_numberings(
-    labels: Reading, truth: Truth, classes: list[object]
+    labels: MappedIds, truth: Truth, classes: list[object]
 ) -> list[tuple[list[int], Advice]]:
     """For each, the position that every distinct label would have, and how to get it."""
     position_of = {key: position for position, key in enumerate(labels.listing)}
@@ -144,7 +142,7 @@ def why_nothing_matches(detections: Detections, found: Found, objects: Objects) 
     """The likely reason, as a note."""
     true = objects.geometry.boxes
     scene = Scene(found.geometry.boxes, found.scores, found.images, true, objects.images)
-    if len(scene.contacts().rows):
+    if len(scene.sample_matches().rows):
         if found.geometry.box_format != "xywh":
             return "Nothing matches, though boxes lie on objects: the shapes or the labels differ."
         return "Nothing matches, but boxes lie on objects. Do the labels mean the same classes?"
@@ -152,7 +150,7 @@ def why_nothing_matches(detections: Detections, found: Found, objects: Objects) 
         given = as_floats("boxes", detections.boxes).astype(np.float64)
         for name in "xyxy", "xywh", "cxcywh", "yxyx":
             boxes = FORMATS["xywh"].converted(np, given, FORMATS[name])
-            if (boxes[:, 2:] >= 0).all() and len(scene._replace(boxes=boxes).contacts().rows):
+            if (boxes[:, 2:] >= 0).all() and len(scene._replace(boxes=boxes).sample_matches().rows):
                 return f"Nothing matches, but some would if the detections' box format were {name}."
     own, other = ((boxes[:, :2] + boxes[:, 2:]).max() for boxes in (scene.boxes, true))
     if max(own, other) > 1.5 * min(own, other):

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxcull._evaluation.matching import Objects
 from boxcull._evaluation.objectives import Scores
 from boxcull._inputs.arrays import Array
 
@@ -34,10 +33,6 @@ class Gain(NamedTuple):
     def is_noise(self) -> bool:
         """Whether the evidence allows that there is no gain."""
         return self.low <= 0
-
-
-def images_with_objects(objects: Objects) -> Array:
-    return np.bincount(objects.images[~objects.is_ignored], minlength=len(objects.listing)) > 0
 
 
 def split_images(has_objects: Array, seed: int) -> Array:

@@ -35,8 +35,8 @@ def choose_methods(
     methods: Iterable[str] | None, box_format: str, models: int | None, *, can_boost: bool
 ) -> list[str]:
     """Those that were asked for or, by default, all that suit the candidates."""
-    suitable = [name for name in METHODS if _suits(name, box_format, models)]
-    suitable = [name for name in suitable if can_boost or name != "boost"]
+    known = [name for name in METHODS if can_boost or name != "boost"]
+    suitable = [name for name in known if _suits(name, box_format, models)]
     if methods is None:
         return suitable
     asked = [methods] if isinstance(methods, str) else list(methods)

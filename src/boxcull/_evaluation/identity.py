@@ -43,7 +43,7 @@ IMAGES = Field(
 )
 
 
-class Reading(NamedTuple):
+class MappedIds(NamedTuple):
     """One column of the detections and of the truth, as positions in the truth's listing."""
 
     field: Field
@@ -59,7 +59,7 @@ class Reading(NamedTuple):
         return rows
 
 
-def read_column(field: Field, name: str, detections: Detections, truth: Truth) -> Reading:
+def map_ids(field: Field, name: str, detections: Detections, truth: Truth) -> MappedIds:
     given: Listing = getattr(truth, field.listing)
     keys, _ = distinct(f"truth.{field.listing}", list(given), len(given))
     listing = NameDict((key, given[key]) for key in keys)
@@ -76,7 +76,7 @@ def read_column(field: Field, name: str, detections: Detections, truth: Truth) -
                 argument="truth" if true_ids == [None] else name,
             )
         only = np.zeros(len(ids), np.int64)
-        return Reading(field, [None] * len(ids), only, rows, 0 * true_rows, listing or {None: {}})
+        return MappedIds(field, [None] * len(ids), only, rows, 0 * true_rows, listing or {None: {}})
 
     true_positions = positions_of(true_ids, listing)
     is_stray = (true_positions[true_rows] == UNLISTED) & ~(truth.dont_care & (field is LABELS))
@@ -94,7 +94,7 @@ def read_column(field: Field, name: str, detections: Detections, truth: Truth) -
     values, positions = _by_name_or_id(field, detections, ids, rows, listing | nameless)
     if values and isinstance(values[0], Stem):
         check_stems_are_no_ids(values, positions, listing)
-    return Reading(field, values, positions, rows, true_positions[true_rows], listing)
+    return MappedIds(field, values, positions, rows, true_positions[true_rows], listing)
 
 
 def _by_name_or_id(
@@ -147,12 +147,14 @@ def _names_in_rows(field: Field, detections: Detections, rows: Array, count: int
     return [None]
 
 
-def settle_unlisted(reading: Reading, name: str, unlisted: str, *, fits: bool = False) -> Reading:
+def settle_unlisted(
+    mapped: MappedIds, name: str, unlisted: str, *, fits: bool = False
+) -> MappedIds:
     """Raise for the values that the truth lacks, or leave them out, or add them to its listing.
 
     `fits` says that the boxes bear out the values that it has.
     """
-    field, values, positions, _, _, listing = reading
+    field, values, positions, _, _, listing = mapped
     argument = f"{name}.{field.column}"
     if AMBIGUOUS in positions:
         value = values[int(positions.argmin())]
@@ -164,26 +166,26 @@ def settle_unlisted(reading: Reading, name: str, unlisted: str, *, fits: bool = 
     is_stray = positions == UNLISTED
     strays = [values[i] for i in np.flatnonzero(is_stray)]
     if not strays:
-        return reading
+        return mapped
     if unlisted == "refuse" or (field is IMAGES and is_stray.all() and listing):
-        row = int(is_stray[reading.value_of].argmax())
-        first = values[reading.value_of[row]]
+        row = int(is_stray[mapped.value_of].argmax())
+        first = values[mapped.value_of[row]]
         others = [stray for stray in strays if stray != first]
         problem = f"is {first!r}, which the truth's {field.listing} do not list"
         problem += f" (nor {some_of(others)}); " if others else "; "
-        cause = _likely_cause(reading, bool(is_stray.all()), fits)
+        cause = _likely_cause(mapped, bool(is_stray.all()), fits)
         raise InputError(problem, *cause, argument=argument, row=row)
     if unlisted == "ignore":
-        return reading
+        return mapped
     added = {stray: len(listing) + i for i, stray in enumerate(dict.fromkeys(strays))}
     positions = positions.copy()
     positions[is_stray] = [added[stray] for stray in strays]
-    return reading._replace(positions=positions, listing={**listing, **{key: {} for key in added}})
+    return mapped._replace(positions=positions, listing={**listing, **{key: {} for key in added}})
 
 
-def _likely_cause(reading: Reading, none_is_listed: bool, fits: bool) -> list[str | Option]:
-    field, listing = reading.field, reading.listing
-    numbers = list(map(as_integer, reading.values))
+def _likely_cause(mapped: MappedIds, none_is_listed: bool, fits: bool) -> list[str | Option]:
+    field, listing = mapped.field, mapped.listing
+    numbers = list(map(as_integer, mapped.values))
     cause: list[str | Option] = [
         f"does it name them otherwise, or list only the {field.listing} that have objects?"
     ]
@@ -198,14 +200,10 @@ def _likely_cause(reading: Reading, none_is_listed: bool, fits: bool) -> list[st
         elif any(name_of(field, *entry) for entry in listing.items()):
             names = Option("names", "FILE")
             cause = ["are they another file's category ids? Then read with ", names, " of that."]
-    if none_is_listed and listing:
-        return cause
-    ways = (
-        Option("unlisted", "count"),
-        " to make them false positives, or ",
-        Option("unlisted", "ignore"),
-    )
-    return [*cause, " If they are right, pass ", *ways]
+    if not (none_is_listed and listing):
+        cause += " If they are right, pass ", Option("unlisted", "count")
+        cause += " to make them false positives, or ", Option("unlisted", "ignore")
+    return cause
 
 
 def mapping_advice(ids: list[Any]) -> list[str | Option]:

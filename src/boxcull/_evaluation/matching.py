@@ -8,7 +8,7 @@ import numpy as np
 from boxcull._cpu.pairs import new_search
 from boxcull._evaluation import kernels
 from boxcull._evaluation.kernels import NO_MATCH, Assignment, BoxGroups, Pairs
-from boxcull._evaluation.overlaps import Geometry, concatenated_ranges, overlapping_pairs
+from boxcull._evaluation.overlaps import Geometry, concatenated_ranges, overlapping_pairs, ranges_of
 from boxcull._inputs.arrays import Array, ArrayLike
 from boxcull._inputs.scores import lowest_passing
 from boxcull._margins import MATCHING
@@ -62,6 +62,10 @@ class Objects(NamedTuple):
         names = "labels", "images", "is_crowd", "is_ignored", "rows"
         columns = {name: getattr(self, name)[rows] for name in names}
         return self._replace(geometry=self.geometry.take(rows), **columns)
+
+    def counts_by_image(self) -> Array:
+        """Of the objects that are not ignored."""
+        return np.bincount(self.images[~self.is_ignored], minlength=len(self.listing))
 
     def groups(self, of: "Found | Objects") -> Array:
         """One number for each image and class; -1 where either is unlisted."""
@@ -123,7 +127,7 @@ class Matcher:
         object_groups = self.objects.groups(self.objects)
         by_group = object_groups.argsort(kind="stable")
         keys, object_counts = np.unique(object_groups, return_counts=True)
-        starts, stops = (np.searchsorted(self._groups, keys, side) for side in ("left", "right"))
+        starts, stops = ranges_of(keys, self._groups)
         counts = stops - starts
         rows = self.order[concatenated_ranges(starts, stops)]
 

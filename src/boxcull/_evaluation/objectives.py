@@ -32,7 +32,7 @@ class Scores(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Bench:
+class TuningData:
     """Candidates to try settings on, and the ground truth to judge them by."""
 
     models: list[Detections]  # Their column "row" is their place in `found`.
@@ -51,7 +51,7 @@ class Bench:
         aligned: Aligned,
         protocol: Protocol,
         iou_threshold: float,
-    ) -> "Bench":
+    ) -> "TuningData":
         """`candidates` holds all the models' rows, `sizes` of each."""
         # Text is ranked here once, and not by every call.
         labels, image_ids = (
@@ -70,14 +70,12 @@ class Bench:
         return cls(models, given, found, aligned.objects, aligned.margin, protocol, iou_threshold)
 
     def run(self, settings: Settings) -> Matcher:
-        # The bench holds only the shapes that are judged, and ranks in place of the labels.
+        # The data holds only the shapes that are judged, and ranks in place of the labels.
         arguments = {name: v for name, v in settings.arguments.items() if name != "iou_type"}
         suppression = Settings(settings.method, arguments, settings.before)
         kept = suppression.apply(self.models if settings.models else self.models[0])
         if settings.class_thresholds is not None:
-            labels = (
-                None if self.labels is None else self.labels[as_numpy("rows", kept.columns["row"])]
-            )
+            labels = None if self.labels is None else self.labels[kept.columns["row"]]
             kept = settings.class_thresholds.apply(kept.replace(labels=labels))
         found = self.found.take(as_numpy("rows", kept.columns["row"]))
         found = found._replace(scores=as_scores(kept.scores, len(kept)))
@@ -89,10 +87,6 @@ class Bench:
     def tally(self, settings: Settings) -> Tally:
         return Tally(self.run(settings), self.iou_threshold)
 
-    def above(self, score_threshold: float) -> "Bench":
-        models = [model.filter(score_threshold=score_threshold) for model in self.models]
-        return dataclasses.replace(self, models=models)
-
     @functools.cached_property
     def label_of_class(self) -> dict[int, Any]:
         """What the candidates call each of the truth's classes."""
@@ -103,20 +97,20 @@ class Bench:
         return dict(zip(classes.tolist(), self.labels[firsts].tolist(), strict=True))
 
 
-def by_ap(bench: Bench, settings: Settings, halves: Array) -> Scores:
+def by_ap(data: TuningData, settings: Settings, halves: Array) -> Scores:
     """`halves` are masks of the images."""
-    matcher, protocol = bench.run(settings), bench.protocol
+    matcher, protocol = data.run(settings), data.protocol
     rows = in_ranking_order(matcher, matcher.found.is_listed)
-    curves = Curves(matcher, rows, protocol.iou_thresholds(bench.iou_threshold), protocol.recalls)
+    curves = Curves(matcher, rows, protocol.iou_thresholds(data.iou_threshold), protocol.recalls)
     # Rounded, so that the order of a sum cannot break a tie between settings.
     overall, *parts = (round(mean_of(curves.ap(images)), 12) for images in (None, *halves))
     searched = np.array(parts)
     return Scores(settings, overall, searched, searched.reshape(-1, 2)[:, ::-1].ravel())
 
 
-def by_f1(bench: Bench, settings: Settings, halves: Array) -> Scores:
+def by_f1(data: TuningData, settings: Settings, halves: Array) -> Scores:
     """Each half chooses its own score threshold, unless the settings have one."""
-    tally, parts = bench.tally(settings), _with_the_whole(halves)
+    tally, parts = data.tally(settings), _with_the_whole(halves)
     if settings.class_thresholds or settings.arguments.get("score_threshold") is not None:
         return _scores(settings, parts, lambda part, images: tally.at(images, None).f1)
 
@@ -129,22 +123,21 @@ def by_f1(bench: Bench, settings: Settings, halves: Array) -> Scores:
     tallies = dict.fromkeys(cuts, tally)
     if settings.call == "merge" and (numbers := {cut for cut in cuts if cut is not None}):
         # A threshold only shortens the other methods' results, but it takes votes from kept boxes.
-        few = bench.above(min(numbers))
+        models = [model.filter(score_threshold=min(numbers)) for model in data.models]
+        few = dataclasses.replace(data, models=models)
         tallies |= {cut: few.tally(settings.with_arguments(score_threshold=cut)) for cut in numbers}
-    return _scores(
-        chosen, parts, lambda part, images: tallies[cuts[part]].at(images, cuts[part]).f1
-    )
+    return _scores(chosen, parts, lambda at, images: tallies[cuts[at]].at(images, cuts[at]).f1)
 
 
-def by_f1_per_class(bench: Bench, settings: Settings, halves: Array) -> Scores:
+def by_f1_per_class(data: TuningData, settings: Settings, halves: Array) -> Scores:
     """Each half chooses its own score threshold for each class."""
-    tally, parts = bench.tally(settings), _with_the_whole(halves)
+    tally, parts = data.tally(settings), _with_the_whole(halves)
     by_class = tally.labels.argsort(kind="stable")
     choices = [_class_thresholds(tally, by_class, images) for images in parts]
     kept = [tally.passing(*choice) for choice in choices]
     common, own = choices[0]
     if own or common is not None:
-        by_label = {bench.label_of_class[at]: threshold for at, threshold in own.items()}
+        by_label = {data.label_of_class[at]: threshold for at, threshold in own.items()}
         floor = tally.below_all() if common is None else common
         settings = dataclasses.replace(settings, class_thresholds=ClassThresholds(floor, by_label))
     return _scores(settings, parts, lambda part, images: tally.of(images, kept[part]).f1)
@@ -168,10 +161,8 @@ def _class_thresholds(
     # Each class has a cut before each of its detections, and one after the last.
     sizes = np.diff(starts, append=len(rows)) + 1
     firsts, stops = sizes.cumsum() - sizes, np.r_[starts[1:], len(rows)]
-    dropped, kept = (
-        np.insert(tally.scores[rows], stops, -np.inf),
-        np.insert(tally.scores[rows], starts, np.inf),
-    )
+    dropped = np.insert(tally.scores[rows], stops, -np.inf)
+    kept = np.insert(tally.scores[rows], starts, np.inf)
     usual = firsts + np.add.reduceat(rows < count, starts)
     surplus = np.insert(tally.is_true[rows] - price, starts, 0).cumsum()
     surplus -= surplus[usual].repeat(sizes)
@@ -198,6 +189,6 @@ def _scores(settings: Settings, parts: Array, f1: Callable[[int, Array], float])
 def warm_up() -> None:
     """Compile the kernels of `evaluate` and `tune`, for axis-aligned boxes."""
     record = Detections(np.ones((1, 4)), np.ones(1))
-    bench = Bench.of(record, [1], align(record, record), PROTOCOLS["coco"], 0.5)
+    data = TuningData.of(record, [1], align(record, record), PROTOCOLS["coco"], 0.5)
     for score in by_ap, by_f1:
-        score(bench, Settings("hard", {}), np.empty((0, 1), bool))
+        score(data, Settings("hard", {}), np.empty((0, 1), bool))

@@ -120,9 +120,8 @@ def _poses(poses: Poses, boxes: Array | None, *, is_truth: bool) -> Geometry:
     is_labelled = is_present & (poses.keypoints[..., 2:] > 0).all(axis=2, keepdims=True)
     if boxes is None:
         inside = np.where(is_labelled if is_truth else is_present, points, np.nan)
-        boxes = np.nan_to_num(
-            _as_xywh(np.hstack([np.fmin.reduce(inside, 1), np.fmax.reduce(inside, 1)]))
-        )
+        corners = np.hstack([np.fmin.reduce(inside, 1), np.fmax.reduce(inside, 1)])
+        boxes = np.nan_to_num(_as_xywh(corners))
     areas = boxes[:, 2] * boxes[:, 3] if poses.areas is None else poses.areas
     keypoints = np.dstack([np.where(is_present, points, _FAR), is_labelled])
     return Geometry("pose", keypoints, boxes, areas, poses.sigmas)
@@ -139,10 +138,7 @@ def overlapping_pairs(
 ) -> Pairs:
     """Each detection's overlaps with the objects of its group, or its share inside a crowd."""
     order, object_order = groups.argsort(kind="stable"), object_groups.argsort(kind="stable")
-    starts, stops = (
-        np.searchsorted(object_groups[object_order], groups[order], side)
-        for side in ("left", "right")
-    )
+    starts, stops = ranges_of(groups[order], object_groups[object_order])
     # A batch is a run of detections with few enough pairs. A matrix can serve only one group.
     is_pose = found.box_format == "pose"
     asking = np.flatnonzero(stops > starts)
@@ -169,6 +165,11 @@ def overlapping_pairs(
     counts, ends = np.bincount(rows, minlength=len(groups)), np.empty_like(order)
     ends[order] = counts[order].cumsum()
     return Pairs(ends - counts, ends, partners, overlaps)
+
+
+def ranges_of(keys: Array, ordered: Array) -> tuple[Array, Array]:
+    """Where each key's run starts and stops in a sorted array."""
+    return ordered.searchsorted(keys, "left"), ordered.searchsorted(keys, "right")
 
 
 def concatenated_ranges(starts: Array, stops: Array) -> Array:

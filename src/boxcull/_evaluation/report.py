@@ -82,18 +82,17 @@ def _scores_kept(point: OperatingPoint) -> str:
 
 def _figures(result: Evaluation) -> list[Markup]:
     point = result.reported
-    cards = {"AP": result.ap, "Precision": point.precision, "Recall": point.recall, "F1": point.f1}
+    shares = {"AP": result.ap, "Precision": point.precision, "Recall": point.recall, "F1": point.f1}
     best = " That threshold gives the best F1." * (point != result.counts)
+    counts = (
+        f"At {result.measure} {result.iou_threshold:g} and {_scores_kept(point)}: "
+        f"{point.true:,} true, {point.false:,} false and {point.missed:,} missed, in "
+        f"{counted(len(result.images), 'image')}.{best}"
+    )
+    cards = (tag("div", name, tag("b", percent(share))) for name, share in shares.items())
     return [
-        tag(
-            "div", *(tag("div", k, tag("b", percent(v))) for k, v in cards.items()), class_="cards"
-        ),
-        tag(
-            "p",
-            f"At {result.measure} {result.iou_threshold:g} and {_scores_kept(point)}: "
-            f"{point.true:,} true, {point.false:,} false and {point.missed:,} missed, in "
-            f"{counted(len(result.images), 'image')}.{best}",
-        ),
+        tag("div", *cards, class_="cards"),
+        tag("p", counts),
         _table(list(result.figures), [list(map(percent, result.figures.values()))], text=0),
         *(tag("p", note) for note in result.notes),
     ]
@@ -137,11 +136,9 @@ def _curves(result: Evaluation) -> list[Markup]:
     scores, precision, recall = _curve(tally, slice(None), sizes.sum())
     shares = {"precision": precision, "recall": recall, "F1": 2 / (1 / precision + 1 / recall)}
     by_score = {c: (name, scores, y) for c, (name, y) in zip(COLOURS, shares.items(), strict=False)}
-    charts = (
-        _chart(by_class, "Recall (%)", "Precision (%)"),
-        _chart(by_score, "Score threshold", "%"),
-    )
-    return [tag("h2", "Precision and recall"), tag("div", *charts, class_="figures")]
+    left = _chart(by_class, "Recall (%)", "Precision (%)")
+    right = _chart(by_score, "Score threshold", "%")
+    return [tag("h2", "Precision and recall"), tag("div", left, right, class_="figures")]
 
 
 def _error_costs(result: Evaluation) -> list[Markup]:
@@ -214,11 +211,8 @@ def _worst_images(result: Evaluation, pictures: Mapping[Any, Image]) -> list[Mar
 
 def _classes(result: Evaluation) -> list[Markup]:
     tally, point = result.tally, result.reported
-    kept = slice(tally.count_above(point.score_threshold))
-    true, false = (
-        np.bincount(tally.labels[kept][mask], minlength=len(result.classes)).tolist()
-        for mask in (tally.is_true[kept], ~tally.is_true[kept])
-    )
+    counts = tally.counts_by(tally.labels, len(result.classes), point.score_threshold)
+    true, false = (some.tolist() for some in counts)
     rows = [
         (c.name, c.objects, percent(c.ap), percent(c.ap50), found, wrong, c.objects - found)
         for c, found, wrong in zip(result.classes, true, false, strict=True)

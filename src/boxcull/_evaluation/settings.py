@@ -34,6 +34,7 @@ class Method(NamedTuple):
     fixed: Mapping[str, Any]  # The arguments that make the call this method.
 
 
+_BOOST = {"vote_sigma": 0.05, "boost_threshold": 0.8}
 # From the simplest to the most elaborate.
 METHODS = {
     "hard": Method("Hard NMS", "nms", {}),
@@ -43,11 +44,7 @@ METHODS = {
     "vote": Method("Box voting", "merge", {"method": "vote"}),
     "weighted_vote": Method("Overlap-weighted voting", "merge", {"method": "vote"}),
     "soft_vote": Method("Soft-NMS, then voting", "merge", {"method": "vote", "decay": "linear"}),
-    "boost": Method(
-        "Voting with a boost",
-        "merge",
-        {"method": "vote", "vote_sigma": 0.05, "boost_threshold": 0.8},
-    ),
+    "boost": Method("Voting with a boost", "merge", {"method": "vote", **_BOOST}),
     "single": Method("One model alone", "fuse", {"iou_threshold": 1.0}),
     "wbf": Method("Weighted box fusion", "fuse", {}),
 }
@@ -62,10 +59,8 @@ class ClassThresholds(NamedTuple):
     def apply(self, detections: Detections) -> Detections:
         labels, _ = distinct("labels", detections.labels, len(detections))
         known = list(self.by_label)
-        are_unlike = {isinstance(k, str) for k in known}.isdisjoint(
-            isinstance(k, str) for k in labels
-        )
-        if labels and known and (are_unlike or labels == [None]):
+        kinds, others = ({isinstance(label, str) for label in some} for some in (labels, known))
+        if labels and known and (kinds.isdisjoint(others) or labels == [None]):
             raise InputError(
                 f"are like {labels[0]!r}, but the settings have thresholds for {some_of(known)}; "
                 "label them as they were for tuning",
@@ -178,10 +173,8 @@ class Settings:
         if self.class_thresholds is not None:
             common, by_label = self.class_thresholds
             # As pairs, since the keys of a JSON object could only be text.
-            data["class_thresholds"] = {
-                "common": common,
-                "by_label": list(map(list, by_label.items())),
-            }
+            pairs = list(map(list, by_label.items()))
+            data["class_thresholds"] = {"common": common, "by_label": pairs}
         return data
 
     def __str__(self) -> str:
@@ -227,27 +220,19 @@ def load_settings(path: str | os.PathLike[str]) -> Settings:
 
 
 def _parse(data: Any) -> Settings:
-    _check_keys(
-        "the settings", data, {"method", "call", "arguments"}, {"before", "class_thresholds"}
-    )
+    optional = {"before", "class_thresholds"}
+    _check_keys("the settings", data, {"method", "call", "arguments"}, optional)
     if not isinstance(data["arguments"], dict):
         raise InputError("'arguments' must be an object")
-    settings = Settings(data["method"], data["arguments"])
-    if data["call"] != settings.call:
-        raise InputError(
-            f"the method {settings.method!r} calls {settings.call!r}, not {data['call']!r}"
-        )
-    if settings.call == "fuse" and not isinstance(settings.arguments.get("weights"), list):
+    before = _parse(data["before"]) if "before" in data else None
+    last = _thresholds(data["class_thresholds"]) if "class_thresholds" in data else None
+    settings = Settings(data["method"], data["arguments"], before, last)
+    if data["call"] != (call := settings.call):
+        raise InputError(f"the method {settings.method!r} calls {call!r}, not {data['call']!r}")
+    if call == "fuse" and not isinstance(settings.arguments.get("weights"), list):
         raise InputError("fusion needs a list of 'weights', one for each model")
-    if "before" in data:
-        before = _parse(data["before"])
-        if settings.models is None or before.models is not None:
-            raise InputError("'before' is for fusion, and must suppress one model's boxes")
-        settings = dataclasses.replace(settings, before=before)
-    if "class_thresholds" in data:
-        settings = dataclasses.replace(
-            settings, class_thresholds=_thresholds(data["class_thresholds"])
-        )
+    if before is not None and (call != "fuse" or before.call == "fuse"):
+        raise InputError("'before' is for fusion, and must suppress one model's boxes")
     # Each call checks its own arguments, given no rows of a shape that has its metric.
     metric = settings.arguments.get("metric")
     box_format = next((name for name in FORMATS if metric in FORMATS[name].metrics), "xyxy")

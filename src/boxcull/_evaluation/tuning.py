@@ -1,6 +1,7 @@
 """`tune`."""
 
 import dataclasses
+import itertools
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,12 +15,11 @@ from boxcull._evaluation.gain import (
     FEWEST_IMAGES,
     Gain,
     held_out_gain,
-    images_with_objects,
     simplest_that_ties,
     split_images,
 )
 from boxcull._evaluation.grids import choose_methods, grid, varied
-from boxcull._evaluation.objectives import Bench, Scores, by_ap, by_f1, by_f1_per_class
+from boxcull._evaluation.objectives import Scores, TuningData, by_ap, by_f1, by_f1_per_class
 from boxcull._evaluation.settings import METHODS, Settings, load_settings
 from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.bad_rows import raise_for_scores
@@ -91,13 +91,10 @@ class Tuning:
         return f"{measured}\nThat is more than noise: it beats {self.baseline_name}."
 
     def best_by_method(self) -> dict[str, Trial]:
-        methods = dict.fromkeys(trial.settings.method for trial in self.table)
+        by_method = itertools.groupby(self.table, lambda trial: trial.settings.method)
         return {
-            method: max(
-                (trial for trial in self.table if trial.settings.method == method),
-                key=lambda trial: (trial.value, trial == self.baseline),
-            )
-            for method in methods
+            method: max(trials, key=lambda trial: (trial.value, trial == self.baseline))
+            for method, trials in by_method
         }
 
     def plot(self, title: str | None = None) -> "Figure":
@@ -257,27 +254,22 @@ def tune(
         problem = "has masks, polygons or poses, which cannot be fused; tune each model alone"
         raise InputError(problem, argument="candidates")
 
-    bench = Bench.of(pooled, sizes, aligned, rule, overlap)
-    is_raw = any(len(model.nms(_SUPPRESSED_ABOVE)) < 0.99 * len(model) for model in bench.models)
+    data = TuningData.of(pooled, sizes, aligned, rule, overlap)
+    is_raw = any(len(model.nms(_SUPPRESSED_ABOVE)) < 0.99 * len(model) for model in data.models)
     notes = aligned.notes + [_LOOKS_SUPPRESSED] * (not is_raw and models is None)
-    shared = {
-        "max_detections": default_cap(objects)
-        if max_detections is None
-        else as_cap(max_detections),
-        "iou_type": None if iou_type == "bbox" and are_boxes else iou_type,
-    }
+    cap = default_cap(objects) if max_detections is None else as_cap(max_detections)
+    is_default = iou_type == "bbox" and are_boxes
+    shared = {"max_detections": cap, "iou_type": None if is_default else iou_type}
     before = Settings("hard", {"iou_threshold": _BEFORE_FUSION}) if models and is_raw else None
     current, baseline_name = _as_baseline(baseline, models)
     reference = "single" if models else "hard"
-    grids = [
-        settings for name in dict.fromkeys([reference, *names]) for settings in grid(name, models)
-    ]
+    grids = [point for name in dict.fromkeys([reference, *names]) for point in grid(name, models)]
 
-    has_objects = images_with_objects(objects)
+    has_objects = objects.counts_by_image() > 0
     halves, scores = split_images(has_objects, seed), list[Scores]()
     for settings in current, *grids:
         score = by_f1_per_class if per_class and scores else _OBJECTIVES[objective]
-        scores.append(score(bench, _completed(settings, shared, before), halves))
+        scores.append(score(data, _completed(settings, shared, before), halves))
         if progress is not None:
             progress(len(scores), 1 + len(grids))
 
@@ -341,9 +333,8 @@ def _as_baseline(baseline: Any, models: int | None) -> tuple[Settings, str]:
     if isinstance(baseline, str | os.PathLike):
         baseline = load_settings(baseline)
     elif isinstance(baseline, Mapping) and not models and baseline.keys() & {"decay", "sigma"}:
-        baseline = Settings(
-            "linear" if baseline.get("decay") == "linear" else "gaussian", dict(baseline)
-        )
+        decay = "linear" if baseline.get("decay") == "linear" else "gaussian"
+        baseline = Settings(decay, dict(baseline))
     elif isinstance(baseline, Mapping):
         baseline = Settings(method, usual | dict(baseline))
     elif not isinstance(baseline, Settings):
@@ -367,9 +358,8 @@ def _conclusions(
     baseline: Scores, tried: list[Scores], names: list[str], reference: str
 ) -> dict[str, Any]:
     """`reference` is the method that the others must beat to be worth their trouble."""
-    methods = {
-        name: [s for s in tried if s.settings.method == name] for name in [reference, *names]
-    }
+    by_method = itertools.groupby(tried, lambda scores: scores.settings.method)
+    methods = {name: list(some) for name, some in by_method}
     table = [scores for name in names for scores in methods[name]]
     best = recommended = max(baseline, *table, key=lambda scores: scores.overall)
     gain, gains = held_out_gain([baseline, *table], [baseline]), {}

@@ -48,8 +48,7 @@ def write(boxes: Any, columns: ColumnMap) -> list[pl.Series]:
         raise InputError("polygons that change need one column of points; convert the table first")
     if (columns.box_format, names) == ("polygon", ("segmentation",)):
         return [as_series(names[0], coco_rings(boxes))]
-    ragged = {"polygon": _polygon_cells, "mask": Masks.to_rle, "pose": keypoint_cells}
-    if to_cells := ragged.get(columns.box_format):
+    if to_cells := _RAGGED.get(columns.box_format):
         return [pl.Series(names[0], to_cells(boxes), pl.Object)]
     if columns.unrotated:
         boxes = np.hstack([convert(boxes[:, :4], "cxcywh", columns.unrotated), boxes[:, 4:]])
@@ -78,6 +77,9 @@ def keypoint_cells(keypoints: Any) -> list[Any]:
     points = np.asarray(getattr(keypoints, "keypoints", keypoints), np.float64)
     flat = points.reshape(len(points), points.shape[1] * 3) if points.shape[2] == 3 else points
     return list(flat.tolist())
+
+
+_RAGGED: dict[str, Any] = {"polygon": _polygon_cells, "mask": Masks.to_rle, "pose": keypoint_cells}
 
 
 def from_json(cell: Any) -> Any:

@@ -44,13 +44,9 @@ def find_classes(labels: Sequence[Any], listing: Listing) -> Array:
     """Each distinct label's position in the listing, by id or by name."""
     names = [fields.get("name", key) for key, fields in listing.items()]
     return _best_reading(
-        positions_of(values, keys)
-        for values, keys in (
-            (labels, listing),
-            (labels, names),
-            (map(as_integer, labels), map(as_integer, listing)),
-            (map(as_integer, labels), map(as_integer, names)),
-        )
+        positions_of(map(read, labels), map(read, keys))
+        for read in (lambda value: value, as_integer)
+        for keys in (listing, names)
     )
 
 
@@ -117,9 +113,8 @@ def positions_of(values: Iterable[Any], keys: Iterable[Any]) -> Array:
     every = list(keys)
     position_of = NameDict(zip(every, itertools.count()))
     if len(position_of) < len(every):
-        position_of.update(
-            {key: AMBIGUOUS for at, key in enumerate(every) if position_of[key] != at}
-        )
+        repeated = [key for at, key in enumerate(every) if position_of[key] != at]
+        position_of.update(dict.fromkeys(repeated, AMBIGUOUS))
     return np.array([position_of.get(value, UNLISTED) for value in values], np.int64)
 
 

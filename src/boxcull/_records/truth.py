@@ -94,9 +94,9 @@ class Truth(Detections):
         fields["area"] = np.full(count, np.nan) if area is None else as_floats("area", area)
         for name, values in fields.items():
             check_one_per_box(name, values, count)
-        labels = (
-            None if self.labels is None else as_numpy("labels", self.labels)[~fields["dont_care"]]
-        )
+        labels = self.labels
+        if labels is not None:
+            labels = as_numpy("labels", labels)[~fields["dont_care"]]
         self.__dict__.update(
             fields,
             images=_listing("images", images, self.image_ids),

@@ -13,7 +13,7 @@ from boxcull._io.segmentation import KEYPOINTS, SEGMENTATION
 from boxcull._io.table import Table
 from boxcull._ops.conversion import convert
 from boxcull._records.headings.mapping import ROTATED, ColumnMap, is_more_of_a_shape
-from boxcull._records.headings.options import either
+from boxcull._records.headings.options import box_options, either
 from boxcull._shapes import FORMATS
 
 _SIDES = "bbox_left", "bbox_top", "bbox_width", "bbox_height"
@@ -59,12 +59,8 @@ def read(
 def _check_is_plain(cells: pl.DataFrame, columns: ColumnMap) -> None:
     """Refuses fields that COCO does not define, and that would change what `bbox` means."""
     if "bbox_mode" in cells and 0 in cells["bbox_mode"].to_list():
-        raise InputError(
-            "its 'bbox_mode' 0 is detectron2's for corners; pass ",
-            Option("box_columns", "bbox"),
-            " and ",
-            Option("box_format", "xyxy"),
-        )
+        problem = "its 'bbox_mode' 0 is detectron2's for corners; pass "
+        raise InputError(problem, *box_options("bbox", "xyxy"))
     for name in cells.columns:
         if is_more_of_a_shape(name, columns) and any(cells[name].to_list()):
             hint: list[str | Option] = []

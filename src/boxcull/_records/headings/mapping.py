@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from boxcull._errors import InputError, Option
 from boxcull._records.headings.images import find_image_columns
 from boxcull._records.headings.keys import NO_ROWS, Sample, existing, key_of, words_of
-from boxcull._records.headings.options import ColumnOptions, as_names, either, listed
+from boxcull._records.headings.options import ColumnOptions, as_names, box_options, either, listed
 from boxcull._shapes import FORMATS, as_format
 
 
@@ -174,12 +174,8 @@ def _box(
 
     matches = _matching_layouts(headings)
     if not matches:
-        raise InputError(
-            f"no columns hold a box among {listed(headings)}; call them x1, y1, x2, y2, or pass ",
-            Option("box_columns", "a,b,c,d"),
-            " and ",
-            Option("box_format", "xyxy"),
-        )
+        problem = f"no columns hold a box among {listed(headings)}; call them x1, y1, x2, y2, "
+        raise InputError(problem, "or pass ", *box_options("a,b,c,d", "xyxy"))
     for box, layout in matches:
         if found := _by_keys(box, options, sample):
             return found
@@ -188,29 +184,23 @@ def _box(
         if wanted is None and layout.box_format == "rotated_3d" and _in_degrees(box[-1], sample):
             continue
         if wanted is None and layout.box_format is None:
-            choices = (Option("box_format", name) for name in layout.allowed[:3])
-            raise InputError(
-                f"with {listed(box)}, {layout.doubt}; pass ", *either(*dict.fromkeys(choices))
-            )
+            choices = (Option("box_format", name) for name in dict.fromkeys(layout.allowed[:3]))
+            raise InputError(f"with {listed(box)}, {layout.doubt}; pass ", *either(*choices))
         if wanted is None or wanted in layout.allowed:
             found = ColumnMap(box, wanted or str(layout.box_format), unrotated=layout.unrotated)
             _check_whole(found, [name for name in headings if name not in spare], sample)
             return found
         if layout.box_format and len(box) == 4 and wanted in ("xywh", "cxcywh"):
             break  # Later headings would be the image's size.
-    raise InputError(
-        f"{listed(matches[0][0])} do not name a box in {wanted!r}; if that is what they hold, ",
-        "pass ",
-        Option("box_columns", ",".join(matches[0][0])),
-        " too",
-    )
+    box = matches[0][0]
+    problem = f"{listed(box)} do not name a box in {wanted!r}; if that is what they hold, pass "
+    raise InputError(problem, Option("box_columns", ",".join(box)), " too")
 
 
 def _named_box(box: tuple[str, ...], box_format: str | None) -> ColumnMap:
     if box_format is None:
-        raise InputError(
-            "say what the box's columns mean too, as in ", Option("box_format", "xyxy")
-        )
+        example = Option("box_format", "xyxy")
+        raise InputError("say what the box's columns mean too, as in ", example)
     count = FORMATS[box_format].columns or max(6, len(box) // 2 * 2)
     if len(box) not in (1, count):
         raise InputError(f"{box_format!r} takes {count} columns, not {len(box)}")
@@ -250,13 +240,9 @@ def _check_whole(found: ColumnMap, headings: Sequence[str], sample: Sample) -> N
             raise InputError(
                 f"{name!r} looks like part of the shape, which {listed(found.box)} would leave "
                 "out; name all its columns with ",
-                Option("box_columns"),
-                " and ",
-                Option("box_format"),
+                *box_options(),
                 ", or if it is no part of it, pass ",
-                Option("box_columns", ",".join(found.box)),
-                " and ",
-                Option("box_format", found.box_format),
+                *box_options(",".join(found.box), found.box_format),
             )
 
 
@@ -299,12 +285,8 @@ def _layouts() -> list[_Layout]:
     def rank(layout: _Layout) -> tuple[Any, ...]:
         # Beside corners, a width and a height may be the image's.
         count = layout.parts.count(" ") + 1 if layout.parts != "box" else 3.5
-        return (
-            -count,
-            layout.box_format is None,
-            "xyxy" not in (layout.box_format, layout.unrotated),
-            "x1" in layout.parts,
-        )
+        has_corners = "xyxy" in (layout.box_format, layout.unrotated)
+        return -count, layout.box_format is None, not has_corners, "x1" in layout.parts
 
     return sorted([*own, *_OTHER_LAYOUTS], key=rank)
 

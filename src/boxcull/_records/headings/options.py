@@ -31,5 +31,10 @@ def either(*options: Option) -> list[str | Option]:
     return [part for option in options for part in (" or ", option)][1:]
 
 
+def box_options(columns: Any = ..., box_format: Any = ...) -> list[str | Option]:
+    """The parts of a message that offer the two options that go together."""
+    return [Option("box_columns", columns), " and ", Option("box_format", box_format)]
+
+
 def listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:12]) + ", ..." * (len(names) > 12)
