@@ -114,7 +114,7 @@ def _records_of_image(
 ) -> list["Detections"]:
     """From each file, and its options and their prefix, the rows of the image at `path`."""
     from boxcull._cli import files
-    from boxcull._drawing.picture import id_of_file, rows_of_image
+    from boxcull._drawing.selection import id_of_file, rows_of_image
     from boxcull._io.records import as_record
 
     tables, records = [], []
