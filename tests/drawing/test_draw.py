@@ -151,6 +151,64 @@ def test_transparency_is_white_and_odd_ranges_are_stretched():
         assert np.asarray(draw([row], NOTHING, scale=1))[0, :, 0].tolist() == shades
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        np.uint16([29000, 29200, 30000]),
+        [290.0, 294.0, 310.0],
+        [-60, -52, -20],
+        [1e300, 2e300, 6e300],
+    ],
+)
+def test_a_range_far_from_zero_is_stretched_too(row):
+    assert np.asarray(draw([row], NOTHING, scale=1))[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize(("step", "opaque"), [(16, 65535), (16, 4080), (1.0, 1), (1 / 255, 255)])
+def test_alpha_has_a_range_of_its_own(step, opaque):
+    rgb = np.random.default_rng(0).integers(0, 256, (240, 320, 3))
+    alpha = np.full((240, 320), opaque)
+    alpha[0, 0], expected = 0, rgb.copy()
+    expected[0, 0] = 255
+    assert same(draw(np.dstack([rgb * step, alpha]), NOTHING), expected)
+
+
+@pytest.mark.parametrize("box_format", ["xyxy", "cxcywh", "quad", "polygon"])
+def test_normalized_shapes_are_refused_with_the_way_to_scale_them(box_format):
+    def record(boxes):
+        return Detections(boxcull.convert(boxes, "xyxy", box_format), box_format=box_format)
+
+    small = record(np.divide([[40, 60, 160, 180]], [320, 240] * 2))
+    with pytest.raises(ValueError, match=r"to_image\(\(1, 1\), \(240, 320\), 'stretch'\)"):
+        draw(IMAGE, small)
+    scaled = small.to_image((1, 1), (240, 320), "stretch")
+    assert same(draw(IMAGE, scaled), draw(IMAGE, record([[40, 60, 160, 180]])))
+
+
+def test_a_keypoint_that_is_not_finite_is_left_out():
+    poses = Detections([[[np.nan, np.nan], [50, 70]]], box_format="pose")
+    assert same(draw(IMAGE, poses), draw(IMAGE, Detections([[[50, 70]]], box_format="pose")))
+
+
+def test_a_point_is_a_dot():
+    for point in Detections([[50, 70, 0]], box_format="circle"), Detections([[50, 70, 50, 70]]):
+        ink = changed(draw(IMAGE, point))
+        assert ink[68:73, 48:53].all()
+        assert ink.sum() < 100
+
+
+def test_labels_and_names_as_files_hold_them(written):
+    draw(IMAGE, FOUND[1:].replace(labels=[b"cat", b"dog"]))
+    draw(IMAGE, FOUND[1:].replace(labels=[0, 1]), names=json.loads('{"0": "cat", "1": "dog"}'))
+    assert words(written) == ["cat 0.80", "dog 0.30"] * 2
+
+
+def test_a_narrow_picture_has_its_whole_legend(written):
+    picture = draw(np.zeros((300, 40)), NOTHING, truth=Truth([]))
+    assert len(written) == 4
+    assert all(right < picture.width for _, (_, _, right, _) in written)
+
+
 def test_a_file_is_rotated_by_its_exif_once(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
@@ -284,7 +342,7 @@ def test_the_legend_counts_what_evaluate_does(recorded, written):
         found = Detections(**data)
     found = found[found.scores > 0.3]
     result, here = boxcull.evaluate(found, truth), found.image_ids == 184324
-    draw(IMAGE, found, truth=truth, image_id="000000184324.jpg")
+    draw(np.zeros((425, 640)), found, truth=truth, image_id="000000184324.jpg")
     assert {
         f"true positives: {result.is_true[here].sum()}",
         f"false positives: {result.is_false[here].sum()}",
@@ -399,6 +457,35 @@ def test_the_command_against_coco_and_yolo_truth(run, tmp_path, written):
     (tmp_path / "names").write_text("cat")
     line = "0007.png found.csv --truth 0007.txt --truth-names names --nms 0.5"
     assert same(saved(run(line)), expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("found.csv --iou-threshold 0.3", "--iou-threshold is ignored without truth"),
+        ("found.csv --metric diou", "--metric is ignored without --nms"),
+        ("found.csv --truth-box-format xywh", "--truth-box-format is ignored without truth"),
+        ("far.csv", "far.csv: no shape lies in the image, of 320 by 240"),
+        ("found.csv --truth large.json", "is 320 by 240, but it was annotated at 640 by 480"),
+        ("large.json", "is 320 by 240, but it was annotated at 640 by 480"),
+    ],
+)
+def test_the_command_says_what_it_cannot_show(line, message, run, tmp_path):
+    boxcull.write(Detections(np.add(BOXES, 1000)), "far.csv")
+    listed = {
+        "images": [{"id": 7, "file_name": "0007.png", "width": 640, "height": 480}],
+        "annotations": [{"id": 1, "image_id": 7, "category_id": 3, "bbox": [40, 60, 100, 140]}],
+        "categories": [{"id": 3, "name": "cat"}],
+    }
+    (tmp_path / "large.json").write_text(json.dumps(listed))
+    warning, said = run(f"0007.png {line}").stderr.strip().splitlines()
+    assert message in warning
+    assert said.startswith("Saved")
+
+
+def test_a_damaged_image_is_named(run, tmp_path):
+    (tmp_path / "0007.png").write_bytes((tmp_path / "0007.png").read_bytes()[:200])
+    assert run("0007.png found.csv").stderr.startswith("boxcull: 0007.png: ")
 
 
 @pytest.mark.parametrize(

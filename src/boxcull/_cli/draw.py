@@ -10,7 +10,7 @@ from boxcull._cli.options import IouType, Metric, Source
 from boxcull._cli.terminal import messages, say
 from boxcull._errors import InputError, Option
 from boxcull._io.atomic import replacing
-from boxcull._io.messages import errors_from
+from boxcull._io.messages import errors_from, warn
 from boxcull._io.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -72,7 +72,16 @@ def draw(
     if output.exists() and output.samefile(path):
         problem = "it is the image itself; choose another "
         raise InputError(problem, Option("output"), source=str(output))
-    image = as_rgb(path)
+    if nms is not None:
+        as_fraction("nms", nms)
+    elif metric != "iou":
+        warn(Option("metric"), " is ignored without ", Option("nms"))
+    if truth is None and (unused := truth_reading.given()):
+        warn(Option(f"truth_{min(unused)}"), " is ignored without ", Option("truth"))
+    try:
+        image = as_rgb(path)
+    except OSError as error:  # Pillow does not name a file that is damaged.
+        raise InputError(error.strerror or str(error), source=str(path)) from None
     inputs = [(source, reading, ""), *[(truth, truth_reading, "truth-")] * (truth is not None)]
     found, objects, *_ = *_records_of_image(inputs, path, image_id, image.size, iou_type), None
 
@@ -86,7 +95,7 @@ def draw(
             keep = boxcull.explain(
                 shapes,
                 found.scores,
-                as_fraction("nms", nms),
+                nms,
                 labels=found.labels,
                 box_format=box_format,
                 metric=metric,
@@ -106,7 +115,14 @@ def draw(
         )
         with replacing(output) as draft:
             picture.save(draft, quality=92)
+    if len(found) and found.box_format != "pose" and _are_outside(found, image.size):
+        warn(f"no shape lies in the image, of {image.width} by {image.height}", source=source)
     say(f"Saved {output}, of {len(found):,} detection{'s' * (len(found) != 1)}")
+
+
+def _are_outside(found: "Detections", size: tuple[int, int]) -> bool:
+    corners = boxcull.convert(found.boxes, found.box_format, "xyxy")
+    return bool(((corners[:, :2] > size) | (corners[:, 2:] < 0)).any(axis=1).all())
 
 
 def _records_of_image(
@@ -130,7 +146,7 @@ def _records_of_image(
     if image_id is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":
         image_id = path.name  # The rows name their images, so none may be taken for this one.
     with errors_from(path):
-        rows = rows_of_image(found, truth, image_id)
+        rows = rows_of_image(found, truth, image_id, size[::-1])
     for i, table in enumerate(tables):
         with errors_from(inputs[i][0]):
             records[i] = as_record(_in_pixels(table, rows[i], size, iou_type))._with(image_ids=None)

@@ -81,13 +81,14 @@ def with_legend(picture: Image.Image, entries: dict[str, str], font: Font) -> Im
     size = font.size
     places: list[Point] = []
     x, y = size / 2, picture.height + size
-    for text in entries:
-        width = 1.3 * size + font.getlength(text)
-        if places and x + width > picture.width:
+    widths = [1.3 * size + font.getlength(text) for text in entries]
+    across = max(picture.width, math.ceil(max(widths) + size))
+    for width in widths:
+        if x + width > across:
             x, y = size / 2, y + 1.5 * size
         places.append((x, y))
         x += width + size
-    framed = Image.new("RGB", (picture.width, round(y + size)), "#202020")
+    framed = Image.new("RGB", (across, round(y + size)), "#202020")
     framed.paste(picture)
     pen = ImageDraw.Draw(framed)
     for (x, y), (text, colour) in zip(places, entries.items(), strict=True):

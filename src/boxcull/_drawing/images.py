@@ -56,15 +56,28 @@ def _channels_last(image: Any) -> Array:
 
 
 def _as_bytes(pixels: Array) -> Array:
+    if pixels.dtype == np.uint8 or not pixels.size:
+        return pixels.astype(np.uint8, copy=False)
+    if pixels.shape[2:] == (4,):  # Alpha need not have the colours' range.
+        _, opaque = _black_and_white(pixels[..., 3].astype(np.float32))
+        return np.dstack([_as_bytes(pixels[..., :3]), _stretched(pixels[..., 3], 0, opaque)])
+    return _stretched(pixels, *_black_and_white(pixels))
+
+
+def _black_and_white(pixels: Array) -> tuple[float, float]:
     """Values from 0 to 1 or to 255 keep their brightness. Any other range is stretched to fit."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = values.min(initial=0), values.max(initial=0)
-    if low == 0 and pixels.dtype.kind in "bf" and high <= 1:
-        high = 1
-    elif low == 0 and (pixels.dtype.kind in "iu" or high > 16):  # Not 0 to 1 with overshoot.
-        high = max(high, 255)
-    values -= low
-    values *= 255 / (high - low)
+    finite = pixels[np.isfinite(pixels)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
+    if low >= 0 and high <= 255:
+        is_fraction = pixels.dtype.kind in "bf" and high <= 16  # They may overshoot 1.
+        return 0, max(high, 1) if is_fraction else 255
+    return (low, high) if low < high else (min(low, 0), max(high, 0))
+
+
+def _stretched(pixels: Array, black: float, white: float) -> Array:
+    """What is not finite counts as 0."""
+    values = pixels.astype(np.promote_types(pixels.dtype, np.float32))
+    np.nan_to_num(values, copy=False, posinf=0, neginf=0).clip(black, white, out=values)
+    values -= black
+    values *= 255 / (white - black)
     return values.round(out=values).astype(np.uint8)

@@ -14,6 +14,7 @@ from boxcull._inputs.ids import nfc
 from boxcull._ops.conversion import convert
 from boxcull._ops.explanation import Explanation
 from boxcull._records.detections import Detections
+from boxcull._records.lookup import as_integer
 from boxcull._rules import IOU
 from boxcull._shapes import FORMATS
 
@@ -132,9 +133,9 @@ def against_truth(
 def marks_of(layer: Layer, style: Style) -> list[Mark]:
     """The best score first."""
     record, count = layer.rows, len(layer.rows)
+    shapes, box_format = record.shapes(style.iou_type)
     if not count:
         return []
-    shapes, box_format = record.shapes(style.iou_type)
     fields = _fields(shapes, box_format, style)
     for name, kind in ("masks", "mask"), ("keypoints", "pose"):
         if style.shows_all_fields and getattr(record, name) is not None:
@@ -144,15 +145,15 @@ def marks_of(layer: Layer, style: Style) -> list[Mark]:
         [None] * count if column is None else as_numpy("column", column).tolist()
         for column in (record.labels, record.scores)
     )
-    labels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in labels]
+    labels = list(map(_plain_label, labels))
     colours = {label: layer.colour or _colour_of(label) for label in set(labels)}
     metric = "OKS" if box_format == "pose" else "IoU"
 
     def mark(row: int) -> Mark:
         label, score, name, figures = labels[row], scores[row], "", []
         if layer.has_captions:
-            unnamed = "" if label is None else f"#{label}" if isinstance(label, int) else label
-            name = str(style.names.get(label, unnamed))
+            unnamed = "" if label is None else f"#{label}" if type(label) is int else label
+            name = str(style.names.get(as_integer(label), unnamed))
             figures = [] if score is None else [f"{score:.2f}"]
             if layer.overlaps is not None and layer.overlaps[row] > 0:
                 figures.append(f"{metric} {layer.overlaps[row]:.2f}")
@@ -160,6 +161,12 @@ def marks_of(layer: Layer, style: Style) -> list[Mark]:
         return Mark(colours[label], layer.is_bold, name, figures, **own)
 
     return [mark(row) for row in sorted(range(count), key=lambda row: -(scores[row] or 0))]
+
+
+def _plain_label(label: Any) -> Any:
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
+    return as_integer(label) if isinstance(label, float) else label
 
 
 def _fields(shapes: Any, name: str, style: Style) -> dict[str, list[Any]]:

@@ -63,6 +63,8 @@ def paint(picture: Image.Image, marks: list[Mark], scale: float, width: int) -> 
             for ring in rings:
                 _line(pen, [*ring, *ring[:2]], mark.colour, _thinned(stroke, ring), has_rim)
             anchors[i] = Anchor([point for ring in rings for point in ring])
+        if mark.is_bold and not is_frame and _is_point(anchors[i].points):
+            pen.circle(anchors[i].points[0], width + 1, mark.colour, _RIM)
     for i, mark in bottom_up:
         if mark.mask is not None:
             shown = _mask(picture, mark, *mark.mask, scale, (width + 1) // 2)
@@ -77,6 +79,14 @@ def paint(picture: Image.Image, marks: list[Mark], scale: float, width: int) -> 
 def bounds_of(points: list[Point]) -> tuple[float, float, float, float]:
     xs, ys = zip(*points, strict=True)
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def _is_point(points: list[Point]) -> bool:
+    """Whether an outline would be too small to see, as that of a circle with no radius is."""
+    if not points:
+        return False
+    left, top, right, bottom = bounds_of(points)
+    return right - left < 1 and bottom - top < 1
 
 
 def _thinned(width: int, points: list[Point], parts: int = _PLAIN) -> int:

@@ -5,17 +5,22 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from boxcull._drawing import layers
 from boxcull._drawing.captions import add_captions, load_font, with_legend
 from boxcull._drawing.images import as_rgb
-from boxcull._drawing.painting import paint
+from boxcull._drawing.painting import Mark, paint
 from boxcull._drawing.selection import rows_of_image
 from boxcull._errors import InputError, Option
 from boxcull._inputs.foreign import wrong_type
+from boxcull._inputs.names import NameDict
 from boxcull._inputs.options import as_fraction, as_positive, choose
+from boxcull._inputs.units import units_differ
+from boxcull._io.messages import warn
 from boxcull._records.detections import Detections
+from boxcull._records.lookup import as_integer
 from boxcull._records.truth import Truth
 
 _TINY, _ENLARGED = 200, 400  # Longer sides, in pixels.
@@ -93,7 +98,12 @@ def draw(
         raise InputError(Option("only", only), " needs ", Option("truth"), " to find them")
     iou_threshold = as_fraction("iou_threshold", iou_threshold)
 
-    rows, true_rows = rows_of_image(detections, truth, image_id)
+    if truth is None and iou_threshold != 0.5:
+        warn(Option("iou_threshold"), " is ignored without ", Option("truth"))
+
+    original = as_rgb(image)
+    image_hw = original.height, original.width
+    rows, true_rows = rows_of_image(detections, truth, image_id, image_hw)
     status = None if keep is None else layers.as_status(keep, len(detections))
     if truth is not None:
         found = detections[rows if status is None else rows[status[rows] == "kept"]]
@@ -103,11 +113,11 @@ def draw(
     else:
         stack = [layers.Layer(detections[rows])]
 
-    original = as_rgb(image)
     names = _as_names(names, detections, truth)
     shows_all_fields = iou_type is None and truth is None
-    style = layers.Style(names, skeleton, iou_type, shows_all_fields, original.size[::-1])
+    style = layers.Style(names, skeleton, iou_type, shows_all_fields, image_hw)
     marks = [mark for layer in stack for mark in layers.marks_of(layer, style)]
+    _check_units(marks, image_hw)
     picture, scale = _scaled(original, scale)
     if font_size is None:
         font_size = _font_size(picture, sum(mark.is_bold for mark in marks))
@@ -125,10 +135,22 @@ def draw(
 def _as_names(names: Any, *records: Detections | None) -> Mapping[Any, str]:
     if isinstance(names, str | os.PathLike):
         raise TypeError(f"names must be a list or a mapping, not {names!r}")
-    if names is not None:
-        return names if isinstance(names, Mapping) else dict(enumerate(names))
-    listed = [record.categories for record in records if isinstance(record, Truth)]
-    return {k: entry["name"] for some in listed for k, entry in some.items() if "name" in entry}
+    if names is None:
+        listed = [record.categories for record in records if isinstance(record, Truth)]
+        names = {
+            k: entry["name"] for some in listed for k, entry in some.items() if "name" in entry
+        }
+    pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
+    return NameDict((as_integer(label), name) for label, name in pairs)  # JSON's keys are text.
+
+
+def _check_units(marks: list[Mark], image_hw: tuple[int, int]) -> None:
+    """Normalized shapes would all lie in the first pixel."""
+    parts = [part for m in marks for part in (m.box, *m.rings, m.pose and m.pose.points)]
+    coordinates = np.concatenate([[], *(part for part in parts if part is not None)], axis=None)
+    if units_differ(coordinates, np.array(image_hw)):
+        problem = f"must be in pixels, not fractions; use to_image((1, 1), {image_hw}, 'stretch')"
+        raise InputError(problem, argument="detections")
 
 
 def _font_size(picture: Image.Image, boxes: int) -> float:

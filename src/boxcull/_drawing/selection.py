@@ -1,17 +1,20 @@
 """The rows of one image, among records that may hold many."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
+from boxcull._io.messages import warn
 from boxcull._records.detections import Detections
 from boxcull._records.lookup import (
     AMBIGUOUS,
     UNLISTED,
     Listing,
+    as_integer,
     distinct,
     find_images,
     is_among,
@@ -21,7 +24,7 @@ from boxcull._records.truth import Truth
 
 
 def rows_of_image(
-    detections: Detections, truth: Detections | None, image_id: Any
+    detections: Detections, truth: Detections | None, image_id: Any, image_hw: tuple[int, int]
 ) -> tuple[Array, Array]:
     """Of the detections and of the truth. They may call an image as `evaluate` lets them."""
     own, true = _images("detections", detections), _images("truth", truth)
@@ -35,6 +38,7 @@ def rows_of_image(
 
     true_id = _find(image_id, true)
     if true_id is not None:
+        _check_size(true[true_id], image_hw)
         # The direction in which `evaluate` matches them.
         is_there = find_images(list(own), true) == list(true).index(true_id)
         own_ids = [key for key, wanted in zip(own, is_there, strict=True) if wanted]
@@ -44,7 +48,18 @@ def rows_of_image(
     own_id = _find(image_id, own)
     if own and own_id is None:
         raise InputError(f"the detections have no image {image_id!r}, only {some_of(list(own))}")
+    _check_size(own.get(own_id, {}), image_hw)
     return _rows(detections, [own_id]), _rows(truth, [])
+
+
+def _check_size(fields: Mapping[str, Any], image_hw: tuple[int, int]) -> None:
+    """It only warns, as it may be the listed size that is wrong, and the picture shows which."""
+    listed = as_integer(fields.get("height")), as_integer(fields.get("width"))
+    if all(listed) and listed != image_hw:
+        warn(
+            f"the image is {image_hw[1]} by {image_hw[0]}, but it was annotated at {listed[1]} "
+            f"by {listed[0]}; if it was resized or rotated, the shapes are out of place"
+        )
 
 
 def id_of_file(path: os.PathLike[str], detections: Detections, truth: Detections | None) -> Any:
