@@ -74,6 +74,14 @@ def test_anchors_in_another_order_are_still_counted(wrong):
     assert hinted_size(*pyramid((640, 640), USUAL[::-1], 3), input_hw=wrong) is None
 
 
+@pytest.mark.parametrize("per_cell", [1, 3])
+def test_a_right_count_passes_wherever_the_boxes_lie(per_cell):
+    raw, layout = pyramid((640, 640), USUAL, per_cell)
+    for centre in range(40, 640, 40):
+        (raw[0].T if layout == "v8" else raw[0])[:, :2] = centre
+        assert len(from_yolo(raw, layout, input_hw=(640, 640))) == 1
+
+
 def test_filtered_and_padded_heads_pass():
     (raw, layout), rng = pyramid((384, 640)), np.random.default_rng(0)
     for count in 300, 420, 1050, 2100:

@@ -14,7 +14,14 @@ from boxcull._errors import Option
 from boxcull._inputs.arrays import FLOAT32, as_numpy
 from boxcull._records.decoding import grids
 from boxcull._records.decoding.evidence import Problem, Summary, centred_box, centred_boxes
-from boxcull._records.decoding.heads import CLASS_INDEX, CORNERS, GRID_OFFSETS, Claim
+from boxcull._records.decoding.heads import (
+    CLASS_INDEX,
+    CORNERS,
+    GRID_OFFSETS,
+    OBJECTNESS,
+    Claim,
+    Head,
+)
 from boxcull._records.decoding.kernels import SAMPLES, Candidates, sample_places
 from boxcull._records.decoding.outputs import Output
 from boxcull._records.letterbox import Size
@@ -47,8 +54,7 @@ def size_fault(output: Output, found: Candidates, claim: Claim, summary: Summary
         # Fractions are the same at every size of one aspect ratio.
         is_alike = math.isclose(sizes[fit][0] * input_hw[1], sizes[fit][1] * input_hw[0])
         return None if claim.normalized and is_alike else _other_size(input_hw, sizes[fit])
-    is_too_large = summary.reach_x * summary.reach_y < 0.4 * math.prod(input_hw)
-    if (is_too_large or not len(own_cells)) and _spreads_as_counted(head.anchors, summary):
+    if _count_shows_other_size(head, summary, input_hw, is_possible=len(own_cells) > 0):
         return _fault(f"its {head.anchors} anchors are not those of", input_hw)
     return _outside_fault(found, summary, input_hw)
 
@@ -102,10 +108,18 @@ def _first_fit(rows: Array, is_corners: bool, cells: Array) -> int:
 # In whatever order they come, the boxes spread over the input
 
 
-def _spreads_as_counted(anchors: int, summary: Summary) -> bool:
-    """The usual pyramid has 21 cells for each 32 x 32 pixels, and 1 or 3 anchors in each."""
-    share = summary.reach_x * summary.reach_y / (anchors / 21 * 32**2)
-    return anchors % 21 == 0 and (0.6 < share < 1.1 or 0.6 < 3 * share < 1.1)
+def _count_shows_other_size(
+    head: Head, summary: Summary, input_hw: Size, *, is_possible: bool
+) -> bool:
+    """Whether the boxes cover the area that a usual pyramid of so many anchors has.
+
+    An unusual one may have as many at `input_hw`. Then the boxes must also leave most of it empty.
+    """
+    covered, usual = summary.reach_x * summary.reach_y, grids.cell_counts(input_hw)
+    cells = [head.anchors, head.anchors / 3] if head.scoring == OBJECTNESS else [head.anchors]
+    if set(cells) & set(usual) or (is_possible and covered > 0.4 * math.prod(input_hw)):
+        return False
+    return any(n % 21 == 0 and 0.6 < covered / (n / 21 * 32**2) < 1.1 for n in cells)
 
 
 def _outside_fault(found: Candidates, summary: Summary, input_hw: Size) -> Problem | None:

@@ -276,3 +276,6 @@ def compile_kernels() -> None:
                 score_threshold=0,
             )
     from_yolo(np.ones((1, 6, 1), np.float32), "v8", task="obb", normalized=True, input_hw=(9, 9))
+    for layout, coordinate in ("yolox", -1), ("yolox_decoded", 99):  # The checks of `input_hw`.
+        head = np.tile(np.array([coordinate] * 4 + [0, 0], np.float32), (1, 336, 1))
+        from_yolo(head, layout, input_hw=(128, 128))
