@@ -294,3 +294,10 @@ def test_every_shape_and_protocol_can_be_tuned(iou_type, protocol):
         assert evaluate(settings.apply(found), truth, **options).ap == pytest.approx(
             value, abs=1e-9
         )
+
+
+def test_one_pass_of_hotcoco_gives_the_figures_of_two(monkeypatch):
+    found, truth = judged.generated()
+    expected = evaluate(found, truth).figures
+    monkeypatch.setattr(coco, "_ROWS_FOR_ONE_PASS", 0)
+    assert evaluate(found, truth).figures == expected

@@ -18,6 +18,7 @@ _AREAS = {"": (0, _LARGEST), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, 
 _CLASSES_AT_ONCE = 100
 _PAIRS_PER_SHAPE = 300
 _FEW_PAIRS = 2_000_000
+_ROWS_FOR_ONE_PASS = 2500  # For each class.
 
 
 def usual_cap(box_format: str) -> int:
@@ -80,7 +81,7 @@ def _from_hotcoco(
     """AP by threshold, class and size; and recall by those and by cap."""
     ap = np.full((10, len(objects.categories), len(areas)), -1.0)
     recall = np.full((*ap.shape, len(caps)), -1.0)
-    present = np.unique(objects.labels[~objects.is_ignored])
+    present, recalls = np.unique(objects.labels[~objects.is_ignored]), PROTOCOLS["coco"].recalls
     for start in range(0, len(present), _CLASSES_AT_ONCE):
         classes = present[start : start + _CLASSES_AT_ONCE]
         is_chosen = np.zeros(len(objects.categories) + 1, bool)
@@ -91,10 +92,13 @@ def _from_hotcoco(
         images = np.union1d(some.images, found.images[rows]) if is_batch else None
         run = evaluator(found.take(rows), some, caps, classes, images)
         run.evaluate()
-        # Recall needs every cap, and precision every point of the curve. Both at once take longer.
-        recall[:, classes] = _accumulated(run, caps, np.zeros(1))["recall"]
-        precision = _accumulated(run, caps[-1:], PROTOCOLS["coco"].recalls)["precision"]
-        ap[:, classes] = precision[..., 0].mean(axis=1)
+        # Recall needs every cap, and precision every point of the curve. Both at once cost more
+        # for each class, and less for each detection.
+        is_large = len(rows) > _ROWS_FOR_ONE_PASS * len(classes)
+        curves = _accumulated(run, caps, recalls if is_large else np.zeros(1))
+        recall[:, classes] = curves["recall"]
+        curves = curves if is_large else _accumulated(run, caps[-1:], recalls)
+        ap[:, classes] = curves["precision"][..., -1].mean(axis=1)
     return np.where(ap < 0, np.nan, ap), np.where(recall < 0, np.nan, recall)
 
 
