@@ -381,3 +381,11 @@ def test_a_warning_points_at_the_users_line(put):
     with pytest.warns(UserWarning, match="normalized") as caught:
         boxcull.write(Detections([[0, 0, 0.5, 0.5]], [0.5]), put("a.json", ""))
     assert caught[0].filename == __file__
+
+
+def test_a_time_into_a_video_may_name_its_frame(put, run):
+    times = pd.to_timedelta([0.04, 0.08, 0.08], "s")
+    table = pd.DataFrame({"frame": times, "x1": 0, "y1": 0, "x2": 9, "y2": 9, "score": 0.5})
+    table.to_parquet("a.parquet")
+    run("nms a.parquet -o b.parquet")
+    assert pd.read_parquet("b.parquet").frame.tolist() == times[:2].tolist()

@@ -117,7 +117,7 @@ def as_ids(
     if column.dtype.is_integer():
         return Ids(column.to_numpy())
 
-    column = column.cast(pl.String)
+    column = as_text(column) if column.dtype == pl.Duration else column.cast(pl.String)
     written = column.unique()
     meant = written.str.strip_chars(_SPACES) if from_text else written
     places = column.cast(pl.Enum(written)).to_physical().to_numpy()
