@@ -41,6 +41,10 @@ class _Pool(NamedTuple):
     def take(self, rows: Array) -> "_Pool":
         return _Pool(*[column.take(rows, axis=0) for column in self])
 
+    def reversed(self) -> "_Pool":
+        """For the later box to win a tie, as it does in ensemble-boxes."""
+        return _Pool(self.boxes[::-1], self.scores[::-1], self.labels[::-1], self.models[::-1])
+
 
 def weighted_boxes_fusion(
     boxes_list: ByModel,
@@ -174,7 +178,7 @@ def _by_method(
 
 
 def _suppressed(pool: _Pool, weights: ArrayLike | None, count: int, iou_thr: float) -> Result:
-    pool = pool.take(np.arange(len(pool.scores))[::-1])  # The later box wins a tie.
+    pool = pool.reversed()
     scores = _weighted(pool, weights, count)
     keep = _lenient.nms(pool.boxes, scores, as_number("iou_thr", iou_thr), pool.labels)
     return _by_label(pool, keep, scores[keep])
@@ -197,7 +201,7 @@ def _fused(
     pool: _Pool, shares: Array, iou_thr: float, score: Callable[[Fusion], Array], *, moving: bool
 ) -> Result:
     threshold = as_number("iou_thr", iou_thr)
-    if not shares.all():
+    if np.count_nonzero(shares) < len(shares):
         pool = pool.take(shares[pool.models].nonzero()[0])
         pool = pool._replace(models=shares.nonzero()[0].searchsorted(pool.models))
         shares = shares[shares > 0]
@@ -206,7 +210,7 @@ def _fused(
     if pool.scores[pool.scores.argmin()] < 0:
         problem = "has negative scores, which cannot be weights; set "
         raise InputError(problem, Option("skip_box_thr", 0), argument="scores_list")
-    boxes, scores, labels, models = (column[::-1] for column in pool)  # The later box wins a tie.
+    boxes, scores, labels, models = pool.reversed()
     boxes, labels = boxes.astype(np.float64, copy=False), labels.astype(np.int64)
     fusion = fuse_rows(_XYXY, boxes, scores, [labels], models, shares, threshold, moving)
     scores, seeds, fused = score(fusion), fusion.clusters.seeds, fusion.clusters.means
@@ -249,16 +253,21 @@ def _pooled(
 
 
 def _is_valid(pool: _Pool) -> bool:
-    """On a few boxes, counting takes a fifth of the time of `all`."""
-    boxes = pool.boxes
-    checks = boxes >= 0, boxes <= 1, boxes[:, :2] < boxes[:, 2:], np.isfinite(pool.scores)
-    return all(np.count_nonzero(passed) == passed.size for passed in checks)
+    """On a few boxes, `argmin` and counting take a fifth of the time of `min` and `all`."""
+    boxes, sides, count = pool.boxes, pool.boxes.ravel(), len(pool.boxes)
+    return bool(
+        sides[sides.argmin()] >= 0
+        and sides[sides.argmax()] <= 1
+        and np.count_nonzero(boxes[:, :2] < boxes[:, 2:]) == 2 * count
+        and np.count_nonzero(np.isfinite(pool.scores)) == count
+    )
 
 
 def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike) -> Result:
-    rows = _XYXY.hold(f"boxes{suffix}", as_numpy(f"boxes{suffix}", boxes))
+    rows = as_numpy(f"boxes{suffix}", boxes)
     values, names = as_numpy(f"scores{suffix}", scores), as_numpy(f"labels{suffix}", labels)
-    if not values.shape == names.shape == (len(rows),):
+    if rows.shape[1:] != (4,) or not values.shape == names.shape == (len(rows),):
+        rows = _XYXY.hold(f"boxes{suffix}", rows)
         check_one_per_box(f"scores{suffix}", values, len(rows))
         check_one_per_box(f"labels{suffix}", names, len(rows))
     return rows, values, names

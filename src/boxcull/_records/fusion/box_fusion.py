@@ -40,7 +40,7 @@ def _average(f: Fusion) -> Array:
 
 
 def _maximum(f: Fusion) -> Array:
-    return np.asarray(f.weighted[f.clusters.seeds] / f.weights.max())
+    return np.asarray(f.weighted[f.clusters.seeds] / f.weights[f.weights.argmax()])
 
 
 def _box_and_model_average(f: Fusion) -> Array:
