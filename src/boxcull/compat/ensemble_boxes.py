@@ -5,7 +5,6 @@ returns boxes, scores and labels. As there, corners are put in order and clipped
 boxes without area are dropped.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 
 import boxcull
 from boxcull._cpu.sort import argsort_descending
-from boxcull._errors import InputError, Option
+from boxcull._errors import InputError, Option, warn
 from boxcull._inputs.arrays import Array, ArrayLike, as_floats, as_numpy, check_one_per_box
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_number, choose
@@ -130,7 +129,20 @@ def soft_nms(
     array([0.9, 0.2])
     """
     pool = _pooled("", boxes, scores, labels)
-    return _by_method(pool, len(boxes), method, iou_thr, sigma, thresh, weights)
+    decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
+    if decay is None:
+        return _suppressed(pool, weights, len(boxes), iou_thr)
+    threshold = min(max(as_number("iou_thr", iou_thr), 0.0), 1.0)
+    keep, final = boxcull.soft_nms(
+        pool.boxes,
+        _weighted(pool, weights, len(boxes)),
+        decay=decay,
+        sigma=sigma if decay == "gaussian" else None,
+        iou_threshold=threshold if decay == "linear" else None,
+        labels=pool.labels,
+        score_threshold=as_number("thresh", thresh),
+    )
+    return _by_label(pool, keep, final)
 
 
 def nms_method(
@@ -148,33 +160,7 @@ def nms_method(
     >>> nms_method([[[0, 0, 1, 1]], [[0, 0, 1, 0.75]]], [[0.9], [0.8]], [[7], [7]])[1]
     array([0.9])
     """
-    pool = _pooled("", boxes, scores, labels)
-    return _by_method(pool, len(boxes), method, iou_thr, sigma, thresh, weights)
-
-
-def _by_method(
-    pool: _Pool,
-    count: int,
-    method: int,
-    iou_thr: float,
-    sigma: float,
-    thresh: float,
-    weights: ArrayLike | None,
-) -> Result:
-    decay = choose("method", method, _DECAYS)  # type: ignore[arg-type]
-    if decay is None:
-        return _suppressed(pool, weights, count, iou_thr)
-    threshold = min(max(as_number("iou_thr", iou_thr), 0.0), 1.0)
-    keep, final = boxcull.soft_nms(
-        pool.boxes,
-        _weighted(pool, weights, count),
-        decay=decay,
-        sigma=sigma if decay == "gaussian" else None,
-        iou_threshold=threshold if decay == "linear" else None,
-        labels=pool.labels,
-        score_threshold=as_number("thresh", thresh),
-    )
-    return _by_label(pool, keep, final)
+    return soft_nms(boxes, scores, labels, method, iou_thr, sigma, thresh, weights)
 
 
 def _suppressed(pool: _Pool, weights: ArrayLike | None, count: int, iou_thr: float) -> Result:
@@ -287,5 +273,5 @@ def _clipped(name: str, pool: _Pool) -> _Pool:
     changed, dropped = ((clipped != boxes).any(axis=1) & has_area).sum(), (~has_area).sum()
     if changed or dropped:
         done = f"clipped to [0, 1] or reordered {changed}, and dropped {dropped} without area"
-        warnings.warn(f"{name}: {done}", stacklevel=4)
+        warn(f"{name}: {done}")
     return pool._replace(boxes=clipped).take(has_area.nonzero()[0])

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.dataframe as dd
-import numpy as np
 from dask.utils import typename
 from pandas.api.types import is_list_like
 
@@ -244,18 +243,16 @@ class _Scan(NamedTuple):
 
 def _scan(part: Part, columns: Columns, call: Callable[..., Any], part_size: int | None) -> _Scan:
     part, count = part[columns.names], len(part)
-    places = None
     try:
-        if (is_marker := marks_empty_image(part, columns.of)).any():
-            part, places = part[~is_marker], np.flatnonzero(~is_marker)
+        part = part[~marks_empty_image(part, columns.of)]
         columns.labels(part)
         image_ids, boxes = columns.image_ids(part), columns.boxes(part)
         # A call that may return nothing only checks its arguments. Only masks need the images.
         images = image_ids if columns.of.box_format == "mask" else None
         call(boxes, part[columns.of.score].to_numpy(), image_ids=images, max_detections=0)
     except (TypeError, ValueError) as error:
-        if isinstance(error, InputError) and error.row is not None and places is not None:
-            return _Scan(count, error.replace(row=int(places[error.row])))
+        if isinstance(error, InputError) and error.row is not None:
+            return _Scan(count, error.replace(row=int(part.index[error.row])))
         return _Scan(count, error.with_traceback(None))
     sample = Sample.of(columns.candidates(part), columns, part_size or _default_part_size(count))
     return _Scan(count, sample, columns.is_widened(boxes))

@@ -23,7 +23,7 @@ from boxcull._shapes import FORMATS
 from boxcull._shapes.base import BoxFormat
 from boxcull._shapes.rotated import RotatedFormat
 
-_LIGHTEST = 1e-200  # Where all the weights are 0, the mean is a plain one.
+LIGHTEST = 1e-200  # Where all the weights are 0, the mean is a plain one.
 
 # The formats whose numbers can be averaged, unlike those of a polygon or a mask.
 HAVE_A_MEAN = {"xyxy", "interval", "xyzxyz", "circle", "rotated_3d"}
@@ -108,20 +108,20 @@ def _vote(
     for stop in stops:
         rows, start = search.rows[start:stop], stop
         group, _ = lay_out(shapes, rows, search.tree_from, search.scratch)
-        best = _LIGHTEST
+        best = LIGHTEST
         for row in rows:
             best = max(best, scores[row])
         for row in rows:
             if place[row] < 0:
                 continue
-            mean, total = means[place[row]], max(scores[row] / best, _LIGHTEST)
+            mean, total = means[place[row]], max(scores[row] / best, LIGHTEST)
             supporters, best_support = 0, 0.0
             for i in range(list_neighbours(shapes, search, group, row)):
                 voter, iou = search.neighbours[i], search.overlaps[i]
                 if iou > boost_threshold and scores[voter] <= scores[row]:
                     supporters, best_support = supporters + 1, max(best_support, scores[voter])
                 if iou > threshold:
-                    weight = max(scores[voter] / best, _LIGHTEST)
+                    weight = max(scores[voter] / best, LIGHTEST)
                     if rule.steepness:
                         weight *= math.exp(-((1 - iou) ** 2) * rule.steepness)
                     total += weight
@@ -201,7 +201,7 @@ def _cluster(
             joined, iou = _best_match(shapes, search, group, row, visited, cluster_of, found)
             if joins_any and visited:  # Under a negative threshold, even disjoint boxes join.
                 joined = found - 1
-            cluster_of[row], mass, own = joined, max(weighted[row], _LIGHTEST), sums[joined]
+            cluster_of[row], mass, own = joined, max(weighted[row], LIGHTEST), sums[joined]
             if joined == found:
                 seed = seeds[found] = row
                 own[0], own[1], own[2], own[3] = 1, weighted[row], scores[row], mass

@@ -9,7 +9,8 @@ import numpy as np
 
 from boxcull._cpu.pairwise import overlaps
 from boxcull._inputs.arrays import Array
-from boxcull._records.tiles.seams import Matches, Tiles, Views, match_views
+from boxcull._records.tiles.matching import Matches, Views, match_views
+from boxcull._records.tiles.seams import Tiles
 from boxcull._rules import IOU
 from boxcull._shapes.base import BoxFormat, Rows
 

@@ -15,18 +15,10 @@ from boxcull._records.columns import Columns, as_columns
 from boxcull._records.detections import Detections, as_records
 from boxcull._records.fusion.unions import unions
 from boxcull._records.tiles.layout import as_origins, find_scenes, grid_step, infer_windows
+from boxcull._records.tiles.matching import match_views, view_seams
+from boxcull._records.tiles.objects import Objects, join_objects
 from boxcull._records.tiles.regions import match_regions
-from boxcull._records.tiles.seams import (
-    FAR,
-    Objects,
-    Tiles,
-    find_seams,
-    join_objects,
-    match_views,
-    shift_boxes,
-    survey,
-    view_seams,
-)
+from boxcull._records.tiles.seams import FAR, Tiles, find_seams, measure_tiles, shift_boxes
 from boxcull._shapes import FORMATS
 from boxcull._shapes.base import BoxFormat, Rows
 from boxcull._shapes.poses import Poses
@@ -113,7 +105,7 @@ def merge_tiles(
     if not is_placed:
         shapes, masks, keypoints = _placed(table, windows, starts, scenes)
     boxes = _bounds(box_format, shapes)
-    grid, any_hangs_out = survey(boxes, windows, starts, scenes, margin)
+    grid, any_hangs_out = measure_tiles(boxes, windows, starts, scenes, margin)
     if any_hangs_out:
         _refuse_strays(tiles, boxes, grid, is_placed)
 
@@ -121,7 +113,7 @@ def merge_tiles(
         measured, compared = box_format, shapes
     else:
         compared = masks if measured.name == "mask" else boxes
-    seams = find_seams(grid, scenes)
+    seams = find_seams(grid)
     bounds = boxes if compared is shapes else _bounds(measured, compared)
     views = view_seams(bounds, grid, seams, threshold)
     if measured.is_axis_aligned or measured.name == "circle":
