@@ -250,13 +250,21 @@ def _is_valid(pool: _Pool) -> bool:
 
 
 def _one_model(suffix: str, boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike) -> Result:
-    rows = as_numpy(f"boxes{suffix}", boxes)
-    values, names = as_numpy(f"scores{suffix}", scores), as_numpy(f"labels{suffix}", labels)
+    rows, values = _as_numbers(f"boxes{suffix}", boxes), _as_numbers(f"scores{suffix}", scores)
+    names = as_numpy(f"labels{suffix}", labels)
     if rows.shape[1:] != (4,) or not values.shape == names.shape == (len(rows),):
         rows = _XYXY.hold(f"boxes{suffix}", rows)
         check_one_per_box(f"scores{suffix}", values, len(rows))
         check_one_per_box(f"labels{suffix}", names, len(rows))
     return rows, values, names
+
+
+def _as_numbers(name: str, values: ArrayLike) -> Array:
+    """In the dtype that NumPy would choose. `as_floats` reads Python's floats much sooner."""
+    first = values
+    while type(first) is list and first:
+        first = first[0]
+    return as_floats(name, values) if type(first) is float else as_numpy(name, values)
 
 
 def _clipped(name: str, pool: _Pool) -> _Pool:
