@@ -20,8 +20,9 @@ from boxcull._io.formats import geoparquet
 from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
 from boxcull._records.headings.mapping import ColumnMap, find_columns
-from boxcull.distributed._columns import marks_empty_image, sample_of
+from boxcull.distributed._columns import marks_empty_image
 from boxcull.distributed._frames import Frame, Part, map_parts
+from boxcull.distributed._headings import sample_of
 
 _SUBJECTS = {
     "boxes": "",

@@ -9,24 +9,16 @@ from typing import Any, NamedTuple
 import dask
 import dask.dataframe as dd
 from dask.utils import typename
-from pandas.api.types import is_list_like
 
 import boxcull
 from boxcull._errors import InputError, Option
 from boxcull._inputs.options import as_number
 from boxcull._ops.settings import Settings, of_nms, of_soft_nms, warn_of_unused
 from boxcull._records.headings.doubts import check_rows_are_apart
-from boxcull._records.headings.mapping import find_columns, names_a_box
+from boxcull._records.headings.mapping import find_columns
 from boxcull._records.headings.options import ColumnOptions
 from boxcull._rules import Hard
-from boxcull.distributed._columns import (
-    Columns,
-    headings_of,
-    in_frame,
-    marks_empty_image,
-    sample_of,
-    top_rows,
-)
+from boxcull.distributed._columns import Columns, marks_empty_image
 from boxcull.distributed._frames import (
     ROW,
     Frame,
@@ -38,6 +30,7 @@ from boxcull.distributed._frames import (
     start,
     unnumbered,
 )
+from boxcull.distributed._headings import column_options, headings_of, in_frame, sample_of, top_rows
 from boxcull.distributed._partial_nms import nms_in_rounds
 from boxcull.distributed._partitioning import FLAGS, Sample, partitioned
 from boxcull.distributed._sorting import sample_sort
@@ -99,7 +92,7 @@ def nms(
     1   1   0  11  10    0.9
     2  20   0  30  10    0.3
     """
-    names = _names(box_format, box_columns, score_column, label_column, image_column)
+    names = column_options(box_format, box_columns, score_column, label_column, image_column)
     shared = metric, score_threshold, max_detections
     options: Any = {"metric": metric, "score_threshold": score_threshold}
     return _suppress(
@@ -151,7 +144,7 @@ def soft_nms(
     0   0   0  10  10    0.9
     1   0   0  10   5    0.4
     """
-    names = _names(box_format, box_columns, score_column, label_column, image_column)
+    names = column_options(box_format, box_columns, score_column, label_column, image_column)
     shared = metric, score_threshold, max_detections
     warn_of_unused(decay, sigma, iou_threshold)
     # Only the option that this decay uses, so that no task warns again.
@@ -165,20 +158,6 @@ def soft_nms(
         part_size,
         progress,
     )
-
-
-def _names(box_format: str | None, *given: Any) -> ColumnOptions:
-    """As text, since pandas' columns may be called by numbers."""
-    box, score, label, image = (
-        names if names is None else [*map(str, names)] if is_list_like(names) else str(names)
-        for names in given
-    )
-    if box_format is None and isinstance(box, list) and len(box) == 4:
-        box_format = "xyxy"  # Unless the names themselves say otherwise.
-        if names_a_box(box, ColumnOptions()):
-            found = find_columns(box, ColumnOptions(score_column="", image_column=""))
-            box, box_format = found.box, found.box_format
-    return ColumnOptions(box_format, box, score, label, image)  # type: ignore[arg-type]
 
 
 def _suppress(
