@@ -155,6 +155,21 @@ def test_the_commands_keep_the_rows_that_mark_empty_images(command, tmp_path, ca
     assert kept["image"][-1] == "b.jpg"
 
 
+def test_the_command_takes_a_file_without_any_detections(command, tmp_path):
+    table = pl.DataFrame({"image": ["b.jpg"]}).with_columns(
+        pl.lit(None, pl.Float32).alias(name) for name in ("x1", "y1", "x2", "y2", "score")
+    )
+    table.write_parquet(tmp_path / "in.parquet")
+    result = command("nms", tmp_path / "in.parquet", "-o", tmp_path / "kept.parquet")
+    assert "0 of 0 boxes remain" in result.stderr
+    assert pl.read_parquet(tmp_path / "kept.parquet").equals(table)
+
+
+def test_the_command_refuses_sigmas(command, tmp_path):
+    twins().to_parquet(tmp_path / "in.parquet")
+    assert "only COCO's" in command("nms", tmp_path / "in.parquet", "--sigmas", "0.1").stderr
+
+
 def test_the_command_refuses_a_column_that_may_be_the_image(command, tmp_path):
     twins(foo=list("abc")).to_parquet(tmp_path / "in.parquet")
     assert "'foo' may tell images apart" in command("nms", tmp_path / "in.parquet").stderr

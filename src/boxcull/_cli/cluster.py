@@ -47,6 +47,10 @@ def suppress(
 ) -> None:
     if scheduler is not None and workers is not None:
         raise InputError("--scheduler joins a cluster and --workers starts one; pass only one")
+    if reading.sigmas is not None:
+        raise InputError(
+            "on Dask, poses have only COCO's sigmas; run without --workers or --scheduler"
+        )
     is_parquet = output is not None and output.suffix.lower() in ("", ".parquet")
     for name in reading.given().keys() - {*_COLUMN_OPTIONS, "iou_type"}:
         if is_parquet or name not in _CHANGE_VALUES:
@@ -83,9 +87,8 @@ def suppress(
 
 def _markers(frame: Frame, columns: ColumnMap) -> Part:
     """The rows that only say that an image has no detections."""
-    return map_parts(
-        frame, lambda part: part[marks_empty_image(part, columns)], frame._meta
-    ).compute()
+    rows = map_parts(frame, lambda part: part[marks_empty_image(part, columns)], frame._meta)
+    return rows.compute()
 
 
 def _find_columns(found: dataset.Dataset, reading: ReadOptions) -> tuple[ColumnMap, ReadOptions]:

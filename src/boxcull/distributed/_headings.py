@@ -23,7 +23,7 @@ def column_options(box_format: str | None, *given: Any) -> ColumnOptions:
         box_format = "xyxy"  # Unless the names themselves say otherwise.
         if names_a_box(box, ColumnOptions()):
             found = find_columns(box, ColumnOptions(score_column="", image_column=""))
-            box, box_format = found.box, found.box_format
+            box, box_format = [*found.box], found.box_format
     return ColumnOptions(box_format, box, score, label, image)  # type: ignore[arg-type]
 
 
