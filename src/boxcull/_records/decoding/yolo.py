@@ -265,8 +265,8 @@ def _letterboxes(
 def compile_kernels() -> None:
     """Reach every variant of this package's kernels, for `warm_up`."""
     for dtype, quantization in (np.float32, None), (np.float16, None), (np.uint8, [(0.1, 0)] * 2):
-        for shape in (1, 1, 4, 4), (1, 4, 4, 1):
-            raw = [np.ones((1, 6, 1), dtype), np.ones(shape, dtype)]
+        for shape in (1, 2, 4, 4), (1, 4, 4, 2):
+            raw = [np.ones((1, 7, 1), dtype), np.ones(shape, dtype)]
             from_yolo(
                 raw,
                 "v8",
