@@ -82,8 +82,11 @@ def draw(
         image = as_rgb(path)
     except OSError as error:  # Pillow does not name a file that is damaged.
         raise InputError(error.strerror or str(error), source=str(path)) from None
-    inputs = [(source, reading, ""), *[(truth, truth_reading, "truth-")] * (truth is not None)]
-    found, objects, *_ = *_records_of_image(inputs, path, image_id, image.size, iou_type), None
+    inputs = [(source, reading, "")]
+    if truth is not None:
+        inputs.append((truth, truth_reading, "truth-"))
+    records = _records_of_image(inputs, path, image_id, image.size, iou_type)
+    found, objects = records[0], records[1] if truth else None
 
     if found.scores is None and len(found) and (nms is not None or score_threshold is not None):
         problem = "no column holds a score; pass "
@@ -140,7 +143,7 @@ def _records_of_image(
         )
         with errors_from(source):
             records.append(as_record(tables[-1]))
-    found, truth, *_ = *records, None
+    found, truth = records[0], records[1] if len(records) > 1 else None
 
     image_id = id_of_file(path, found, truth) if image_id is None else image_id
     if image_id is None and found.image_ids is not None and found.image_ids.dtype.kind == "O":

@@ -20,7 +20,7 @@ from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.scores import as_scores, precision_of
 from boxcull._ops.grouping import by_image_then_score
 from boxcull._records.detections import Detections
-from boxcull._records.joining import join
+from boxcull._records.joining import join, records_with_rows
 from boxcull._shapes import FORMATS
 from boxcull._shapes.base import BoxFormat, Rows
 
@@ -74,10 +74,7 @@ def _to_device(tensor: Any, values: ArrayLike) -> ArrayLike:
 def as_columns(records: dict[str, Detections], *, weighing: bool) -> Columns:
     """`weighing` says that scores will serve as weights, and so must not be negative."""
     every = list(records.values()) or [_EMPTY]
-    # A record without rows has no say in which fields there are, or in their types.
-    present = {name: record for name, record in records.items() if len(record.boxes)}
-    if not present:
-        present = {"": max(every, key=lambda record: len(record._present(record._row_fields)))}
+    present = records_with_rows(records or {"": _EMPTY})
     box_format = FORMATS[next(iter(present.values())).box_format]
     if box_format.is_axis_aligned and FORMATS[every[0].box_format].is_axis_aligned:
         box_format = FORMATS[every[0].box_format]

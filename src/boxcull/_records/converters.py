@@ -127,9 +127,7 @@ def _in_image(dense: ArrayLike, image_hw: tuple[int, int]) -> Masks:
     masks, input_hw = _binary(dense), tuple(dense.shape[1:])
     if input_hw == tuple(image_hw):
         return masks
-    box = letterbox("center", input_hw, image_hw)
-    scale = box.width / round(box.width * box.scale_x), box.height / round(box.height * box.scale_y)
-    return masks.transform(scale, (-box.pad_x * scale[0], -box.pad_y * scale[1]), image_hw)
+    return masks.transform(*letterbox("center", input_hw, image_hw, exact=True).inverse())
 
 
 def _integers(values: ArrayLike) -> ArrayLike:

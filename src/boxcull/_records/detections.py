@@ -18,17 +18,15 @@ from boxcull._inputs.arrays import (
     take,
     to_device_of,
 )
-from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.foreign import converter_for, wrong_type
 from boxcull._inputs.ids import as_group_ids, as_id_array
-from boxcull._inputs.names import NameDict
-from boxcull._inputs.options import as_number, choose
-from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
+from boxcull._inputs.options import choose
 from boxcull._ops.conversion import convert
 from boxcull._ops.grouping import in_groups
 from boxcull._ops.suppression import nms, soft_nms
-from boxcull._records.joining import SHAPE_FIELDS, join
-from boxcull._records.letterbox import RESIZES, Letterbox, Size, letterbox, sizes_of
+from boxcull._records.filtering import passing_rows
+from boxcull._records.joining import SHAPE_FIELDS, join, records_with_rows
+from boxcull._records.letterbox import RESIZES, undo_resize
 from boxcull._shapes import FORMATS, as_format
 from boxcull._shapes.base import positions
 from boxcull._shapes.masks import Masks
@@ -208,26 +206,7 @@ class Detections:
         >>> found.filter(classes=["cat", "dog"], score_threshold={"cat": 0.5}).labels.tolist()
         ['dog']
         """
-        stays = np.ones(len(self), bool)
-        if classes is not None:
-            is_one = isinstance(classes, str | bytes) or not isinstance(classes, Iterable)
-            wanted = [classes] if is_one else getattr(classes, "tolist", lambda: classes)()
-            stays &= self._by_label("classes", dict.fromkeys(wanted, True), False)
-        if score_threshold is not None:
-            given = self._needed("scores", "score_threshold")
-            scores = as_scores(given, len(self))
-            raise_for_scores(scores, name="scores", negative_is_bad=False)
-
-            def lowest(threshold: Any) -> float:
-                number = as_number("score_threshold", threshold)
-                return lowest_passing(number, precision_of(given, scores))
-
-            if isinstance(score_threshold, Mapping):
-                floors = {label: lowest(value) for label, value in score_threshold.items()}
-                stays &= scores >= self._by_label("score_threshold", floors, -np.inf)
-            else:
-                stays &= scores >= lowest(score_threshold)
-        return self[stays]
+        return self[passing_rows(self, classes, score_threshold)]
 
     def shapes(self, iou_type: str | None = None) -> tuple[Any, str]:
         """The shapes that an `iou_type` compares, and their box format.
@@ -271,12 +250,7 @@ class Detections:
         >>> Detections.concat([Detections([[0, 0, 4, 4]], [0.9])] * 2).scores
         array([0.9, 0.9])
         """
-        named: dict[str, Self] = as_records("records", records)
-        every = list(named.values()) or [cls([])]
-        # A record without rows has no say in which fields there are, or in their types.
-        present = {name: record for name, record in named.items() if len(record)}
-        if not present:
-            return max(every, key=lambda record: len(record._present(record._row_fields)))
+        present = records_with_rows(as_records("records", records) or {"": cls([])})
         first = next(iter(present.values()))
         for name, record in present.items():
             if type(record) is not type(first):
@@ -304,37 +278,7 @@ class Detections:
         >>> Detections([[270, 295, 370, 345]]).to_image((640, 640), (720, 1280)).boxes
         array([[540., 310., 740., 410.]])
         """
-        resize = choose("resize", resize, RESIZES)
-        rows = self._rows_by_image()
-        if not rows and np.shape(input_hw) == np.shape(image_hw) == (2,):
-            rows = {None: np.arange(0)}  # Without rows, masks still take the image's size.
-        inputs = sizes_of("input_hw", input_hw, list(rows))
-        self._check_mask_sizes(rows.values(), inputs)
-        sizes = zip(inputs, sizes_of("image_hw", image_hw, list(rows)), strict=True)
-        letterboxes = [letterbox(resize, *pair) for pair in sizes]
-        if len(set(letterboxes)) <= 1:
-            return self._out_of(letterboxes[0]) if letterboxes else self
-        parts = zip(rows.values(), letterboxes, strict=True)
-        joined = self.concat(self[some]._out_of(box) for some, box in parts)
-        return joined[np.concatenate(list(rows.values())).argsort()]
-
-    def _check_mask_sizes(self, rows: Iterable[Array], inputs: list[Size]) -> None:
-        """Masks that are still at the prototypes' resolution would part from their boxes."""
-        if self.masks is None or not self.masks._is_sized:
-            return
-        for some, (height, width) in zip(rows, inputs, strict=True):
-            sizes = self.masks.image_hw[some]
-            if len(odd := sizes[(sizes != (height, width)).any(axis=1)]):
-                problem = (
-                    f"is ({height:g}, {width:g}), but the masks are {tuple(odd[0].tolist())}; "
-                    "scale them to the input first, with masks.transform(scale)"
-                )
-                raise InputError(problem, argument="input_hw")
-
-    def _out_of(self, box: Letterbox) -> Self:
-        scale = 1 / box.scale_x, 1 / box.scale_y
-        shift = -box.pad_x * scale[0], -box.pad_y * scale[1]
-        return self._moved(scale, shift, (box.height, box.width))
+        return undo_resize(self, choose("resize", resize, RESIZES), input_hw, image_hw)
 
     def _moved(
         self, scale: tuple[float, float], shift: tuple[float, float], image_hw: Any = None
@@ -491,18 +435,6 @@ class Detections:
             "image_ids": self.image_ids,
             "box_format": box_format,
         }
-
-    def _by_label(self, argument: str, values: Mapping[Any, Any], default: Any) -> Array:
-        """The value for each row's label."""
-        given = as_numpy("labels", self._needed("labels", argument))
-        _, firsts, places = np.unique(as_group_ids("labels", given, len(self)), True, True)
-        labels = given[firsts].tolist()
-        for key in values if labels else ():
-            if isinstance(key, str) != isinstance(labels[0], str):
-                problem = f"names the label {key!r}, but the labels are like {labels[0]!r}"
-                raise InputError(problem, argument=argument)
-        by_name = NameDict(values)
-        return np.array([by_name.get(label, default) for label in labels], type(default))[places]
 
     def _rows_by_image(self) -> dict[Any, Array]:
         if self.image_ids is None or not len(self):

@@ -19,6 +19,13 @@ Records = Mapping[str, Any]
 SHAPE_FIELDS = {"masks": "mask", "keypoints": "pose"}
 
 
+def records_with_rows(records: Records) -> Records:
+    """The others have no say in the fields or their types. If none has rows, the fullest serves."""
+    if present := {name: record for name, record in records.items() if len(record.boxes)}:
+        return present
+    return {"": max(records.values(), key=lambda record: len(record._present(record._row_fields)))}
+
+
 def join(records: Records, like: Any, box_format: str) -> Any:
     """The rows of all, in a record of the kind of `like`. A single record is not copied."""
     parts = list(records.values())

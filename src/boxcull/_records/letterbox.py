@@ -1,10 +1,17 @@
 """How an image was resized to a network's input, and the way back."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from boxcull._errors import InputError
-from boxcull._inputs.arrays import ArrayLike, as_floats
+from boxcull._inputs.arrays import Array, ArrayLike, as_floats
+
+if TYPE_CHECKING:
+    from boxcull._records.detections import Detections
+
+Record = TypeVar("Record", bound="Detections")
 
 RESIZES = {name: name for name in ("center", "top_left", "stretch")}
 
@@ -20,6 +27,11 @@ class Letterbox(NamedTuple):
     scale_y: float
     width: float  # Of the image.
     height: float
+
+    def inverse(self) -> tuple[tuple[float, float], tuple[float, float], Size]:
+        """The scale and shift that take the input's pixels to the image's, and the image's size."""
+        x, y = 1 / self.scale_x, 1 / self.scale_y
+        return (x, y), (-self.pad_x * x, -self.pad_y * y), (self.height, self.width)
 
 
 def letterbox(resize: str, input_hw: Size, image_hw: Size, *, exact: bool = False) -> Letterbox:
@@ -42,6 +54,33 @@ def letterbox(resize: str, input_hw: Size, image_hw: Size, *, exact: bool = Fals
     )
 
 
+def undo_resize(record: Record, resize: str, input_hw: ArrayLike, image_hw: ArrayLike) -> Record:
+    rows = record._rows_by_image()
+    if not rows and np.shape(input_hw) == np.shape(image_hw) == (2,):
+        rows = {None: np.arange(0)}  # Without rows, masks still take the image's size.
+    inputs = _sizes_of("input_hw", input_hw, list(rows))
+    if record.masks is not None and record.masks._is_sized:
+        for some, size in zip(rows.values(), inputs, strict=True):
+            _check_mask_sizes(record.masks.image_hw[some], size)
+    sizes = zip(inputs, _sizes_of("image_hw", image_hw, list(rows)), strict=True)
+    moves = [letterbox(resize, *pair).inverse() for pair in sizes]
+    if len(set(moves)) <= 1:
+        return record._moved(*moves[0]) if moves else record
+    parts = zip(rows.values(), moves, strict=True)
+    joined = record.concat(record[some]._moved(*move) for some, move in parts)
+    return joined[np.concatenate(list(rows.values())).argsort()]
+
+
+def _check_mask_sizes(sizes: Array, input_hw: Size) -> None:
+    """Masks that are still at the prototypes' resolution would part from their boxes."""
+    if len(odd := sizes[(sizes != input_hw).any(axis=1)]):
+        problem = (
+            f"is ({input_hw[0]:g}, {input_hw[1]:g}), but the masks are {tuple(odd[0].tolist())}; "
+            "scale them to the input first, with masks.transform(scale)"
+        )
+        raise InputError(problem, argument="input_hw")
+
+
 def as_sizes(name: str, value: ArrayLike, batch: int | None = None) -> list[Size]:
     """One size for each image of a batch or, with no `batch`, as many as there are."""
     is_plain = type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int
@@ -59,7 +98,7 @@ def as_sizes(name: str, value: ArrayLike, batch: int | None = None) -> list[Size
     return pairs if batch in (None, len(pairs)) else pairs * batch
 
 
-def sizes_of(name: str, value: ArrayLike, image_ids: list[Any]) -> list[Size]:
+def _sizes_of(name: str, value: ArrayLike, image_ids: list[Any]) -> list[Size]:
     """The size of each of those images, from one size, a list by position or a mapping by id."""
     if not isinstance(value, Mapping):
         sizes = as_sizes(name, value)

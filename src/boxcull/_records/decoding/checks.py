@@ -10,6 +10,7 @@ import numpy as np
 
 from boxcull._inputs.units import are_normalized
 from boxcull._records.decoding import grids, heads
+from boxcull._records.decoding.candidates import Candidates
 from boxcull._records.decoding.evidence import (
     EVIDENCE,
     FAINT,
@@ -18,9 +19,9 @@ from boxcull._records.decoding.evidence import (
     Summary,
     centred_boxes,
 )
+from boxcull._records.decoding.filtering import SAMPLES
 from boxcull._records.decoding.heads import Claim, Head, layouts_with
-from boxcull._records.decoding.kernels import SAMPLES, Candidates
-from boxcull._records.decoding.scores import LEAST_SCORE, MOST_SCORE
+from boxcull._records.decoding.thresholds import LEAST_SCORE, MOST_SCORE
 
 ESCAPE = ". If it is as you said, pass num_classes"
 
@@ -204,6 +205,5 @@ def _lacks_objectness(found: Candidates) -> bool:
 
 def _has_three_anchors(head: Head) -> bool:
     """For each cell, as only heads with objectness do."""
-    return head.anchors / 3 in grids.cell_counts(
-        head.input_hw or grids.square_input(head.anchors // 3)
-    )
+    input_hw = head.input_hw or grids.square_input(head.anchors // 3)
+    return head.anchors / 3 in grids.cell_counts(input_hw)

@@ -9,8 +9,9 @@ from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.simd.memory import load_or_zero
 from boxcull._cpu.simd.vector import WIDTH, broadcast, maximum, reduce_max
 from boxcull._errors import Option
+from boxcull._records.decoding.candidates import Candidates
+from boxcull._records.decoding.filtering import SAMPLES
 from boxcull._records.decoding.heads import CORNERS, LAYOUTS, TASKS
-from boxcull._records.decoding.kernels import SAMPLES, Candidates
 
 EVIDENCE = 2 * SAMPLES  # Rows.
 SURELY_PIXELS = 8  # No score, normalized coordinate or offset from a grid cell is larger.
@@ -54,18 +55,17 @@ class Summary:
         return self.reach_x <= SURELY_PIXELS and self.reach_y <= SURELY_PIXELS
 
 
-def centred_boxes(found: Candidates) -> Array:
-    """cx, cy, w, h of each row of the evidence."""
-    boxes = found.rows[:EVIDENCE, :4]
-    if found.head.boxes != CORNERS:
-        return boxes
-    return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
-
-
-@inlined
-def centred_box(row: Array, is_corners: bool) -> tuple[float, float, float, float]:
+def _centred_box(row: Array, is_corners: bool) -> tuple[Any, Any, Any, Any]:
     a, b, c, d = row[0] * 1.0, row[1] * 1.0, row[2] * 1.0, row[3] * 1.0
     return ((a + c) / 2, (b + d) / 2, c - a, d - b) if is_corners else (a, b, c, d)
+
+
+centred_box = inlined(_centred_box)
+
+
+def centred_boxes(found: Candidates) -> Array:
+    """cx, cy, w, h of each row of the evidence."""
+    return np.column_stack(_centred_box(found.rows[:EVIDENCE].T, found.head.boxes == CORNERS))
 
 
 def summarize(found: Candidates) -> Summary:
@@ -105,13 +105,5 @@ def _summarize(rows: Array, is_corners: bool, first_extra: int, per_keypoint: in
             for channel in range(first_extra + 2, len(row), 3):
                 confidence_error = max(confidence_error, abs(row[channel] - 0.5))
     counts = boxes, inverted, sampled_boxes, classified
-    return (
-        *counts,
-        reach_x,
-        reach_y,
-        least_centre,
-        largest_size,
-        least_extra,
-        most_first,
-        confidence_error,
-    )
+    extents = reach_x, reach_y, least_centre, largest_size
+    return *counts, *extents, least_extra, most_first, confidence_error

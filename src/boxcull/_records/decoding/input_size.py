@@ -13,7 +13,9 @@ from boxcull._cpu.jit import Array, Kernel
 from boxcull._errors import Option
 from boxcull._inputs.arrays import FLOAT32, as_numpy
 from boxcull._records.decoding import grids
+from boxcull._records.decoding.candidates import Candidates
 from boxcull._records.decoding.evidence import Problem, Summary, centred_box, centred_boxes
+from boxcull._records.decoding.filtering import SAMPLES, sample_places
 from boxcull._records.decoding.heads import (
     CLASS_INDEX,
     CORNERS,
@@ -22,7 +24,6 @@ from boxcull._records.decoding.heads import (
     Claim,
     Head,
 )
-from boxcull._records.decoding.kernels import SAMPLES, Candidates, sample_places
 from boxcull._records.decoding.outputs import Output
 from boxcull._records.letterbox import Size
 

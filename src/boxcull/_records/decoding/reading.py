@@ -8,32 +8,34 @@ import numpy as np
 from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import as_numpy
 from boxcull._records.decoding import checks, grids, heads
+from boxcull._records.decoding.candidates import Candidates, find_candidates
 from boxcull._records.decoding.evidence import SURELY_PIXELS, Problem, summarize
 from boxcull._records.decoding.heads import LAYOUTS, Claim, Head
 from boxcull._records.decoding.input_size import size_fault
-from boxcull._records.decoding.kernels import Candidates, candidates
 from boxcull._records.decoding.outputs import Output, Outputs, covers
-from boxcull._records.decoding.scores import Floors
+from boxcull._records.decoding.thresholds import Thresholds
 
 
-def decode(outputs: Outputs, claim: Claim, floors: Floors, multi_label: bool) -> Candidates:
+def decode(outputs: Outputs, claim: Claim, thresholds: Thresholds, multi_label: bool) -> Candidates:
     """The candidates of the first reading that fits. Raises if there is none."""
     if (outputs.prototypes is None) == (claim.task == "segment"):
         problem = Problem(": it has no mask prototypes", "; pass raw=[head, prototypes]")
         if outputs.prototypes:
             problem = Problem(": it has mask prototypes too", "; pass the head alone")
-        raise _refusal(outputs, claim, problem, floors)
-    found, doubts = _read(outputs, claim, floors, multi_label)
+        raise _refusal(outputs, claim, problem, thresholds)
+    found, doubts = _read(outputs, claim, thresholds, multi_label)
     if isinstance(found, Problem):
-        raise _refusal(outputs, claim, found, floors)
+        raise _refusal(outputs, claim, found, thresholds)
     for doubt in doubts:  # One counts if the other kind fits, and either kind finds something.
-        if any(len(c.scores) or len(found.scores) for _, c in _fits(outputs, claim, doubt, floors)):
-            raise _refusal(outputs, claim, doubt, floors)
+        if any(
+            len(c.scores) or len(found.scores) for _, c in _fits(outputs, claim, doubt, thresholds)
+        ):
+            raise _refusal(outputs, claim, doubt, thresholds)
     return found
 
 
 def _read(
-    outputs: Outputs, claim: Claim, floors: Floors, multi_label: bool = False
+    outputs: Outputs, claim: Claim, thresholds: Thresholds, multi_label: bool = False
 ) -> tuple[Candidates | Problem, Iterable[Problem]]:
     prototypes = outputs.prototypes and outputs.prototypes.values.shape[1:]
     if prototypes and claim.input_hw and not covers(prototypes[1:], claim.input_hw):
@@ -43,7 +45,7 @@ def _read(
         return Problem(readings and f", {readings}"), []
     faults = []
     for head in readings:
-        found = candidates(outputs.head, head, floors, multi_label)
+        found = find_candidates(outputs.head, head, thresholds, multi_label)
         if found.bad_row is not None:
             faults.append(checks.bad_row(found, found.bad_row))
             continue
@@ -57,12 +59,12 @@ def _read(
 
 
 def _fits(
-    outputs: Outputs, claim: Claim, problem: Problem, floors: Floors
+    outputs: Outputs, claim: Claim, problem: Problem, thresholds: Thresholds
 ) -> list[tuple[Claim, Candidates]]:
     """For each layout, the first other claim that raises neither a fault nor a doubt."""
     values = as_numpy("raw", outputs.head.values)
     outputs = Outputs(Output(values, outputs.head.quantization), outputs.prototypes)
-    floors = Floors(np.array([floors.least], np.float32), floors.least)
+    thresholds = Thresholds(np.array([thresholds.least], np.float32), thresholds.least)
     tasks = ("segment",) if outputs.prototypes else problem.tasks
     fits = []
     for name in problem.layouts:
@@ -71,7 +73,7 @@ def _fits(
         if layout.checks_grid and anchors not in cells:
             continue
         for other in _claims(name, tasks, outputs.head, claim.input_hw):
-            found, doubts = _read(outputs, other, floors)
+            found, doubts = _read(outputs, other, thresholds)
             # Rows that are all zeros are no evidence for a doubt.
             if not isinstance(found, Problem) and not (found.rows.any() and any(doubts)):
                 fits.append((other, found))
@@ -97,14 +99,16 @@ def _keypoint_shapes(output: Output, layout: heads.Layout) -> list[Any]:
     return heads.keypoint_shapes(int(np.logical_or.accumulate(is_pixels).sum()))
 
 
-def _refusal(outputs: Outputs, claim: Claim, problem: Problem, floors: Floors) -> InputError:
+def _refusal(
+    outputs: Outputs, claim: Claim, problem: Problem, thresholds: Thresholds
+) -> InputError:
     shape = LAYOUTS[claim.layout].shape(claim.task)
     task = f" and task {claim.task!r}" * (claim.task != "detect")
     parts: list[str | Option] = [
         f"of shape {tuple(outputs.head.values.shape)} does not fit layout {claim.layout!r}{task}, "
         f"{shape}{problem.text}"
     ]
-    fits = _fits(outputs, claim, problem, floors)
+    fits = _fits(outputs, claim, problem, thresholds)
     fits = [fit for fit in fits if len(fit[1].scores)] or [
         fit for fit in fits if not problem.guess or fit[1].rows[:, :4].any()
     ]

@@ -1,9 +1,7 @@
 """`from_scores` and `from_detr`, for models that give boxes and class scores apart."""
 
-import functools
-import numbers
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -18,84 +16,22 @@ from boxcull._inputs.arrays import (
     first_tensor,
     to_device_of,
 )
-from boxcull._inputs.options import as_fraction, as_limit, choose
-from boxcull._inputs.scores import lowest_passing, precision_of
+from boxcull._inputs.options import as_limit, choose
+from boxcull._inputs.scores import precision_of
 from boxcull._inputs.units import are_normalized
 from boxcull._ops.grouping import by_image_then_score
+from boxcull._records.decoding.thresholds import (
+    LEAST_SCORE,
+    MOST_SCORE,
+    USUAL_THRESHOLD,
+    Thresholds,
+    as_thresholds,
+)
 from boxcull._records.detections import Detections
 from boxcull._records.letterbox import as_sizes
 from boxcull._shapes import FORMATS, as_format
 
-# Quantized models stray a little outside 0 to 1; logits and coordinates stray far.
-LEAST_SCORE, MOST_SCORE = -0.05, 1.05
-USUAL_THRESHOLD = 0.25
-
-_MOST_CLASSES = 1 << 24  # float32 cannot number more.
 _ENOUGH_QUERIES = 16  # To tell from the logits which activation they were trained for.
-
-
-class Floors(NamedTuple):
-    """The least score that passes, for each class. The last serves all later classes."""
-
-    each: Array
-    least: float
-    listed: int | None = None  # How many there were, if they came as a list.
-
-    def check(self, classes: int) -> None:
-        if self.listed not in (None, classes):
-            problem = f"has {self.listed} entries for {classes} classes"
-            raise InputError(problem, argument="score_threshold")
-        if self.listed is None and len(self.each) - 1 > classes:
-            highest = len(self.each) - 2
-            problem = f" name class {highest}, but the model's are 0 to {classes - 1}"
-            raise InputError(Option("classes"), " or ", Option("score_threshold"), problem)
-
-
-def as_floors(threshold: Any, classes: Any, precision: Any = FLOAT32) -> Floors:
-    """From one threshold, a list of one for each class, or a mapping from class to threshold."""
-    if type(threshold) is float and classes is None:
-        return _one_floor(threshold, precision)
-    usual, listed = USUAL_THRESHOLD, None
-    if not isinstance(threshold, Mapping):
-        if np.ndim(threshold):
-            threshold, listed = dict(enumerate(threshold)), len(threshold)
-        else:
-            usual, threshold = threshold, {}
-    if classes is not None:
-        is_many = isinstance(classes, Iterable) and not isinstance(classes, str)
-        classes = _as_classes("classes", classes if is_many else [classes])
-    named = _as_classes("score_threshold", threshold)
-
-    held = np.float64 if precision.itemsize == 8 else np.float32
-
-    def floor(value: Any) -> float:
-        """Never subnormal, as it is cached, and a processor may come to read that as 0."""
-        lowest = lowest_passing(as_fraction("score_threshold", value), precision)
-        return max(lowest, float(np.finfo(held).smallest_normal))
-
-    each = np.full(max([*named, *(classes or ())], default=-1) + 2, floor(usual), held)
-    each[named] = [floor(value) for value in threshold.values()]
-    if listed is not None:
-        if len(each) - 1 > listed:
-            Floors(each, 0).check(listed)
-        each[listed:] = np.inf
-    if classes is not None:
-        each[~np.isin(np.arange(len(each)), classes)] = np.inf
-    return Floors(each, min(float(each.min()), MOST_SCORE), listed)
-
-
-@functools.lru_cache(maxsize=64)
-def _one_floor(threshold: float, precision: Any) -> Floors:
-    return as_floors(np.float64(threshold), None, precision)
-
-
-def _as_classes(name: str, values: Any) -> list[int]:
-    classes = values.tolist() if hasattr(values, "tolist") else list(values)
-    for value in classes:
-        is_index = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-        if not (is_index and 0 <= value < _MOST_CLASSES):
-            raise InputError(f"must name classes by their indices, not {value!r}", argument=name)
-    return classes
 
 
 def from_scores(
@@ -151,8 +87,8 @@ def from_scores(
         problem = f"has the score {scores[bad][0]:g}; if these are logits, pass their probabilities"
         raise InputError(problem, argument="class_scores", row=int(np.argwhere(bad)[0, -2]))
 
-    floors = as_floors(score_threshold, classes, precision)
-    places = _passing(scores if scores.ndim == 3 else scores[None], floors, multi_label)
+    thresholds = as_thresholds(score_threshold, classes, precision)
+    places = _passing(scores if scores.ndim == 3 else scores[None], thresholds, multi_label)
     at = places[3 - scores.ndim :]
     chosen = rows[at[: rows.ndim - 1]]
     shapes.checked_bounds(lambda row: f"boxes: row {places[1][row]}", chosen)
@@ -208,7 +144,9 @@ def from_detr(
         odds = np.exp(logits - logits.max(axis=2, keepdims=True) if is_softmax else -logits)
     scores = odds[..., :-1] / odds.sum(axis=2, keepdims=True) if is_softmax else 1 / (1 + odds)
 
-    images, queries, labels = _passing(scores, as_floors(score_threshold, classes), not is_softmax)
+    images, queries, labels = _passing(
+        scores, as_thresholds(score_threshold, classes), not is_softmax
+    )
     is_kept = np.arange(len(images)) - images.searchsorted(images) < limit
     images, queries, labels = images[is_kept], queries[is_kept], labels[is_kept]
     corners = FORMATS["cxcywh"].convert_to(
@@ -261,11 +199,13 @@ def _check_activation(logits: Array, best: Array, is_softmax: bool) -> None:
         raise InputError(problem, Option("activation", "softmax"), argument="logits")
 
 
-def _passing(scores: Array, floors: Floors, multi_label: bool) -> tuple[Array, Array, Array]:
+def _passing(
+    scores: Array, thresholds: Thresholds, multi_label: bool
+) -> tuple[Array, Array, Array]:
     """The image, row and class of each score that passes, by image and then by falling score."""
     classes = scores.shape[2]
-    floors.check(classes)
-    lowest = floors.each.take(np.arange(classes), mode="clip")
+    thresholds.check(classes)
+    lowest = thresholds.each.take(np.arange(classes), mode="clip")
     if multi_label:
         images, rows, labels = np.unravel_index(np.flatnonzero(scores >= lowest), scores.shape)
     else:

@@ -11,11 +11,12 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, ArrayLike, to_device_of
 from boxcull._inputs.options import as_limit, choose
 from boxcull._ops.suppression import nms
-from boxcull._records.decoding import heads, kernels, reading
+from boxcull._records.decoding import heads, reading
+from boxcull._records.decoding.candidates import Candidates, kept
 from boxcull._records.decoding.heads import LAYOUTS, TASKS, Claim
 from boxcull._records.decoding.masks import decode_masks
 from boxcull._records.decoding.outputs import as_outputs
-from boxcull._records.decoding.scores import USUAL_THRESHOLD, Floors, as_floors
+from boxcull._records.decoding.thresholds import USUAL_THRESHOLD, Thresholds, as_thresholds
 from boxcull._records.detections import Detections
 from boxcull._records.letterbox import RESIZES, as_sizes, letterbox
 
@@ -112,18 +113,18 @@ def from_yolo(
     """
     described = layout, task, normalized, num_classes, keypoint_shape, input_hw, resize
     chosen = score_threshold, classes, iou_threshold, metric, class_agnostic, max_detections
-    claim, fit, floors, threshold, metric, limit = _cached(_plan, described + chosen)
+    claim, fit, thresholds, iou, metric, limit = _cached(_plan, described + chosen)
     outputs = as_outputs(raw, quantization, claim)
     batch, tensor = len(outputs.head.values), outputs.tensor
 
-    found = reading.decode(outputs, claim, floors, bool(multi_label))
+    found = reading.decode(outputs, claim, thresholds, bool(multi_label))
     head, count = found.head, len(found.scores)
-    if len(floors.each) > 1 or claim.num_classes:
-        _check_classes(found, claim, floors)
+    if len(thresholds.each) > 1 or claim.num_classes:
+        _check_classes(found, claim, thresholds)
     keep = nms(
         found.boxes,
         found.scores,
-        threshold,
+        iou,
         labels=None if class_agnostic else found.ids[0, :count],
         image_ids=found.ids[1, :count] if batch > 1 else None,
         box_format=TASKS[task].box_format,
@@ -134,13 +135,9 @@ def from_yolo(
     inputs = head.input_hw if input_hw is None else input_hw
     letterboxes = _cached(_letterboxes, (fit, resize, task, inputs, image_hw, batch))
     moved_by = None if image_hw is None else letterboxes
-    boxes, scores, labels, image_ids, extras = kernels.kept(found, keep, moved_by)
-    fields: dict[str, Any] = {
-        "boxes": boxes,
-        "scores": scores,
-        "labels": labels,
-        "image_ids": image_ids,
-    }
+    boxes, scores, labels, image_ids, extras = kept(found, keep, moved_by)
+    fields: dict[str, Any]
+    fields = {"boxes": boxes, "scores": scores, "labels": labels, "image_ids": image_ids}
     if head.keypoint_shape:
         fields["keypoints"] = extras.reshape(len(keep), *head.keypoint_shape)
     if tensor is not None:
@@ -152,11 +149,11 @@ def from_yolo(
     return _EMPTY[task]._with(**fields)
 
 
-def _check_classes(found: kernels.Candidates, claim: Claim, floors: Floors) -> None:
+def _check_classes(found: Candidates, claim: Claim, thresholds: Thresholds) -> None:
     """An end-to-end head does not say how many classes there are, but its rows name some."""
     if known := found.head.classes or claim.num_classes:
-        floors.check(known)
-    if not found.head.classes and (count := known or floors.listed):
+        thresholds.check(known)
+    if not found.head.classes and (count := known or thresholds.listed):
         highest = round(float(found.rows[:, 5].max(initial=0)))
         if highest >= count:
             problem = f"gives {count} classes, but the head names class {highest}"
@@ -188,8 +185,8 @@ def _plan(
     metric: str | None,
     class_agnostic: bool,
     max_detections: int | None,
-) -> tuple[Claim, str, Floors, float, str, int | None]:
-    """The claim, the resize, the score floors, and the threshold, metric and cap of `nms`."""
+) -> tuple[Claim, str, Thresholds, float, str, int | None]:
+    """The claim, the resize, the score thresholds, and the threshold, metric and cap of `nms`."""
     claim = _as_claim(layout, task, normalized, num_classes, keypoint_shape, input_hw)
     fit = LAYOUTS[layout].resize if resize is None else choose("resize", resize, RESIZES)
     as_limit("max_detections", max_detections)
@@ -198,8 +195,8 @@ def _plan(
     elif isinstance(iou_threshold, str) and iou_threshold == "auto":
         is_final = LAYOUTS[layout].scoring == heads.CLASS_INDEX and not (class_agnostic or metric)
         iou_threshold = 1.0 if is_final else _USUAL_IOU
-    floors = as_floors(score_threshold, classes)
-    return claim, fit, floors, iou_threshold, metric or TASKS[task].metric, max_detections
+    thresholds = as_thresholds(score_threshold, classes)
+    return claim, fit, thresholds, iou_threshold, metric or TASKS[task].metric, max_detections
 
 
 def _as_claim(
@@ -264,17 +261,11 @@ def _letterboxes(
 
 def compile_kernels() -> None:
     """Reach every variant of this package's kernels, for `warm_up`."""
+    segment = functools.partial(from_yolo, layout="v8", task="segment", normalized=True)
     for dtype, quantization in (np.float32, None), (np.float16, None), (np.uint8, [(0.1, 0)] * 2):
         for shape in (1, 2, 4, 4), (1, 4, 4, 2):
             raw = [np.ones((1, 7, 1), dtype), np.ones(shape, dtype)]
-            from_yolo(
-                raw,
-                "v8",
-                task="segment",
-                normalized=True,
-                quantization=quantization,
-                score_threshold=0,
-            )
+            segment(raw, quantization=quantization, score_threshold=0)
     from_yolo(np.ones((1, 6, 1), np.float32), "v8", task="obb", normalized=True, input_hw=(9, 9))
     for layout, coordinate in ("yolox", -1), ("yolox_decoded", 99):  # The checks of `input_hw`.
         head = np.tile(np.array([coordinate] * 4 + [0, 0], np.float32), (1, 336, 1))
