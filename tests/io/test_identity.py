@@ -132,9 +132,10 @@ def test_a_stem_is_no_id_in_the_library(put, unlisted):
     for some in found, boxcull.Detections.concat([found[:1], found.nms()[1:]]):
         with pytest.raises(boxcull.InputError, match="no image is named '0'; the one with that id"):
             boxcull.evaluate(some, truth, unlisted=unlisted)
-    boxcull.write(found, "f.csv")
-    with pytest.raises(boxcull.InputError):
-        boxcull.evaluate(boxcull.read("f.csv"), truth, unlisted=unlisted)
+    for path in "f.csv", "f.parquet":
+        boxcull.write(found, path)
+        with pytest.raises(boxcull.InputError, match="'0'"):
+            boxcull.evaluate(boxcull.read(path), truth, unlisted=unlisted)
     assert ap(found.replace(image_ids=found.image_ids.astype(int)), truth) == 1
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 
 from boxcull import _errors
 from boxcull._errors import InputError, Option
@@ -33,5 +34,5 @@ class InputWarning(UserWarning):
     """Its argument is an `InputError`, whose options a command spells as flags."""
 
 
-def warn(*problem: str | Option, source: str | None = None) -> None:
-    _errors.warn(InputWarning(InputError(*problem, source=source)))
+def warn(*problem: str | Option, source: Path | None = None) -> None:
+    _errors.warn(InputWarning(InputError(*problem, source=None if source is None else str(source))))

@@ -31,7 +31,8 @@ def read(path: Path, options: ReadOptions) -> Table:
     listings = Listings(images and NameDict(images), categories and NameDict(categories), about)
     columns, place = columns_of(cells, options), counted_from_one("row")
     metadata = {key: value for key, value in metadata.items() if key not in _STALE}
-    return Table.parse_rows(cells, columns, place, listings=listings, metadata=metadata)
+    table = Table.parse_rows(cells, columns, place, listings=listings, metadata=metadata)
+    return table.replace(ids_are_stems=ours.get("stems") == list(columns.image))
 
 
 def _read_cells(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
@@ -65,6 +66,8 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
             columns[place], is_json = _stored(column)
             if is_json:
                 ours.setdefault("json_columns", []).append(column.name)
+    if table.ids_are_stems:
+        ours["stems"] = table.columns.image
     images, categories, about = table.listings
     if about is not None or table.empty_images():
         lists = (list(listing.items()) if listing else None for listing in (images, categories))

@@ -43,7 +43,7 @@ def read(path: Path, options: ReadOptions) -> Table:
         files = every
     elif strays := sorted(set(every.values()) - set(files.values())):
         problem = f"{len(strays):,} label files have no image and are left out, such as {strays[0]}"
-        warn(problem, source=str(path))
+        warn(problem, source=path)
     if not files:
         raise InputError(f"{_labels_of(root)} holds no label files for its images")
     limits.check_files(*files.values())
