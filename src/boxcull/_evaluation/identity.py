@@ -61,8 +61,9 @@ class MappedIds(NamedTuple):
 
 def map_ids(field: Field, name: str, detections: Detections, truth: Truth) -> MappedIds:
     given: Listing = getattr(truth, field.listing)
-    keys, _ = distinct(f"truth.{field.listing}", list(given), len(given))
-    listing = NameDict((key, given[key]) for key in keys)
+    _, ranks = distinct(f"truth.{field.listing}", list(given), len(given))
+    entries = list(given.items())
+    listing = NameDict(entries[position] for position in ranks.argsort().tolist())
     column = field.column
     true_ids, true_rows = distinct(f"truth.{column}", getattr(truth, column), len(truth))
     ids, rows = distinct(f"{name}.{column}", getattr(detections, column), len(detections))

@@ -1,6 +1,6 @@
 """The mapping in which the names of images and classes are looked up."""
 
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from typing import Any
 
 from boxcull._inputs.ids import nfc
@@ -15,7 +15,7 @@ class NameDict(dict[Any, Any]):
     def __init__(self, items: Any = ()) -> None:
         super().__init__(items)
         self._spellings: dict[Any, Any] = {}  # By its NFC, each key that may differ from that.
-        if any(isinstance(key, str) and nfc(key) != key for key in self):
+        if any(nfc(key) != key for key in self if isinstance(key, str) and not key.isascii()):
             given = list(self.items())
             self.clear()
             self.update(given)
@@ -33,6 +33,11 @@ class NameDict(dict[Any, Any]):
 
     def get(self, key: Any, default: Any = None) -> Any:
         return super().get(self.spelling(key), default)
+
+    def get_each(self, keys: Iterable[Any], default: Any = None) -> list[Any]:
+        """Quicker than `get`, since most keys come spelt as they are held."""
+        as_spelt = super().get
+        return [self.get(key, default) if (v := as_spelt(key)) is None else v for key in keys]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if key not in self:

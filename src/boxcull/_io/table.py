@@ -1,6 +1,7 @@
 """A file's rows: every cell as it was, beside the numbers that the cells mean."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ from boxcull._io.cells import (
 from boxcull._io.options import ReadOptions
 from boxcull._records.headings.doubts import check_rows_are_apart
 from boxcull._records.headings.mapping import ColumnMap, find_columns
-from boxcull._records.lookup import Listing
+from boxcull._records.lookup import UNLISTED, Listing, positions_of
 from boxcull._shapes import FORMATS
 from boxcull._shapes.poses import Poses
 
@@ -169,8 +170,8 @@ class Table:
         if not self.images or self.image_ids is None:
             return []
         used = self.image_ids._replace(codes=np.unique(self.image_ids.codes)).values().tolist()
-        filled = NameDict((key, None) for key in used)
-        return [key for key in self.images if key not in filled]
+        positions = positions_of(self.images, used)
+        return list(itertools.compress(self.images, positions == UNLISTED))
 
     def shapes(self) -> dict[str, Any]:
         """The fields of a record that hold shapes."""

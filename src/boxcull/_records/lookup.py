@@ -55,7 +55,7 @@ def find_images(image_ids: Sequence[Any], listing: Listing, *, are_names: bool =
 
     With `are_names`, as for a `Stem`, a value is never the id of an entry that has a file name.
     """
-    are_names = are_names or any(isinstance(value, Stem) for value in image_ids)
+    are_names = are_names or Stem in map(type, image_ids)
     return _best_reading(_image_readings(image_ids, listing, are_names))
 
 
@@ -115,7 +115,7 @@ def positions_of(values: Iterable[Any], keys: Iterable[Any]) -> Array:
     if len(position_of) < len(every):
         repeated = [key for at, key in enumerate(every) if position_of[key] != at]
         position_of.update(dict.fromkeys(repeated, AMBIGUOUS))
-    return np.array([position_of.get(value, UNLISTED) for value in values], np.int64)
+    return np.array(position_of.get_each(values, UNLISTED), np.int64)
 
 
 def _by_path(values: list[tuple[Any, ...]], paths: list[tuple[Any, ...]]) -> Array:
