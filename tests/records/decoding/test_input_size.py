@@ -123,6 +123,18 @@ def test_a_wrong_size_is_not_blamed_on_the_keypoints():
     assert caught.value.options == [("input_hw", (128, 160))]
 
 
+def test_offsets_show_how_many_columns_there_are():
+    rng, levels = np.random.default_rng(0), []
+    for stride in USUAL:  # As in a trained network, x changes little from a row to the next.
+        xs = rng.normal(0.5, 0.5, 512 // stride) + rng.normal(0, 0.1, (288 // stride, 1))
+        levels.append(xs.ravel())
+    raw = np.tile(np.float32([0, 0.5, 1, 1, 1e-4, 0.5]), (1, 3024, 1))
+    raw[0, :, 0] = np.concatenate(levels)
+    assert len(from_yolo(raw, "yolox", input_hw=(288, 512))) == 0
+    assert hinted_size(raw, "yolox", input_hw=(512, 288)) == (288, 512)
+    assert hinted_size(raw, "yolox") == (288, 512)  # 384 x 384 has as many anchors.
+
+
 def cropped(rows, side, input_hw):
     """The anchors of a square input's top left corner, which are a head of that size."""
     per_cell, start, parts = len(rows) // (21 * (side // 32) ** 2), 0, []
@@ -147,7 +159,7 @@ def cropped(rows, side, input_hw):
 def test_real_heads(model, layout, task, side):
     plain = [head["output"] for head in scenes.raw_heads(model)]
     for raw in plain or [h["raw"][0] for h in recorded_heads(model)] or pytest.skip("no heads"):
-        for size in (side, side), (side - 32, side), (side, 256):
+        for size in (side, side), (side - 32, side), (side, 256), (192, 384):
             head = cropped(raw[0].T if layout == "v8" else raw[0], side, size)
             from_yolo(head, layout, task=task, input_hw=size)
             for wrong in {size[::-1], (size[0] - 32, size[1] - 32)} - {size}:

@@ -145,10 +145,9 @@ def _offset_fault(output: Output, anchors: int, input_hw: Size) -> Problem | Non
     claimed = _vertical_change(xs, math.ceil(input_hw[1] / 8))
     if claimed < _ALIKE:
         return None
-    # At a multiple of the true width, the anchors below are alike too.
-    sizes = [size for size in grids.usual_inputs(anchors) if size[1] % input_hw[1]]
-    for size in sorted(sizes, key=lambda size: size[1]):
-        if _vertical_change(xs, int(size[1]) // 8) < min(_ALIKE, 0.7 * claimed):
+    # The narrowest comes first, as anchors two rows apart are somewhat alike too.
+    for size in sorted(grids.usual_inputs(anchors), key=lambda size: size[1]):
+        if _vertical_change(xs, int(size[1]) // 8) < _ALIKE * claimed:
             return _other_size(input_hw, size)
     return None
 
