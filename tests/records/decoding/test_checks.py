@@ -183,6 +183,14 @@ def test_other_refusals(raw, options, message):
         from_yolo(raw, **{"layout": "v8"} | options)
 
 
+@pytest.mark.parametrize("classes", [1, 7, 8, 9, 16, 21])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -0.5, 1.5])
+def test_a_bad_score_is_seen_in_every_class(classes, value):
+    for channel in range(4, 4 + classes):
+        with pytest.raises(InputError, match="anchor 70 of image 0"):
+            from_yolo(with_value((1, 4 + classes, 84), (0, channel, 70), value), "v8")
+
+
 def test_num_classes_settles_a_doubt():
     raw = padded((1, 8400, 6), (*BOX, 0.9, 0.8))  # Two classes at once, or objectness and one.
     with pytest.raises(InputError, match="pass num_classes"):

@@ -152,9 +152,9 @@ def _box(
 @inlined
 def _best_probability(values: Array) -> Any:
     """The greatest of them, or -1 if one is no probability."""
-    whole = len(values) - len(values) % WIDTH
-    best = worst = sums = load_or_zero(values, whole)  # A NaN may be lost from all but the sum.
-    for start in range(0, whole, WIDTH):
+    last = max(len(values) - WIDTH, 0)
+    best = worst = sums = load_or_zero(values, last)  # A NaN may be lost from all but the sum.
+    for start in range(0, last, WIDTH):
         some = load(values, start)
         best, worst, sums = maximum(some, best), minimum(some, worst), sums + some
     good = bits((worst >= LEAST_SCORE) & (best <= MOST_SCORE) & (sums >= -np.inf))
