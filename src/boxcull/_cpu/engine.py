@@ -14,7 +14,7 @@ from boxcull._cpu.shapes.protocol import Fields, Shapes
 from boxcull._cpu.simd.bits import list_set_bits, unsigned
 from boxcull._cpu.simd.blocks import bad_lanes, block_from
 from boxcull._cpu.simd.memory import load, load_or_zero
-from boxcull._cpu.simd.vector import WIDTH, bits
+from boxcull._cpu.simd.vector import WIDTH, bits, maximum, minimum
 from boxcull._cpu.sort import sort_by_label
 from boxcull._cpu.strategies.sweep import Job
 from boxcull._rules import Hard, Rule
@@ -97,7 +97,7 @@ def _suppress(
         is_picked[i] = 0
 
     total = 0
-    for image in range(max(len(image_stops), 1)):
+    for image in range(maximum(len(image_stops), 1)):
         first = image_stops[image - 1] if image else 0
         last = image_stops[image] if len(image_stops) else size
         count = _select(shapes.bounds, scores[:last], first, lowest, soft, candidates)
@@ -123,9 +123,9 @@ def _suppress(
                 found = list_set_bits(candidates, found, row, marks)
             for i in range(found if soft else 0):
                 row = rows[i]
-                final[row] = max(to_score(rule, final_keys[row], scores[row] * 1.0), lowest)
+                final[row] = maximum(to_score(rule, final_keys[row], scores[row] * 1.0), lowest)
             sort_by_label(rows[:found], labels[:0], final if soft else scores, scratch)
-        for i in range(min(found, limit)):
+        for i in range(minimum(found, limit)):
             picks[total] = rows[i]
             if soft:
                 picked_scores[total] = final[rows[i]]
@@ -143,7 +143,7 @@ def _select(
         values = load_or_zero(scores, start)
         bad |= 255 ^ bits(values - values == 0)
         bad |= bits(values < 0) if soft else 0
-        passing = bits(values >= lowest) & (1 << min(len(scores) - start, WIDTH)) - 1
+        passing = bits(values >= lowest) & (1 << minimum(len(scores) - start, WIDTH)) - 1
         if passing:
             block = block_from(bounds, start)
             bad |= bad_lanes(bounds, block) & passing

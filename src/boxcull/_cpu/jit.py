@@ -37,7 +37,7 @@ _KERNEL: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
-_STEP = _KERNEL | {"no_cpython_wrapper": True}
+_STEP = _KERNEL | {"no_cpython_wrapper": True, "forceinline": False}  # Else it is inherited.
 _INLINED = _STEP | {"forceinline": True}
 
 
@@ -54,12 +54,23 @@ class _Codegen(JITCPUCodegen):
         )
 
 
-class _Dispatcher(CPUDispatcher):
-    targetdescr = SimpleNamespace(
-        options=cpu_target.options,
-        typing_context=cpu_target.typing_context,
-        target_context=cpu_target.target_context.subtarget(_internal_codegen=_Codegen("boxcull")),
+class _StepCodegen(_Codegen):
+    """A kernel links in its steps' IR, so their own machine code is never run."""
+
+    def _customize_tm_options(self, options: dict[str, Any]) -> None:
+        super()._customize_tm_options(options)
+        options["opt"] = 0
+
+
+def _target(codegen: _Codegen) -> Any:
+    context = cpu_target.target_context.subtarget(_internal_codegen=codegen)
+    return SimpleNamespace(
+        options=cpu_target.options, typing_context=cpu_target.typing_context, target_context=context
     )
+
+
+class _Dispatcher(CPUDispatcher):
+    targetdescr = _target(_StepCodegen("boxcull steps"))
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         super().__init__(function, targetoptions=options | {"nopython": True})
@@ -98,6 +109,7 @@ class Kernel(_Dispatcher):
     Its arrays must be C-contiguous, unless it is `strided`.
     """
 
+    targetdescr = _target(_Codegen("boxcull"))
     instances: ClassVar[WeakSet["Kernel"]] = WeakSet()
 
     def __init__(

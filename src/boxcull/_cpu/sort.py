@@ -16,6 +16,7 @@ from boxcull._cpu.jit import Array, Kernel, inlined, step
 from boxcull._cpu.scratch import FIXED_BYTES, carve
 from boxcull._cpu.simd.bits import leading_zeros, trailing_zeros, unsigned
 from boxcull._cpu.simd.network import BITS, HIGHEST, LOWEST, TILE, bitonic_sort
+from boxcull._cpu.simd.vector import maximum, minimum
 
 BYTES_PER_ROW = 17
 
@@ -60,8 +61,8 @@ def _find_edges(ids: Array, edges: Array) -> int:
                 return 0
             edges[count] = i
             count += 1
-    edges[min(count, len(ids))] = len(ids)
-    return min(count, len(ids)) + 1
+    edges[minimum(count, len(ids))] = len(ids)
+    return minimum(count, len(ids)) + 1
 
 
 @Kernel
@@ -90,7 +91,7 @@ def sort_by_label(rows: Array, labels: Array, values: Array, scratch: Array) -> 
     spare, scratch = carve(scratch, size + TILE, np.int64)
     counters, scratch = carve(scratch, 1 << _WIDEST_DIGIT, np.uint32)
     is_tied, _ = carve(scratch, size, np.bool_)  # With the row before.
-    row_bits = 64 - leading_zeros(max(len(labels), len(values)))
+    row_bits = 64 - leading_zeros(maximum(len(labels), len(values)))
     start, stop = 0, size
     while stop - start > 1:
         run = rows[start:stop]
@@ -133,7 +134,7 @@ def _pack(
 
     room = BITS - row_bits
     label_shift, label_bits, has_label = _leading_bits(label_varies, room)
-    value_shift, value_bits, has_value = _leading_bits(value_varies, min(room - label_bits, 32))
+    value_shift, value_bits, has_value = _leading_bits(value_varies, minimum(room - label_bits, 32))
     label_mask, value_mask = (1 << label_bits) - 1, (1 << value_bits) - 1
     for i in range(len(rows)):
         label, value = spare[i] >> label_shift & label_mask, items[i] >> value_shift & value_mask
@@ -145,8 +146,8 @@ def _pack(
 def _leading_bits(varying: int, room: int) -> tuple[int, int, bool]:
     """The shift and the count of the highest varying bits that fit, and whether all do."""
     top = 64 - leading_zeros(varying)
-    count = max(top - trailing_zeros(varying), 0)
-    return top - min(count, room) & 63, min(count, room), count <= room
+    count = maximum(top - trailing_zeros(varying), 0)
+    return top - minimum(count, room) & 63, minimum(count, room), count <= room
 
 
 @intrinsic
@@ -171,17 +172,17 @@ def _sort_items(
     items: Array, spare: Array, size: int, row_bits: int, key_bits: int, counters: Array
 ) -> bool:
     """Returns whether the sorted items end up in `spare`."""
-    widest = min(max(63 - leading_zeros(size), 6), _WIDEST_DIGIT)
+    widest = minimum(maximum(63 - leading_zeros(size), 6), _WIDEST_DIGIT)
     passes = (key_bits + widest - 1) // widest
     if size <= _NETWORK_ROWS * passes * passes:
         bitonic_sort(items, size)
         return False
 
-    width = (key_bits + passes - 1) // max(passes, 1)
+    width = (key_bits + passes - 1) // maximum(passes, 1)
     items[size] = items[size + 1] = items[size + 2] = HIGHEST  # Makes whole fours, and sorts last.
     for done in range(passes):
         at = row_bits + done * width
-        mask = (1 << max(min(width, key_bits - done * width), 0)) - 1
+        mask = (1 << maximum(minimum(width, key_bits - done * width), 0)) - 1
         for digit in range(mask + 1):
             counters[digit] = 0
         for i in range(size + 3 >> 2):

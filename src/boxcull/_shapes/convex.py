@@ -286,7 +286,7 @@ def _common_area(shapes: Quads, row: int, others: Quads, other_row: int) -> floa
     return _area_under_both(small, large)
 
 
-@step
+@inlined
 def _area_under_both(small: Array, large: Array) -> float:
     a, b = load(small, 0), load(large, 0)
     # Lanes 0 to 3 hold the small polygon's edges, and 4 to 7 the large one's.

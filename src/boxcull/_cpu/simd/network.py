@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from boxcull._cpu.jit import Array, step
 from boxcull._cpu.simd.memory import address
-from boxcull._cpu.simd.vector import indices
+from boxcull._cpu.simd.vector import indices, minimum
 
 BITS = 61
 LOWEST, HIGHEST = 1 << BITS, (2 << BITS) - 1
@@ -35,7 +35,7 @@ def bitonic_sort(items: Array, size: int) -> None:
     run = 1  # In tiles: the length of the sorted runs.
     while run < tiles:
         for start in range(0, tiles - run, 2 * run):
-            for tile in range(start + run, min(start + 2 * run, tiles)):
+            for tile in range(start + run, minimum(start + 2 * run, tiles)):
                 _exchange_mirrored(items, tile ^ 2 * run - 1, tile)
         distance = run >> 1
         while distance:

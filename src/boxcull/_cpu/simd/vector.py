@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 WIDTH = 8
 MAX_WIDTH = 16  # Buffers are padded by this much.
-Vector: TypeAlias = Any  # To a type checker. To Numba, it is a LanesType.
+Vector: TypeAlias = Any  # To a type checker. To Numba, it is a VectorType.
 
 INT32 = ir.IntType(32)
 
@@ -102,6 +102,22 @@ def _comparison(function: Any, symbol: str) -> None:
     _binary(function, lambda builder, a, b: _compare(builder, symbol, a, b), types.boolean)
 
 
+def _extreme(function: Any, symbol: str) -> None:
+    """It takes two numbers too: Numba compiles its own `min` and `max` anew for each use."""
+    _binary(function, lambda builder, a, b: builder.select(_compare(builder, symbol, a, b), a, b))
+
+    @type_callable(function)
+    def infer(context: Any) -> Any:
+        return lambda a, b: None if _common(a, b) else context.unify_types(a, b, types.int64)
+
+    @lower_builtin(function, types.Number, types.Number)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        kind, pairs = signature.return_type, zip(values, signature.args, strict=True)
+        a, b = (context.cast(builder, *pair, kind) for pair in pairs)
+        compare = builder.icmp_signed if kind == types.int64 else builder.fcmp_ordered
+        return builder.select(compare(symbol, a, b), a, b)
+
+
 def maximum(a: Vector, b: Vector) -> Vector:
     """The greater in each lane; `b` where `a` is NaN."""
 
@@ -110,8 +126,8 @@ def minimum(a: Vector, b: Vector) -> Vector:
     """The lesser in each lane; `b` where `a` is NaN."""
 
 
-_binary(maximum, _greater)
-_binary(minimum, lambda builder, a, b: builder.select(_compare(builder, "<", a, b), a, b))
+_extreme(maximum, ">")
+_extreme(minimum, "<")
 _binary(operator.add, _add)
 _binary(operator.sub, ir.IRBuilder.fsub)
 _binary(operator.mul, ir.IRBuilder.fmul)

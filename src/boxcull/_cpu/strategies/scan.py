@@ -9,7 +9,7 @@ from boxcull._cpu.shapes.protocol import Shapes, overlap
 from boxcull._cpu.simd.bits import trailing_zeros, unsigned
 from boxcull._cpu.simd.blocks import Block, gather_block, repeat_box_like
 from boxcull._cpu.simd.memory import load_or_last
-from boxcull._cpu.simd.vector import bits, broadcast_like, lane, maximum, width_of
+from boxcull._cpu.simd.vector import bits, broadcast_like, lane, maximum, minimum, width_of
 from boxcull._cpu.width import lanes_for
 
 
@@ -31,13 +31,13 @@ def scan(
         if kept >= limit:
             break
         unvisited = len(rows) - start
-        if min(kept, unvisited) >= give_up:
+        if minimum(kept, unvisited) >= give_up:
             for i in range(unvisited):
                 rows[unsigned(kept + i)] = rows[unsigned(start + i)]
             return kept, kept + unvisited
 
         block = gather_block(bounds, load_or_last(rows, start, lanes))
-        alive = unsure = (1 << min(unvisited, width_of(lanes))) - 1
+        alive = unsure = (1 << minimum(unvisited, width_of(lanes))) - 1
         if is_plain(shapes):
             dropped, spared = _screen(bounds, rows[:kept], shares, block, share)
             alive, unsure = alive & ~dropped, alive & ~(dropped | spared)

@@ -26,7 +26,16 @@ from boxcull._cpu.simd.blocks import (
     write_block,
 )
 from boxcull._cpu.simd.memory import load_like, prefetch, store
-from boxcull._cpu.simd.vector import MAX_WIDTH, WIDTH, Vector, bits, broadcast_like, width_of
+from boxcull._cpu.simd.vector import (
+    MAX_WIDTH,
+    WIDTH,
+    Vector,
+    bits,
+    broadcast_like,
+    maximum,
+    minimum,
+    width_of,
+)
 from boxcull._cpu.width import lanes_for
 from boxcull._margins import INDEX
 
@@ -109,7 +118,7 @@ def _fill(buckets: _Buckets, cells: Cells, shapes: Shapes, rows: Array) -> None:
     for bucket in range(len(starts)):
         starts[bucket] = 0
     for i in range(len(rows)):
-        prefetch(bounds, 4 * rows[unsigned(min(i + _AHEAD, len(rows) - 1))])
+        prefetch(bounds, 4 * rows[unsigned(minimum(i + _AHEAD, len(rows) - 1))])
         x, y, _, _, area, aspect = describe(bounds, rows[i])
         z, depth = layer_span(shapes, rows[i])
         thickness = depth_class(depth)
@@ -159,7 +168,7 @@ def _visit(
     kept = unsettled = 0
     credit = 2 * len(rows)  # In blocks swept.
     for i in range(len(rows)):
-        prefetch(bounds, 4 * rows[unsigned(min(i + _AHEAD, len(rows) - 1))])
+        prefetch(bounds, 4 * rows[unsigned(minimum(i + _AHEAD, len(rows) - 1))])
         place, width = buckets.places[i], unsigned(width_of(buckets.lanes))
         if buckets.dead[place // width] >> place % width & 1:
             continue
@@ -190,8 +199,8 @@ def _sweep_around(
     )
     saved = 0
     for thickness in range(thinnest, thickest + 1):
-        per_z = layers_per_unit(thickness)
-        for layer in range(cell((z - gap) * per_z), cell((z + gap) * per_z) + 1):
+        nearest, furthest = cells_around(z, gap, layers_per_unit(thickness))
+        for layer in range(nearest, furthest + 1):
             saved += _sweep_layer(
                 shapes, row, threshold, how_far, cells, buckets, layer + (thickness << 32)
             )
@@ -213,21 +222,20 @@ def _sweep_layer(
     # The second terms cover the rounding of the centres.
     gap_x, gap_y = width * gap + abs(x) * 1e-15, height * gap + abs(y) * 1e-15
     area, aspect, shift = area - cells.area_origin, aspect - cells.aspect_origin, cells.shift
-    areas = range(area - area_reach >> shift, (area + area_reach >> shift) + 1)
-    aspects = range(aspect - aspect_reach >> shift + 1, (aspect + aspect_reach >> shift + 1) + 1)
+    areas = classes_around(area, area_reach, shift)
+    aspects = classes_around(aspect, aspect_reach, shift + 1)
 
     box, saved = repeat_box_like(shapes.bounds, row, buckets.lanes), 0
     for area_class in areas:
         for aspect_class in aspects:
             kind, per_x, per_y = size_class(cells, area_class, aspect_class)
-            left, right = cell((x - gap_x) * per_x), cell((x + gap_x) * per_x)
-            line, bottom = cell((y - gap_y) * per_y), cell((y + gap_y) * per_y)
+            left, right = cells_around(x, gap_x, per_x)
+            line, bottom = cells_around(y, gap_y, per_y)
             column = left
             while line <= bottom:
-                last = min(right, column | STRIP - 1)
+                last = minimum(right, column | STRIP - 1)
                 first = bucket_of(cells, kind, column, line, layer)
-                blocks = _sweep_run(shapes, box, threshold, buckets, first, last - column + 1)
-                saved += _BLOCKS_PER_RUN - blocks
+                saved += _sweep_run(shapes, box, threshold, buckets, first, last - column + 1)
                 column, line = (left, line + 1) if last == right else (last + 1, line)
     return saved
 
@@ -236,7 +244,7 @@ def _sweep_layer(
 def _sweep_run(
     shapes: Shapes, box: Block, threshold: float, buckets: _Buckets, first: int, count: int
 ) -> int:
-    """Mark the suppressed boxes in `count` adjacent buckets, and return the blocks swept."""
+    """Mark the suppressed boxes in `count` adjacent buckets, and return the budget left."""
     width = width_of(buckets.lanes)
     start = buckets.starts[first] // width
     stop = (buckets.starts[unsigned(first + count)] + width - 1) // width
@@ -247,7 +255,7 @@ def _sweep_run(
         dead = buckets.dead[unsigned(at)]
         overlaps = overlap(shapes, box, shapes, block, 255 ^ dead, threshold)
         buckets.dead[unsigned(at)] = dead | bits(overlaps > threshold)
-    return (stop - start) * (width // WIDTH)
+    return _BLOCKS_PER_RUN - (stop - start) * (width // WIDTH)
 
 
 # The cells. Area and aspect are cut into classes on a log scale, and each class has cells of its
@@ -268,7 +276,7 @@ def cut(
     area, aspect = area // _SAMPLE, aspect // _SAMPLE
     # A cell is twice as tall as that box, and more where a low threshold lets boxes reach further.
     # It is an eighth as wide as that, since cells side by side cost no extra run.
-    lines = int(2 * _OCTAVE * (fineness - 1 - math.log2(max(1 / threshold - 1, 1))))
+    lines = int(2 * _OCTAVE * (fineness - 1 - math.log2(maximum(1 / threshold - 1, 1))))
     columns = lines + 2 * _OCTAVE * 3
     return Cells(
         area - (1 << shift - 1),
@@ -325,7 +333,17 @@ def layers_per_unit(depth_class: int) -> float:
 @inlined
 def cell(position: float) -> int:
     """A whole number that rises by one per unit of `position`; the addition does the rounding."""
-    return float_to_bits(max(position, -(2.0**51)) + 1.5 * 2.0**52)
+    return float_to_bits(maximum(position, -(2.0**51)) + 1.5 * 2.0**52)
+
+
+@inlined
+def cells_around(centre: float, gap: float, per_unit: float) -> tuple[int, int]:
+    return cell((centre - gap) * per_unit), cell((centre + gap) * per_unit)
+
+
+@inlined
+def classes_around(logarithm: int, gap: int, shift: int) -> range:
+    return range(logarithm - gap >> shift, (logarithm + gap >> shift) + 1)
 
 
 @inlined
