@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ascontiguousarray, empty
 
 from boxcull._cpu.jit import Array, Kernel, implements, inlined, step
 from boxcull._cpu.shapes.boxes import extents_shared
@@ -79,14 +80,14 @@ class Quads(NamedTuple):
 
 
 def blank_quads(count: int, dtype: Any, angle_unit: float, metric: int) -> Quads:
-    bounds, table = np.empty((count, 4), dtype), np.empty((count, _ROW))
+    bounds, table = empty((count, 4), dtype), empty((count, _ROW))
     # A third of the time of `Quads(...)`, which shows in a small call.
-    return tuple.__new__(Quads, (bounds, np.empty(count), table, angle_unit, (1.0, 0.0), metric))
+    return tuple.__new__(Quads, (bounds, empty(count), table, angle_unit, (1.0, 0.0), metric))
 
 
 def quads(rows: Array, angle_unit: float, metric: int, *, any_axis: bool = False) -> Quads:
     """With `any_axis`, bounds follow the way that most shapes lie, which suits lines of text."""
-    made, rows = blank_quads(len(rows), rows.dtype, angle_unit, metric), np.ascontiguousarray(rows)
+    made, rows = blank_quads(len(rows), rows.dtype, angle_unit, metric), ascontiguousarray(rows)
     if any_axis and len(rows) >= _TURN_FROM:
         voters = made.take(slice(_VOTERS))
         write_shapes(voters, rows[:: len(rows) // _VOTERS][:_VOTERS].copy())
@@ -97,7 +98,7 @@ def quads(rows: Array, angle_unit: float, metric: int, *, any_axis: bool = False
 
 @functools.cache
 def _writer(dtype: np.dtype[Any]) -> Callable[[Quads, Array], None]:
-    return write_shapes.entry_point(blank_quads(0, dtype, 0.0, 0), np.empty((0, 8), dtype))
+    return write_shapes.entry_point(blank_quads(0, dtype, 0.0, 0), empty((0, 8), dtype))
 
 
 @Kernel
