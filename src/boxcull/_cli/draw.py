@@ -119,7 +119,7 @@ def draw(
         with replacing(output) as draft:
             picture.save(draft, quality=92)
     if len(found) and found.box_format != "pose" and _are_outside(found, image.size):
-        warn(f"no shape lies in the image, of {image.width} by {image.height}", source=str(source))
+        warn(f"{source}: no shape lies in the image, of {image.width} by {image.height}")
     say(f"Saved {output}, of {len(found):,} detection{'s' * (len(found) != 1)}")
 
 
