@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from boxcull._errors import InputError
+
 
 def map_on_threads(function: Callable[[Any], Any], items: list[Any], threads: int) -> list[Any]:
     """This thread works too. If it is interrupted, the others stop after their current item."""
@@ -41,6 +43,6 @@ def thread_limit() -> int:
     setting = os.environ.get("BOXCULL_NUM_THREADS", "").strip()
     if setting:
         if not setting.isdecimal() or int(setting) < 1:
-            raise ValueError(f"BOXCULL_NUM_THREADS must be 1 or more, not {setting!r}")
+            raise InputError(f"BOXCULL_NUM_THREADS must be 1 or more, not {setting!r}")
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

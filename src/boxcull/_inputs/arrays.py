@@ -55,9 +55,8 @@ def records_gradient(value: ArrayLike) -> bool:
 def refuse_gradient(**arguments: ArrayLike) -> None:
     for name, value in arguments.items():
         if records_gradient(value):
-            raise ValueError(
-                f"{name} requires grad, but only axis-aligned boxes have one; pass {name}.detach()"
-            )
+            problem = f"requires grad, but only axis-aligned boxes have one; pass {name}.detach()"
+            raise InputError(problem, argument=name)
 
 
 def to_device_of(tensor: Any, result: Array) -> ArrayLike:

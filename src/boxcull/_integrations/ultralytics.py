@@ -2,14 +2,13 @@
 
 import functools
 import sys
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from boxcull._errors import InputError
+from boxcull._errors import InputError, warn
 from boxcull._geometry import CXCYWH, XYXY, recast
 from boxcull._inputs.arrays import Array, in_graph, records_gradient
 from boxcull._integrations.changes import Changes
@@ -111,10 +110,9 @@ def use_soft_nms(model: Any, options: dict[str, Any], changes: Changes) -> None:
 
 
 def _warn_of_export(exporter: Any) -> None:
-    warnings.warn(
+    warn(
         "the exported model has no Soft-NMS; export it without nms=True, and call use_soft_nms on "
-        "the YOLO that loads it",
-        stacklevel=1,
+        "the YOLO that loads it"
     )
 
 

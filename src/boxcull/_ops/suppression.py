@@ -221,7 +221,7 @@ def _suppress(
     if final is None:
         return keep if tensor is None else to_device_of(tensor, keep), None
     if tensor is None:
-        return in_precision(keep, final, precision, lowest)
+        return result if precision is score_type else in_precision(keep, final, precision, lowest)
     from_numpy = sys.modules["torch"].from_numpy
     keep, final = in_precision(from_numpy(keep), from_numpy(final), precision, lowest)
     return (keep, final) if tensor.is_cpu else _gpu.to_device(tensor, keep, final)

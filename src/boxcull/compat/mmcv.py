@@ -6,14 +6,13 @@ Where mmcv's CPU and CUDA kernels differ, these follow the CPU's.
 
 import functools
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import boxcull
-from boxcull._errors import InputError
+from boxcull._errors import InputError, warn
 from boxcull._inputs.arrays import (
     ArrayLike,
     as_floats,
@@ -117,10 +116,9 @@ def nms_rotated(
     if dets.shape[0] == 0:
         return dets, None
     if labels is not None and (labels != labels[0]).any():
-        warnings.warn(
+        warn(
             "as in mmcv, nms_rotated lets boxes of different labels suppress each other; to keep "
-            "them apart, call batched_nms with nms_cfg={'type': 'nms_rotated', ...}",
-            stacklevel=2,
+            "them apart, call batched_nms with nms_cfg={'type': 'nms_rotated', ...}"
         )
     return _dets(dets, *_nms_rotated(dets, scores, None, iou_threshold, clockwise))
 
