@@ -8,6 +8,7 @@ from benchmarks import scenes
 from boxcull._cpu import engine, plans
 from boxcull._cpu.jit import Kernel
 from boxcull._cpu.shapes.boxes import as_shapes
+from boxcull._cpu.shapes.protocol import follows_bounds
 from boxcull._ops import suppression
 from boxcull._rules import Hard
 
@@ -64,7 +65,7 @@ def strategy(request, monkeypatch):
             return plan._replace(size=switch), bytes_per_box
         if request.param == "tree":
             _, bytes_per_box = plans.choose_plan(Hard(0.0), shapes)
-            return plans.ScanThenTree(rule.threshold * shapes.follows_bounds, 3), bytes_per_box
+            return plans.ScanThenTree(rule.threshold * follows_bounds(shapes), 3), bytes_per_box
         return plan._replace(kept=switch), bytes_per_box
 
     if request.param != "chosen":

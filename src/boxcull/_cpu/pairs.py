@@ -6,7 +6,7 @@ import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.scratch import FIXED_BYTES
-from boxcull._cpu.shapes.protocol import Shapes, overlap
+from boxcull._cpu.shapes.protocol import Shapes, follows_bounds, overlap
 from boxcull._cpu.simd.bits import trailing_zeros
 from boxcull._cpu.simd.blocks import repeat_box
 from boxcull._cpu.simd.vector import WIDTH, bits, lane
@@ -41,7 +41,7 @@ def new_search(shapes: Shapes, threshold: float) -> Search:
     return Search(
         np.arange(count, dtype=np.uint32),
         threshold,
-        threshold if shapes.follows_bounds else 0.0,
+        threshold if follows_bounds(shapes) else 0.0,
         neighbours.TREE_FROM,
         np.empty(count, np.uint32),
         np.empty(count),

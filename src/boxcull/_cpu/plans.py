@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from boxcull._cpu.jit import Array, implements, inlined
 from boxcull._cpu.shapes.boxes import MeasuredBoxes, iou_of
-from boxcull._cpu.shapes.protocol import Shapes
+from boxcull._cpu.shapes.protocol import Shapes, follows_bounds
 from boxcull._cpu.simd.blocks import gather_block, repeat_box
 from boxcull._cpu.simd.memory import load
 from boxcull._cpu.simd.vector import WIDTH, bits
@@ -55,14 +55,14 @@ Plan = ScanThenHash | ScanThenTree | SweepOrTree | MatrixOrTree
 def choose_plan(rule: Rule, shapes: Shapes) -> tuple[Plan, int]:
     """A plan, and the bytes per box that its strategies may carve; never fewer than a sort does."""
     itemsize = shapes.bounds.itemsize
-    least_iou = rule.threshold if shapes.follows_bounds else 0.0
+    least_iou = rule.threshold if follows_bounds(shapes) else 0.0
     if type(rule) is Hard and least_iou >= LOWEST_THRESHOLD:
         # The wider its vectors, the longer a scan pays.
         plan: Plan = ScanThenHash(kept=384 if lane_count(type(shapes), itemsize) > WIDTH else 256)
         return plan, 25 + 4 * itemsize  # Up to four buckets, two uint32, a bit, and the table.
     if type(rule) is Matrix:
         return MatrixOrTree(), bvh.bytes_per_box(itemsize) + 8  # And the compensation IoUs.
-    if shapes.follows_bounds or type(shapes) is MeasuredBoxes:
+    if follows_bounds(shapes) or type(shapes) is MeasuredBoxes:
         plan = ScanThenTree(least_iou) if type(rule) is Hard else SweepOrTree(least_iou)
     else:  # These branch on each block that they meet, so a tree's compact leaves pay sooner.
         plan = ScanThenTree(0.0, kept=48) if type(rule) is Hard else SweepOrTree(0.0, size=256)

@@ -27,10 +27,6 @@ class Bitmaps(NamedTuple):
     words: Array
     metric: int = IOU
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "Bitmaps":
         return take_rows(self, rows, "bounds", "sizes", "starts")
 

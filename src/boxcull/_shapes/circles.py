@@ -20,10 +20,6 @@ class Circles(NamedTuple):
     circles: Array
     metric: int
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "Circles":
         return take_rows(self, rows, "bounds", "sizes", "circles")
 

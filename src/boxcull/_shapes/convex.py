@@ -71,10 +71,6 @@ class Quads(NamedTuple):
     axis: tuple[float, float]  # The direction of the bounds' x axis.
     metric: int
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "Quads":
         return take_rows(self, rows, "bounds", "sizes", "table")
 

@@ -38,10 +38,6 @@ class Outlines(NamedTuple):
     spans: Array  # (2, B): each block's least x, and its greatest.
     metric: int
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "Outlines":
         return take_rows(self, rows, "bounds", "sizes", "blocks")
 

@@ -105,10 +105,6 @@ class Skeletons(NamedTuple):
     steepness: Array  # For each point, 1 / (2 sigma)².
     min_confidence: float  # NaN if every point counts.
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "Skeletons":
         return take_rows(self, rows, "bounds", "areas", "keypoints")
 

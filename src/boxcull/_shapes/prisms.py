@@ -22,10 +22,6 @@ class Prisms(NamedTuple):
     bases: Quads
     metric: int
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "Prisms":
         bases = self.bases.take(rows)
         return take_rows(self._replace(bounds=bases.bounds, bases=bases), rows, "sizes", "depths")

@@ -22,10 +22,6 @@ class Gaussians(NamedTuple):
     angle_unit: float
     farthest: float  # The Bhattacharyya distance beyond which no overlap matters.
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "Gaussians":
         return take_rows(self, rows, "bounds", "boxes")
 

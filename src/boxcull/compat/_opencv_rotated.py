@@ -32,10 +32,6 @@ class OpenCVQuads(NamedTuple):
     bounds: Array
     quads: Quads
 
-    @property
-    def follows_bounds(self) -> bool:
-        return False
-
     def take(self, rows: Array | slice) -> "OpenCVQuads":
         taken = self.quads.take(rows)
         return OpenCVQuads(taken.bounds, taken)

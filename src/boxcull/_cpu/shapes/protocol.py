@@ -19,10 +19,6 @@ class Shapes(Protocol):
     def bounds(self) -> Array:
         """(N, 4) xyxy boxes. Shapes whose bounds do not intersect have no positive overlap."""
 
-    @property
-    def follows_bounds(self) -> bool:
-        """Whether an overlap is never above the IoU of the bounds, which lets indexes skip more."""
-
     def take(self, rows: Array | slice) -> Self:
         """The shapes in those rows."""
 
@@ -30,6 +26,11 @@ class Shapes(Protocol):
 # `Shapes`, or for axis-aligned boxes a bare tuple of their fields; the bounds come first. An entry
 # point takes either, and making a named tuple would add a tenth to a small call.
 Fields: TypeAlias = Any
+
+
+def follows_bounds(shapes: Shapes) -> bool:
+    """Whether they promise no overlap above the IoU of the bounds, which lets indexes skip more."""
+    return getattr(shapes, "follows_bounds", False)
 
 
 def overlap(
