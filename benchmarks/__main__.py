@@ -1,5 +1,6 @@
 """Runs the named suites, or the usual ones. Each prints its tables, and saves them in `results`."""
 
+import compileall
 import contextlib
 import io
 import os
@@ -14,7 +15,7 @@ from benchmarks import scenes
 
 # Each module, and its functions that are suites.
 MODULES = {
-    "everyday": "nms small soft iou",
+    "per_image": "nms small soft iou",
     "scale": "crowds millions floods unbounded batch",
     "shapes": "rotated masks spans polygons poses growth",
     "heads": "yolo",
@@ -56,5 +57,7 @@ if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(SUITES):
         sys.exit(f"The suites are: {', '.join(SUITES)}")
     os.environ["BOXCULL_NUM_THREADS"] = "1"
+    # As pip does, and did for the peers. Without it, each new process may compile the source.
+    compileall.compile_dir(Path(boxcull.__file__).parent, quiet=1)
     for name in sys.argv[1:] or [suite for suite in SUITES if suite not in ONLY_BY_NAME]:
         run(name)

@@ -7,7 +7,7 @@ from ensemble_boxes import weighted_boxes_fusion
 
 import boxcull
 from benchmarks import scenes
-from benchmarks.everyday import all_of
+from benchmarks.per_image import all_of
 from benchmarks.timing import Table, best_time, duration, heading, row
 
 

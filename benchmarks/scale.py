@@ -5,7 +5,7 @@ from functools import partial
 
 import boxcull
 from benchmarks import peers, scenes
-from benchmarks.everyday import add_nms, add_soft_nms, all_of, our_nms
+from benchmarks.per_image import add_nms, add_soft_nms, all_of, our_nms
 from benchmarks.timing import Table, best_time, duration, heading, race, row, threads
 
 

@@ -71,7 +71,7 @@ def objects(count, per_object=15, classes=1, seed=0):
 # Floods: arrangements meant to make suppression slow. Each takes a generator and a count.
 
 
-def _specks(rng, count):
+def _tiny(rng, count):
     return rng.uniform(0, 640, (count, 2)), np.full((count, 2), 0.05)
 
 
@@ -122,7 +122,7 @@ def _clump(rng, count):
 
 
 FLOODS = {
-    "tiny specks": _specks,
+    "tiny boxes": _tiny,
     "crossing thin boxes": _crossing,
     "sizes over three decades": _three_decades,
     "a far and a huge outlier": _outliers,

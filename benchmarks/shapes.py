@@ -18,7 +18,7 @@ from pycocotools import mask as coco
 
 import boxcull
 from benchmarks import peers, scenes, shape_scenes
-from benchmarks.everyday import add_nms, all_of, check_agreement
+from benchmarks.per_image import add_nms, all_of, check_agreement
 from benchmarks.timing import Table, best_time, duration, heading, race, row
 from boxcull import Masks
 from boxcull._shapes.poses import COCO_SIGMAS

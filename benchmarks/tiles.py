@@ -11,8 +11,8 @@ from sahi.prediction import ObjectPrediction
 
 import boxcull
 from benchmarks import scenes, tile_scenes
-from benchmarks.everyday import all_of
 from benchmarks.matching import precision_and_recall
+from benchmarks.per_image import all_of
 from benchmarks.timing import Table, best_time, duration, heading, row
 
 _BACKENDS = "numba", "numpy"

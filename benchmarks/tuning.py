@@ -11,7 +11,7 @@ import torch
 from torchvision.ops import batched_nms
 
 import boxcull
-from benchmarks import judged, scenes
+from benchmarks import ground_truth, scenes
 from benchmarks.timing import Table, duration, heading, row
 
 _DETECTORS = [*scenes.COCO, "coco/faster_rcnn_fbnet"]
@@ -24,15 +24,17 @@ def _one_round(candidates, coco):
     order = candidates.image_ids.argsort(kind="stable")
     images = np.split(order, np.flatnonzero(np.diff(candidates.image_ids[order])) + 1)
     kept = [i[batched_nms(boxes[i], scores[i], labels[i], 0.5)[:100].numpy()] for i in images]
-    return judged.pycocotools(candidates[np.concatenate(kept)], coco).stats[0]
+    return ground_truth.pycocotools(candidates[np.concatenate(kept)], coco).stats[0]
 
 
 def _works():
     """Real detectors' candidates with their truth, or else a generated stand-in."""
-    works = {name: work for name in dict.fromkeys(_DETECTORS) if (work := judged.recorded(name))}
+    works = {
+        name: work for name in dict.fromkeys(_DETECTORS) if (work := ground_truth.recorded(name))
+    }
     if works:
         return works
-    found, truth = judged.generated(124, per_object=150)
+    found, truth = ground_truth.generated(124, per_object=150)
     boxes = boxcull.convert(found.boxes, "xywh", "xyxy")
     return {"generated": (found.replace(boxes=boxes, box_format="xyxy"), truth)}
 
@@ -108,15 +110,15 @@ def _race_tune(works, repeat):
         some = truth.select_images(list(truth.images)[:20])
         few = candidates[np.isin(candidates.image_ids, list(some.images))]
         ours = boxcull.tune(few, some).baseline.value
-        np.testing.assert_allclose(ours, _one_round(few, judged.as_coco(some)), atol=1e-4)
-        calls = [partial(_one_round, candidates, judged.as_coco(truth))]
+        np.testing.assert_allclose(ours, _one_round(few, ground_truth.as_coco(some)), atol=1e-4)
+        calls = [partial(_one_round, candidates, ground_truth.as_coco(truth))]
         calls += [partial(boxcull.tune, candidates, truth, objective=goal) for goal in ("ap", "f1")]
         one, ap, f1 = (min(timeit.repeat(call, number=1, repeat=repeat)) for call in calls)
         row(name, *map(duration, (one, ap, f1)), f"**{ap / one:.1f}, {f1 / one:.1f}**")
 
 
 def tune():
-    candidates, truth = judged.generated(3000, per_object=2)
+    candidates, truth = ground_truth.generated(3000, per_object=2)
     boxes = boxcull.convert(candidates.boxes, "xywh", "xyxy")
     sparse = candidates.replace(boxes=boxes, box_format="xyxy"), truth
     _race_tune(_works() | {"3,000 images of 12 candidates": sparse}, repeat=1)
@@ -177,7 +179,7 @@ def _false_alarms(searches=200):
     title = f"{searches} searches for F1 where no threshold is better than another"
     heading(title, "Images", "Winner's lead", "Gain reported", "Called a gain")
     for images in 20, 100:
-        works = (judged.nothing_to_gain(images, seed) for seed in range(searches))
+        works = (ground_truth.nothing_to_gain(images, seed) for seed in range(searches))
         results = [boxcull.tune(*work, objective="f1", methods="hard") for work in works]
         lead, gain, real = np.mean(
             [(r.best.value - r.baseline.value, r.gain.value, not r.gain.is_noise) for r in results],

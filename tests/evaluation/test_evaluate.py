@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import boxcull
-from benchmarks import judged, scenes
+from benchmarks import ground_truth, scenes
 from boxcull import Detections, Truth, evaluate
 from boxcull._cli.app import app
 
-CANDIDATES, TRUTH = judged.generated()
+CANDIDATES, TRUTH = ground_truth.generated()
 STATUSES = "is_true", "is_false", "is_ignored", "match", "overlap", "is_missed"
 
 
@@ -39,7 +39,7 @@ def assert_same(result, expected):
 
 def assert_matches_as_pycocotools(detections, truth, iou_threshold):
     params = {"iouThrs": [iou_threshold], "maxDets": [len(detections)], "areaRng": [[0, 1e10]]}
-    theirs = judged.pycocotools(detections, judged.as_coco(truth), **params)
+    theirs = ground_truth.pycocotools(detections, ground_truth.as_coco(truth), **params)
     match, overlap = np.full(len(detections), -1), np.zeros(len(detections))
     ignored, missed = np.zeros(len(detections), bool), np.zeros(len(truth), bool)
     for cell in filter(None, theirs.evalImgs):
@@ -59,10 +59,10 @@ def assert_matches_as_pycocotools(detections, truth, iou_threshold):
 
 @pytest.mark.parametrize(("images", "per_object"), [(24, 8), (10, 1), (2, 150)])
 def test_figures_equal_pycocotools(images, per_object, capfd):
-    detections, truth = judged.generated(images, per_object, seed=1)
+    detections, truth = ground_truth.generated(images, per_object, seed=1)
     result = evaluate(detections, truth)
     assert capfd.readouterr() == ("", "")
-    theirs = judged.pycocotools(detections, judged.as_coco(truth))
+    theirs = ground_truth.pycocotools(detections, ground_truth.as_coco(truth))
     np.testing.assert_allclose(result.stats, theirs.stats, rtol=0, atol=1e-12)
     for place, figures in enumerate(result.classes):
         curves = theirs.eval["precision"][:, :, place, 0, -1]
@@ -107,7 +107,7 @@ def test_cocoapis_published_figures():
 @pytest.mark.parametrize("model", ["yolov5n", "yolov8n", "yolox_nano"])
 def test_recorded_figures_of_real_detectors(model):
     expected = json.loads(shared("coco/reference_map.json").read_text())["results"][model]
-    found, truth = judged.recorded(f"coco/{model}")
+    found, truth = ground_truth.recorded(f"coco/{model}")
     about = {"labels": found.labels, "image_ids": found.image_ids, "max_detections": 100}
     for name, iou_threshold in {"no_nms": 1, "nms_0.5": 0.5, "nms_0.65": 0.65}.items():
         kept = found[boxcull.nms(found.boxes, found.scores, iou_threshold, **about)]

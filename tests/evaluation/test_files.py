@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import boxcull
-from benchmarks import judged
+from benchmarks import ground_truth
 from tests.evaluation.test_evaluate import run, shared
 
 BOXES = [40, 30, 60, 50], [150, 90, 100, 70]  # xywh, in images of 400 by 200.
@@ -188,7 +188,7 @@ def test_the_hint_for_classes_that_count_from_1(command, unlisted):
     assert figures(command(files, "--first-class=1")) == (100, 2, 0, 0)
 
 
-def test_a_file_with_boxes_and_masks_says_which_was_judged(command):
+def test_a_file_with_boxes_and_masks_says_which_was_evaluated(command):
     shape = {"segmentation": [[40, 30, 100, 30, 40, 80]]}
     other = {"segmentation": [[100, 80, 100, 30, 40, 80]]}
     files = {
@@ -197,14 +197,14 @@ def test_a_file_with_boxes_and_masks_says_which_was_judged(command):
     }
     boxes, masks = command(files), command(files, "--iou-type=segm")
     assert (figures(boxes), figures(masks)) == ((100, 1, 0, 0), (0, 0, 1, 1))
-    assert boxes["notes"][0] == "The boxes were judged. The iou_type segm judges the masks."
-    assert masks["notes"][0] == "The masks were judged."
+    assert boxes["notes"][0] == "The boxes were evaluated. The iou_type segm evaluates the masks."
+    assert masks["notes"][0] == "The masks were evaluated."
 
 
 def test_a_real_detectors_classes_from_1_against_yolo_labels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     truth_file = shared("coco/instances.json")
-    found, truth = judged.recorded("coco/yolov8n")
+    found, truth = ground_truth.recorded("coco/yolov8n")
     found, truth = found.nms(0.65, max_detections=100), truth[~truth.iscrowd]
     index = {key: number for number, key in enumerate(sorted(truth.categories))}
     with pytest.warns(UserWarning, match="no place"):

@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import boxcull
-from benchmarks import judged
+from benchmarks import ground_truth
 from boxcull import Detections, InputError, Masks, Poses, Truth, evaluate, tune
 from boxcull._evaluation import coco, overlaps
 from tests.evaluation.reference import voc_ap
@@ -134,11 +134,11 @@ def test_cocoapis_published_mask_figures():
     np.testing.assert_allclose(result.stats, published, rtol=0, atol=5e-7)
 
 
-def test_the_report_says_which_shapes_were_judged():
+def test_the_report_says_which_shapes_were_evaluated():
     found, truth = SHAPES["segm"]()
     result = evaluate(found, truth)
     assert result.ap == evaluate(CANDIDATES, TRUTH).ap
-    assert "The boxes were judged. The iou_type segm judges the masks." in str(result)
+    assert "The boxes were evaluated. The iou_type segm evaluates the masks." in str(result)
     with pytest.raises(InputError, match="truth has no masks, which iou_type='segm' compares"):
         evaluate(found, TRUTH, iou_type="segm")
     with pytest.raises(InputError, match=r"masks of \(600, 600\) and of \(300, 300\)"):
@@ -178,7 +178,7 @@ def test_oriented_boxes_score_alike_in_every_format():
         ("polygon", [[0, 0], [10, 0], [0, 10]], [[0, 0], [10, 0], [0, 7.2]]),
     ],
 )
-def test_any_shape_can_be_judged(box_format, shape, other):
+def test_any_shape_can_be_evaluated(box_format, shape, other):
     found = Detections([other], [1], box_format=box_format)
     result = evaluate(found, Truth([shape], box_format=box_format))
     assert (result.ap, result.overlap[0]) == pytest.approx((0.5, 0.72))
@@ -250,7 +250,9 @@ def test_the_cap_rises_for_a_full_image_and_says_so():
 
 
 def test_a_cap_of_ones_own_gives_pycocotools_curves():
-    theirs = judged.pycocotools(CANDIDATES, judged.as_coco(TRUTH), maxDets=[3]).eval["precision"]
+    theirs = ground_truth.pycocotools(CANDIDATES, ground_truth.as_coco(TRUTH), maxDets=[3]).eval[
+        "precision"
+    ]
     expected = theirs[..., 0, 0][theirs[..., 0, 0] >= 0].mean()
     assert evaluate(CANDIDATES, TRUTH, max_detections=3).ap == pytest.approx(expected, abs=1e-12)
 
@@ -297,7 +299,7 @@ def test_every_shape_and_protocol_can_be_tuned(iou_type, protocol):
 
 
 def test_one_pass_of_hotcoco_gives_the_figures_of_two(monkeypatch):
-    found, truth = judged.generated()
+    found, truth = ground_truth.generated()
     expected = evaluate(found, truth).figures
     monkeypatch.setattr(coco, "_ROWS_FOR_ONE_PASS", 0)
     assert evaluate(found, truth).figures == expected

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import boxcull
-from benchmarks import judged
+from benchmarks import ground_truth
 from boxcull import Detections, InputError, Settings, evaluate, load_settings, tune
 from boxcull._evaluation.settings import ClassThresholds
 from tests.evaluation.test_evaluate import CANDIDATES, TRUTH, run
@@ -125,13 +125,15 @@ def test_a_baselines_own_score_threshold_is_kept():
 
 
 def test_a_lucky_winner_is_not_recommended():
-    result = tune(*judged.nothing_to_gain(40, seed=1), objective="f1", methods="hard")
+    result = tune(*ground_truth.nothing_to_gain(40, seed=1), objective="f1", methods="hard")
     assert result.gain.is_noise
     assert result.best.value > result.baseline.value
     assert result.settings == result.baseline.settings
     assert "Recommended, as the baseline" in str(result)
     for seed in range(2, 12):
-        result = tune(*judged.nothing_to_gain(40, seed), objective="f1", methods=["hard", "linear"])
+        result = tune(
+            *ground_truth.nothing_to_gain(40, seed), objective="f1", methods=["hard", "linear"]
+        )
         assert result.recommended == result.baseline or (
             result.gains[result.settings.method].over_baseline.value > 0
         )

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import boxcull
-from benchmarks import judged
+from benchmarks import ground_truth
 from boxcull import Detections, Truth, evaluate, tune
 from boxcull._evaluation import gain
 from boxcull._evaluation.settings import METHODS
 from tests.evaluation.test_evaluate import run, shared
 
-CANDIDATES, TRUTH = judged.generated()
+CANDIDATES, TRUTH = ground_truth.generated()
 CANDIDATES = dataclasses.replace(
     CANDIDATES, boxes=np.float32(CANDIDATES.boxes), scores=np.float32(CANDIDATES.scores)
 )
@@ -53,7 +53,7 @@ def test_the_call_and_its_arguments_are_what_apply_does(tuning):
 
 def test_real_detectors_table_has_the_recorded_figures():
     expected = json.loads(shared("coco/reference_map.json").read_text())["results"]["yolox_nano"]
-    result = tune(*judged.recorded("coco/yolox_nano"), methods=["linear", "gaussian"])
+    result = tune(*ground_truth.recorded("coco/yolox_nano"), methods=["linear", "gaussian"])
     values = {(s.method, [*s.arguments.values()][1]): value for s, value in result.table}
     assert result.baseline.value == pytest.approx(expected["nms_0.5"][0], abs=1e-9)
     for key in ("gaussian", 0.5), ("linear", 0.3), ("linear", 0.5):
@@ -104,7 +104,7 @@ def test_the_gain_is_measured_where_the_search_did_not_look(objective, monkeypat
 
 def test_luck_is_called_noise():
     results = [
-        tune(*judged.nothing_to_gain(40, seed), objective="f1", methods="hard")
+        tune(*ground_truth.nothing_to_gain(40, seed), objective="f1", methods="hard")
         for seed in range(30)
     ]
     flattery = np.mean([result.best.value - result.baseline.value for result in results])
@@ -114,7 +114,7 @@ def test_luck_is_called_noise():
 
 
 def test_a_real_gain_is_called_real():
-    pairs, _ = judged.nothing_to_gain(40, seed=0)
+    pairs, _ = ground_truth.nothing_to_gain(40, seed=0)
     result = tune(pairs, pairs, methods="hard")  # Every candidate is an object.
     assert result.settings.arguments["iou_threshold"] == 0.9
     assert 0.1 < result.gain.low < result.best.value - result.baseline.value < result.gain.high
@@ -129,7 +129,7 @@ def test_the_baseline_wins_a_tie():
 
 
 def test_too_few_images_get_a_table_but_no_gain():
-    result = tune(*judged.nothing_to_gain(19, seed=0), methods="hard")
+    result = tune(*ground_truth.nothing_to_gain(19, seed=0), methods="hard")
     assert (result.gain, result.to_dict()["gain"], len(result.table)) == (None, None, 14)
     assert "takes 20 that hold objects, not 19" in str(result)
 

@@ -81,7 +81,7 @@ def load_record(path: Path, options: ReadOptions, prefix: str = "") -> tuple[Det
         return as_record(table), table
 
 
-class Judged(NamedTuple):
+class EvaluationInputs(NamedTuple):
     found: Detections
     truth: Detections
     options: ReadOptions  # With which the detections read alike without their truth.
@@ -93,7 +93,7 @@ def load_with_truth(
     truth_path: Path,
     truth_options: ReadOptions,
     iou_type: str | None = None,
-) -> Judged:
+) -> EvaluationInputs:
     """Detections and their truth in the same units: one's image sizes serve the other too."""
     shared = {"iou_type": iou_type, "decodes_all": False}
     options = options.replace(
@@ -129,7 +129,7 @@ def load_with_truth(
     kind = _IOU_TYPES.get(found.box_format)
     if iou_type is None and kind and segmentation.are_in(truth.columns):
         return load_with_truth(path, options, truth_path, truth_options, kind)
-    return Judged(found, truth, own)
+    return EvaluationInputs(found, truth, own)
 
 
 def _for_ultralytics(path: Path, options: ReadOptions, truth: Detections) -> ReadOptions:

@@ -219,17 +219,19 @@ def _is_all_zero(truth: Truth) -> Array:
 
 
 def _shape_notes(detections: Detections, truth: Truth, kind: str) -> list[str]:
-    """Says what was judged, where the records offer a choice."""
-    judged = {"mask": "masks", "pose": "keypoints"}.get(kind, "boxes")
+    """Says what was evaluated, where the records offer a choice."""
+    evaluated = {"mask": "masks", "pose": "keypoints"}.get(kind, "boxes")
     offers = [
-        f" The iou_type {name} judges the {field}."
+        f" The iou_type {name} evaluates the {field}."
         for field, name, column in (("masks", "segm", "segmentation"), ("keypoints",) * 3)
-        if judged == "boxes"
+        if evaluated == "boxes"
         and (getattr(detections, field) is not None or column in detections.columns)
     ]
-    notes = [f"The {judged} were judged.{''.join(offers)}"] * bool(offers or judged != "boxes")
+    notes = [f"The {evaluated} were evaluated.{''.join(offers)}"] * bool(
+        offers or evaluated != "boxes"
+    )
     are_aligned = {FORMATS[r.box_format].is_axis_aligned for r in (detections, truth) if len(r)}
-    if judged == "boxes" and kind != "xywh" and True in are_aligned:
+    if evaluated == "boxes" and kind != "xywh" and True in are_aligned:
         notes.append("Axis-aligned boxes were compared with the other side's turned shapes.")
     return notes
 

@@ -260,7 +260,7 @@ def evaluate(
         - `match`, `overlap`: each detection's row in the truth and its IoU with that, or -1 and 0.
           In a crowd, the overlap is the share of the detection that is inside.
         - `is_object`, `is_missed`: masks of the truth's rows that count, and that were not found.
-        - `notes`: what was judged, left out or capped, in words.
+        - `notes`: what was evaluated, left out or capped, in words.
         - `analysis`: hotcoco's `COCOeval` of the same data.
 
     Examples

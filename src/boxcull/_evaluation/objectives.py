@@ -70,7 +70,7 @@ class TuningData:
         return cls(models, given, found, aligned.objects, aligned.margin, protocol, iou_threshold)
 
     def run(self, settings: Settings) -> Matcher:
-        # The data holds only the shapes that are judged, and ranks in place of the labels.
+        # The data holds only the shapes that are evaluated, and ranks in place of the labels.
         arguments = {name: v for name, v in settings.arguments.items() if name != "iou_type"}
         suppression = Settings(settings.method, arguments, settings.before)
         kept = suppression.apply(self.models if settings.models else self.models[0])

@@ -42,7 +42,7 @@ class Geometry(NamedTuple):
 
 
 def implied_iou_type(records: Collection[Detections]) -> str | None:
-    """A record that has masks or keypoints in place of boxes is judged by those."""
+    """A record that has masks or keypoints in place of boxes is evaluated by those."""
     kinds = {record.box_format for record in records if len(record)}
     for iou_type, field in _FIELDS.items():
         alone = {"pose"} if field == "keypoints" else {"mask", "polygon"}

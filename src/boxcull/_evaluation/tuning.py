@@ -191,7 +191,7 @@ def tune(
         The detector's output before any suppression, down to a low score. For a list, the search
         is for the weights and the threshold of `fuse`.
     truth, iou_type, protocol, unlisted
-        As in `evaluate`. The shapes that are judged are also those that suppression compares.
+        As in `evaluate`. The shapes that are evaluated are also those that suppression compares.
     baseline : float, mapping, Settings or the path of their file, optional
         What you use now: an IoU threshold for NMS, or the arguments of `nms` or `soft_nms` (for a
         list, of `fuse`). By default NMS at 0.5, or `fuse` with its defaults.
