@@ -34,7 +34,7 @@ TruthSource = Annotated[
     ),
 ]
 IouType = Annotated[
-    str | None, typer.Option(help="What to judge: bbox, segm or keypoints.", show_default="bbox")
+    str | None, typer.Option(help="What to evaluate: bbox, segm or keypoints.", show_default="bbox")
 ]
 Protocol = Annotated[str, typer.Option(help="coco, voc07 or voc12. DOTA uses VOC's.")]
 Unlisted = Annotated[

@@ -57,7 +57,7 @@ def draw(
     detections : Detections or Truth
         Any 2-D shapes in the image's pixels, with their masks and keypoints.
     keep : indices, a boolean mask, or the result of `explain`, optional
-        Show these against the rest. With `truth`, judge only these.
+        Show these against the rest. With `truth`, evaluate only these.
     truth : Truth or Detections, optional
         Show the true and false positives, with their IoU, and the objects that were missed.
     iou_threshold : float from 0 to 1

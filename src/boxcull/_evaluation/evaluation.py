@@ -230,7 +230,7 @@ def evaluate(
         or their stems. Where the detections have both an id and a name, the name decides.
     truth : Truth or Detections
     iou_type : {"bbox", "segm", "keypoints"}, optional
-        Whether to judge the boxes, the masks or the keypoints. By default `boxes`, in any format.
+        What to evaluate: the boxes, the masks or the keypoints. By default `boxes`, in any format.
     protocol : {"coco", "voc07", "voc12"}
         COCO's AP is a mean over ten IoU thresholds. VOC's, which DOTA uses too, is at
         `iou_threshold`: the mean of 11 points on the curve (2007), or the area under it (2012).
@@ -251,7 +251,7 @@ def evaluate(
         It prints as a table, and `to_dict` gives plain data. Its arrays are NumPy's.
 
         - `figures`, `stats`: COCO's 12 figures (10 for keypoints) or VOC's one, by name and as an
-          array, with -1 where there is no object to judge by. `ap` is the first.
+          array, with -1 where there is no object to evaluate against. `ap` is the first.
         - `classes`: each class's `label`, `name`, `ap`, `ap50` and counts.
         - `precision`, `recall`, `f1`: at the two thresholds, with no cap; 0 if nothing is true.
         - `best`: those at the `score_threshold` that gives the best F1.

@@ -33,7 +33,7 @@ class Scores(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TuningData:
-    """Candidates to try settings on, and the ground truth to judge them by."""
+    """Candidates to try settings on, and the ground truth to evaluate them against."""
 
     models: list[Detections]  # Their column "row" is their place in `found`.
     labels: Array | None  # As the caller has them, by row.

@@ -173,6 +173,8 @@ def as_column(name: str, geometries: Any) -> pl.Series:
 def with_crs(table: Table, crs: str | None) -> Table:
     if crs is None:
         return table
+    # Features lie on one map, so a property that differs for each is no sign of several images.
+    table = table.replace(columns=table.columns._replace(doubtful=()))
     name = unused(CRS, table.cells.columns)
     return table.with_columns(pl.repeat(crs, len(table.cells), eager=True).alias(name))
 

@@ -69,7 +69,7 @@ def sample_places(total: int) -> Array:
 
 @Kernel
 def _mark(head: Array, channels_first: bool, last: int, floor: int, sign: int, marks: Array) -> int:
-    """Judges by channels 4 to `last`. Returns the number of marks and samples."""
+    """Filters by channels 4 to `last`. Returns the number of marks and samples."""
     count, pattern = SAMPLES if marks.size else 0, head.dtype.type
     for image in range(len(head)):
         if channels_first:
