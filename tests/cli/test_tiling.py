@@ -83,6 +83,16 @@ def test_origins_from_columns(heading, cells, options, count):
     assert boxcull.read("out.csv").boxes.tolist() == [WHOLE] * count
 
 
+def test_a_column_that_may_name_scenes_is_refused_where_it_would_change_the_answer():
+    pieces = ["540,100,600,160,.9", "300,300,350,350,.6", "28,100,88,160,.8"]
+    rows = map(",".join, zip(["A17,0,0", "A17,512,0", "B02,512,0"], pieces, strict=True))
+    Path("in.csv").write_text("\n".join(["shelf,tx,ty,x1,y1,x2,y2,score", *rows]))
+    line = "in.csv -o out.csv --origin-columns tx,ty --tile-size 640"
+    assert "--image-column shelf" in run(line, code=1)
+    assert "3 of 3" in run(f"{line} --image-column shelf")
+    assert "2 of 3" in run(f"{line} --image-column ''")
+
+
 def test_placed_boxes():
     table("a,b,c,d", "0,0,640,640", "512,0,1152,640", pieces=[PIECES[0], "512,100,1000,300,0.8"])
     run("in.csv -o out.csv --origin-columns a,b,c,d --coordinates scene")

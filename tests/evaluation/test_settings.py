@@ -221,6 +221,8 @@ def test_thresholds_by_class_need_labels():
 
 def test_a_command_has_only_flags_that_exist():
     assert Settings("hard", {"score_threshold": None}).command("a") == "boxcull nms a -o kept.csv"
+    keeping_all = Settings("gaussian", {"score_threshold": None})
+    assert keeping_all.command("a") == "boxcull apply settings.json a -o kept.csv"
     assert Settings("hard", {"class_agnostic": True}).command().startswith("boxcull apply")
 
 

@@ -1,6 +1,7 @@
 """Which columns name the image, which make the shape, and which mark rows."""
 
 import json
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -314,6 +315,7 @@ def distinct_ids(heading, ids, shift):
     [
         *(("quadrat", ids) for ids in ("ab", "aab", "15", ["q1", "q2"])),
         ("quadrat_id", "73"),
+        ("item_id", ["A1", "A2", "A2"]),
         ("dive,frame", ["a,1", "b,1"]),
     ],
 )
@@ -342,11 +344,21 @@ def test_distinct_values_are_refused_where_they_would_change_the_answer(put, run
         ("depth", [1.5, 2.5]),
         ("age", "52"),
         ("seen", ["a b", "c"]),
+        ("n", "012"),
+        ("event_id", [uuid.UUID(int=7**45), uuid.UUID(int=5**55)]),
+        ("frame,detected_at", ["1,2027-01-04T10:00:00", "1,2027-01-04T10:00:01"]),
     ],
 )
 def test_the_ids_and_measures_of_rows_pass(put, run, heading, ids):
     path = put("d.csv", distinct_ids(heading, ids, shift=1))
     assert len(boxcull.read(path).nms()) == run("nms d.csv").stdout.count("\n") - 1 == 1
+
+
+@pytest.mark.parametrize("extension", ["jpg", "heic", "avif", "jfif"])
+def test_cells_that_are_images_files_are_refused(put, extension):
+    names = [f"{name}.{extension}" for name in ("cat", "dog", "cat", "dog")]
+    with pytest.raises(InputError, match="may tell images apart"):
+        boxcull.read(put("d.csv", distinct_ids("original", names, shift=1)))
 
 
 def test_distinct_values_are_refused_where_two_files_share_their_heading(put, run):

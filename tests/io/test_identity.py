@@ -139,6 +139,18 @@ def test_a_stem_is_no_id_in_the_library(put, unlisted):
     assert ap(found.replace(image_ids=found.image_ids.astype(int)), truth) == 1
 
 
+def test_one_stem_that_is_only_a_name_shows_that_all_are(put, run):
+    rows = {0: "0 1 1 5 5", 1: "0 1 1 5 5", 4: "0 10 10 50 50", 5: "1 60 60 80 80"}
+    for stem, row in rows.items():
+        put(f"f/{stem}.txt", f"{row} .9\n")
+    images = [image | {"file_name": f"{image['id'] + 4}.jpg"} for image in TRUTH["images"]]
+    truth = boxcull.read(put("t.json", TRUTH | {"images": images}))
+    found = boxcull.read("f", box_format="xyxy", score_column="last")
+    assert boxcull.evaluate(found, truth, unlisted="ignore").ap == pytest.approx(1)
+    line = "evaluate f t.json --box-format xyxy --score-column last --unlisted ignore"
+    assert "2 true, 0 false" in run(line).stdout
+
+
 def test_numeric_stems_go_by_name_where_the_ids_are_text_too(put):
     put("f/1.txt", "0 10 10 50 50 .9\n"), put("f/0.txt", "1 60 60 80 80 .9\n")
     truth = boxcull.read(put("t.json", TRUTH))

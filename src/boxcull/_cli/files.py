@@ -185,24 +185,29 @@ def run_on(
         result = work([every[stop - len(t) : stop] for stop, t in zip(stops, tables, strict=True)])
         return _with_result(table, result, is_joined=len(tables) > 1)
 
-    finish(paths[0], whole, result_of, output, options)
+    run_and_save(paths[0], whole, result_of, output, options)
 
 
-def finish(
+def run_and_save(
     path: Path,
     table: Table,
     work: Callable[[Table], Table],
     output: Path | None,
     options: ReadOptions,
 ) -> None:
-    """Writes what `work` makes of the table, unless a doubtful column would change that."""
+    kept = unambiguous_result(path, table, work)
+    save(kept, output, options)
+    summarise(len(table), len(kept), kept.columns)
+
+
+def unambiguous_result(path: Path, table: Table, work: Callable[[Table], Table]) -> Table:
+    """What `work` makes of the table. Refuses a doubtful column that would change that."""
     with messages.status(WORKING):
         kept = work(table)
         for name in table.columns.doubtful:
             if not np.array_equal(_outcome(kept), _outcome(work(table.split_by(name)))):
                 raise may_be_image(name, table.columns.image).replace(source=str(path))
-    save(kept, output, options)
-    summarise(len(table), len(kept), kept.columns)
+    return kept
 
 
 def _outcome(kept: Table) -> Array:

@@ -124,4 +124,4 @@ def _suppress(
         found = getattr(boxcull, call)(**files.as_arguments(table, iou_type), **options)
         return table.take(found[0]).with_scores(found[1]) if is_soft else table.take(found)
 
-    files.finish(source, table, suppressed, output, reading)
+    files.run_and_save(source, table, suppressed, output, reading)

@@ -118,7 +118,9 @@ class Settings:
     @property
     def needs_file(self) -> bool:
         """Whether only `boxcull apply` can carry them out."""
-        has_no_flag = "class_agnostic" in self.arguments
+        # No flag turns off Soft-NMS's default score threshold.
+        keeps_all = self.call == "soft_nms" and self.arguments.get("score_threshold", 0) is None
+        has_no_flag = keeps_all or "class_agnostic" in self.arguments
         return self.models is not None or self.class_thresholds is not None or has_no_flag
 
     def apply(self, detections: Detections | Iterable[Detections]) -> Detections:

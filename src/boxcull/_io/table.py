@@ -28,7 +28,7 @@ from boxcull._io.cells import (
 from boxcull._io.options import ReadOptions
 from boxcull._records.headings.doubts import check_rows_are_apart
 from boxcull._records.headings.mapping import ColumnMap, find_columns
-from boxcull._records.lookup import UNLISTED, Listing, positions_of
+from boxcull._records.lookup import UNLISTED, Listing, joined_id, positions_of
 from boxcull._shapes import FORMATS
 from boxcull._shapes.poses import Poses
 
@@ -250,9 +250,8 @@ def _image_ids(cells: pl.DataFrame, columns: ColumnMap, place: Place, **text: An
         pl.DataFrame({str(at): ids.codes for at, ids in enumerate(parts)}).to_struct().rank("dense")
     )
     _, firsts, codes = np.unique(ranks.to_numpy(), return_index=True, return_inverse=True)
-    names = zip(*(map(str, ids.take(firsts).values()) for ids in parts), strict=True)
-    escaped = ("|".join(part.replace("|", "||") for part in name) for name in names)
-    return Ids(codes, np.array(list(escaped), object))
+    names = zip(*(ids.take(firsts).values() for ids in parts), strict=True)
+    return Ids(codes, np.array(list(map(joined_id, names)), object))
 
 
 def _is_all_blank(column: pl.Series) -> bool:

@@ -11,7 +11,7 @@ from boxcull._io import images, segmentation
 from boxcull._io.cells import as_ids, as_numbers, as_series
 from boxcull._io.options import ReadOptions
 from boxcull._io.table import Table
-from boxcull._ops.grouping import in_groups
+from boxcull._ops.grouping import group_numbers, in_groups
 from boxcull._records.detections import Detections
 from boxcull._records.headings.options import as_names, either, listed
 from boxcull._records.tiles.layout import (
@@ -117,9 +117,8 @@ def _from_columns(table: Table, names: list[str]) -> FoundTiles:
     codes = [] if table.image_ids is None else [table.image_ids.codes]
     keys = [side.copy().view(np.int64) for side in corners.T]
     order, stops = in_groups(len(table), [*keys, *codes])
-    of_row = np.empty(len(table), np.int64)
-    of_row[order] = np.arange(len(stops)).repeat(np.diff(stops, prepend=0))
-    corners, rows = corners[order[stops - 1]], order[stops - 1]
+    of_row, rows = group_numbers(order, stops), order[stops - 1]
+    corners = corners[rows]
 
     scenes = table.take(rows).image_of_rows()
     names_tiles = table.image_ids is not None and len(set(scenes)) == len(scenes)

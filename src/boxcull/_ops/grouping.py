@@ -30,6 +30,13 @@ def in_groups(
     return order, is_stop.nonzero()[0]
 
 
+def group_numbers(order: Array, stops: Array) -> Array:
+    """For each row, which of the groups from `in_groups` it is in."""
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.arange(len(stops)).repeat(np.diff(stops, prepend=0))
+    return numbers
+
+
 @Kernel
 def _mark_changes(column: Array, order: Array, is_stop: Array) -> None:
     for i in range(1, len(order)):

@@ -23,6 +23,7 @@ from boxcull._records.headings.keys import Sample
 from boxcull._records.headings.mapping import ColumnMap, find_columns, headings_for
 from boxcull._records.headings.options import ColumnOptions
 from boxcull._records.letterbox import letterbox
+from boxcull._records.lookup import joined_id
 from boxcull._shapes import FORMATS
 from boxcull._shapes.base import TORCHVISION_TAGS
 from boxcull._shapes.masks import Masks, as_masks
@@ -222,7 +223,7 @@ def from_frame(cls: type[Record], frame: Any, options: dict[str, Any]) -> Record
         fields["image_ids"] = columns.pop(found.image[0])
     elif found.image:
         parts = zip(*(columns[name].tolist() for name in found.image), strict=True)
-        fields["image_ids"] = ["|".join(str(x).replace("|", "||") for x in row) for row in parts]
+        fields["image_ids"] = list(map(joined_id, parts))
     if "segmentation" in columns and all(isinstance(x, Mapping) for x in columns["segmentation"]):
         fields["masks"] = Masks.from_rle(columns.pop("segmentation"))
     if "keypoints" in columns:

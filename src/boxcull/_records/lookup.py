@@ -22,10 +22,8 @@ Listing = Mapping[Any, Mapping[str, Any]]  # From each id to its fields, as COCO
 UNLISTED = -1
 AMBIGUOUS = -2  # Several entries fit the value, or several values fit one entry.
 
-_IMAGE_EXTENSION = re.compile(
-    r"(?<=.)\.(jpe?g|jfif|jp2|jxl|png|bmp|gif|tiff?|webp|avif|hei[cf]|p[bgpfn]m|mpo|dng|dcm|exr)$",
-    re.IGNORECASE,
-)
+IMAGE_TYPES = "jpe?g|jfif|jp2|jxl|png|bmp|gif|tiff?|webp|avif|hei[cf]|p[bgpfn]m|mpo|dng|dcm|exr"
+_IMAGE_EXTENSION = re.compile(rf"(?<=.)\.({IMAGE_TYPES})$", re.IGNORECASE)
 _NO_EXTENSION = re.compile("$")
 _SLASH = re.compile(r"[/\\]")
 _ANY_EXTENSION = re.compile(r"(?<=.)\.[a-z]\w{1,3}$", re.IGNORECASE)
@@ -59,12 +57,17 @@ def find_images(image_ids: Sequence[Any], listing: Listing, *, are_names: bool =
     return _best_reading(_image_readings(image_ids, listing, are_names))
 
 
-def check_stems_are_no_ids(stems: Iterable[Any], positions: Array, listing: Listing) -> None:
+def check_stems_are_no_ids(stems: Sequence[Any], positions: Array, listing: Listing) -> None:
     """Refuses a stem that names no image but spells one's id, as it may or may not mean that."""
-    for stem, position in zip(stems, positions, strict=False):
-        if position == UNLISTED and (entry := listing.get(as_integer(stem), listing.get(stem))):
-            other = entry.get("file_name")
-            raise InputError(f"no image is named {stem!r}; the one with that id is {other!r}")
+    by_id = [listing.get(as_integer(stem), listing.get(stem)) for stem in stems]
+    if any(at >= 0 and entry is None for at, entry in zip(positions, by_id, strict=False)):
+        return  # A stem that can only be a name shows that they all are.
+    for stem, position, entry in zip(stems, positions, by_id, strict=False):
+        if position == UNLISTED and entry:
+            raise InputError(
+                f"no image is named {stem!r}; the one with that id is {entry.get('file_name')!r}. "
+                "Name each file after its image, or remove those whose images are not listed"
+            )
 
 
 def _image_readings(values: Sequence[Any], listing: Listing, are_names: bool) -> Iterator[Array]:
@@ -150,6 +153,11 @@ def _path(name: Any, extension: re.Pattern[str]) -> tuple[str, ...]:
 def stem_of(image: Any) -> str:
     """An image's name, without its folders or an image's extension."""
     return _IMAGE_EXTENSION.sub("", _SLASH.split(str(image))[-1])
+
+
+def joined_id(parts: Iterable[Any]) -> str:
+    """The id of an image that several columns name, such as "video|frame"."""
+    return "|".join(str(part).replace("|", "||") for part in parts)
 
 
 def as_integer(value: Any) -> Any:

@@ -120,7 +120,9 @@ def _count_shows_other_size(
     cells = [head.anchors, head.anchors / 3] if head.scoring == OBJECTNESS else [head.anchors]
     if set(cells) & set(usual) or (is_possible and covered > 0.4 * math.prod(input_hw)):
         return False
-    return any(n % 21 == 0 and 0.6 < covered / (n / 21 * 32**2) < 1.1 for n in cells)
+    # Strides of 8, 16 and 32 give 16 + 4 + 1 cells to each square of 32 pixels.
+    areas = [count / 21 * 32**2 for count in cells if count % 21 == 0]
+    return any(0.6 * area < covered < 1.1 * area for area in areas)
 
 
 def _outside_fault(found: Candidates, summary: Summary, input_hw: Size) -> Problem | None:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from boxcull._errors import InputError, Option
 from boxcull._records.headings.keys import Sample, key_of, words_of
 from boxcull._records.headings.options import either
+from boxcull._records.lookup import IMAGE_TYPES
 
 _FILE = "file|fname|path|url|uri"
 _IMAGE = f"image|img|im|photo|picture|pic|{_FILE}"
@@ -60,11 +61,10 @@ _OF_A_ROW = re.compile(
 )
 _MANY_IMAGES = r"mp4|avi|mov|mkv|webm|gif|pdf|nii|nii\.gz|czi|nd2"
 _FILE_OF_IMAGES = re.compile(rf"(?i).*\.({_MANY_IMAGES})(\?.*)?")
-_MEDIA_FILE = re.compile(
-    rf"(?i).*\.({_MANY_IMAGES}|jpe?g|png|bmp|tiff?|webp|jp2|dcm|svs|ndpi|wav|flac|npy)(\?.*)?"
-)
+_MEDIA_FILE = re.compile(rf"(?i).*\.({_MANY_IMAGES}|{IMAGE_TYPES}|svs|ndpi|wav|flac|npy)(\?.*)?")
 _NUMBER = re.compile(r"[-+\d.,]*")
 _CODE = re.compile(r"[\w./\\:-]+")  # One word.
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
 _SERIAL = re.compile(r"(?=\D*\d)[\w./\\:-]+")  # Such as "IMG_0042", or a hash.
 
 
@@ -95,7 +95,7 @@ def find_image_columns(
     for name in free:
         if any(name in names for names in by_level.values()):
             continue
-        verdict = _judge(name, sample, is_named, len(image))
+        verdict = _classify(name, sample, is_named, len(image))
         if verdict != "ordinary" and sample.splits(name, groups):
             if verdict == "suspect":
                 raise may_be_image(name, image)
@@ -129,7 +129,7 @@ def _finest(names: list[str], sample: Sample) -> list[str]:
     return names[:1]
 
 
-def _judge(
+def _classify(
     name: str, sample: Sample, is_named: bool, parts: int
 ) -> Literal["suspect", "doubtful", "ordinary"]:
     """`parts` is how many columns are known to name the image, its video or its frame."""
@@ -147,8 +147,8 @@ def _judge(
         return "ordinary"
     texts = list(map(str, values))
     is_text = not any(map(_NUMBER.fullmatch, texts[:10]))
-    # Beside a frame's number, a repeated id is a track's, but a name may be a video's.
-    if parts and (not is_text or "id" in words):
+    # Beside a frame's number, an id is a track's and a time the row's, but a name may be a video's.
+    if parts and (not is_text or words & {"id", "at"}):
         return "ordinary"
 
     # A file that was written image by image has its ids in runs; one sorted by score does not.
@@ -159,18 +159,22 @@ def _judge(
         return "suspect" if are_ids and not parts else "ordinary"
     if 2 * runs <= len(texts):
         return "suspect"
-    if re.fullmatch(_ID, key_of(name)) or _has_word(_OF_A_ROW, words):
+    repeats_an_id = has_id_heading and distinct < len(texts)  # A row's own id never does.
+    if re.fullmatch(_ID, key_of(name)) or (_has_word(_OF_A_ROW, words) and not repeats_an_id):
         return "ordinary"
     return "doubtful" if _could_name_images(name, texts, has_id_heading) else "ordinary"
 
 
 def _could_name_images(name: str, texts: list[str], has_id_heading: bool) -> bool:
-    """Sentences and fractions could not. Nor could ids that count the rows, or measures."""
+    """Sentences, fractions and measures could not. Nor could a count, or a UUID for each row."""
+    if len(set(texts)) == len(texts) and _all_match(_UUID, texts):
+        return False
     if not all(text.isdecimal() and len(text) < 100 for text in texts):
         return _all_match(_CODE, texts) and not _all_match(_NUMBER, texts)
     numbers = list(map(int, texts))
-    if has_id_heading:
-        return sorted(numbers) != list(range(min(numbers), min(numbers) + len(numbers)))
+    is_a_run = sorted(numbers) == list(range(min(numbers), min(numbers) + len(numbers)))
+    if has_id_heading or (is_a_run and min(numbers) <= 1):
+        return not is_a_run
     return numbers == sorted(numbers) and not key_of(name).endswith("s")  # A plural is a count.
 
 

@@ -13,7 +13,7 @@ from boxcull._cpu.simd.memory import load, store
 from boxcull._cpu.simd.vector import WIDTH, bits, lane
 from boxcull._cpu.sort import BYTES_PER_ROW, sort_by_label
 from boxcull._margins import INDEX
-from boxcull._ops.grouping import in_groups
+from boxcull._ops.grouping import group_numbers, in_groups
 from boxcull._records.tiles.seams import Tiles, clearance, is_cut, rows_of, seam_size
 
 
@@ -118,10 +118,7 @@ def _one_id(ids: list[Array], count: int) -> Array:
     """A number for each combination of label and image."""
     if len(ids) < 2:
         return ids[0] if ids else np.zeros(count, np.int64)
-    order, stops = in_groups(count, ids)
-    numbers = np.empty(count, np.int64)
-    numbers[order] = stops.repeat(np.diff(stops, prepend=0))
-    return numbers
+    return group_numbers(*in_groups(count, ids))
 
 
 @Kernel
