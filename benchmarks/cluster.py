@@ -108,7 +108,7 @@ def _on_workers(scene, output, part_size):
 
 def _copies(frame, part_size):
     """How many rows the first round's shuffle moves. The sample is seeded, so it repeats."""
-    from boxcull._ops.settings import of_nms
+    from boxcull._ops.nms_settings import of_nms
     from boxcull._records.headings.mapping import ColumnMap
     from boxcull.distributed import _columns, _frames, _partitioning
 

@@ -39,7 +39,7 @@ __all__ = [
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from boxcull._drawing.picture import draw
+    from boxcull._drawing.draw import draw
     from boxcull._errors import InputError
     from boxcull._evaluation.evaluation import evaluate
     from boxcull._evaluation.settings import Settings, load_settings
@@ -81,7 +81,7 @@ else:
         "matrix_nms": "_ops.suppression",
         "nms": "_ops.suppression",
         "soft_nms": "_ops.suppression",
-        "draw": "_drawing.picture",
+        "draw": "_drawing.draw",
         "read": "_io.api",
         "write": "_io.api",
         "Detections": "_records.detections",

@@ -12,7 +12,7 @@ import torch
 import boxcull
 from benchmarks import ground_truth
 from boxcull import Detections, Truth, evaluate, tune
-from boxcull._evaluation import gain
+from boxcull._evaluation import held_out_gain
 from boxcull._evaluation.settings import METHODS
 from tests.evaluation.test_evaluate import run, shared
 
@@ -82,9 +82,9 @@ def test_a_threshold_parts_neighbouring_scores_of_any_precision(dtype):
 @pytest.mark.parametrize("objective", ["ap", "f1"])
 def test_the_gain_is_measured_where_the_search_did_not_look(objective, monkeypatch):
     """Replays two splits through the public calls, with each half as a data set of its own."""
-    monkeypatch.setattr(gain, "SPLITS", 2)
+    monkeypatch.setattr(held_out_gain, "SPLITS", 2)
     ids = np.array(sorted(TRUTH.images))
-    halves = gain.split_images(np.isin(ids, TRUTH.image_ids[~TRUTH.iscrowd]), seed=5)
+    halves = held_out_gain.split_images(np.isin(ids, TRUTH.image_ids[~TRUTH.iscrowd]), seed=5)
     options = {"objective": objective, "methods": ["diou", "vote"]}
 
     def part(mask):

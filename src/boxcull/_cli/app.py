@@ -7,19 +7,19 @@ from typing import Annotated, Any
 import typer
 
 import boxcull
-from boxcull._cli import combining, draw, evaluate, explaining, info, suppressing, tiling
+from boxcull._cli import draw, evaluate, explain, fuse_and_merge, info, merge_tiles, nms
 from boxcull._cli.options import command
 from boxcull._cli.terminal import WORKING, messages, results, say
 from boxcull._io.atomic import replacing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for function in (
-    suppressing.nms,
-    suppressing.soft_nms,
-    combining.merge,
-    combining.fuse,
-    tiling.merge_tiles,
-    explaining.explain,
+    nms.nms,
+    nms.soft_nms,
+    fuse_and_merge.merge,
+    fuse_and_merge.fuse,
+    merge_tiles.merge_tiles,
+    explain.explain,
     evaluate.evaluate,
     evaluate.tune,
     evaluate.apply,

@@ -15,7 +15,7 @@ import boxcull.distributed
 from boxcull._cli import files
 from boxcull._cli.terminal import messages, say
 from boxcull._errors import InputError, Option
-from boxcull._io import atomic, dataset
+from boxcull._io import atomic, dask_parquet
 from boxcull._io.formats import geoparquet
 from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
@@ -57,7 +57,7 @@ def suppress(
             raise InputError(
                 "on Dask, Parquet keeps its values as they are; leave out ", Option(name)
             )
-    found = dataset.Dataset(str(source))
+    found = dask_parquet.Dataset(str(source))
     if output is not None:
         found.check_apart_from(output)
 
@@ -79,7 +79,7 @@ def suppress(
                 markers = _markers(found.frame(), columns).astype(kept.dtypes)
                 if len(markers):  # They go last, as on one machine.
                     kept = dd.concat([kept, markers], ignore_unknown_divisions=True)
-                count = dataset.write(kept, draft, found.metadata)
+                count = dask_parquet.write(kept, draft, found.metadata)
         if not is_parquet:  # The other formats are written from memory.
             files.save(files.load(draft, reading.replace(decodes_all=False)), output, reading)
     files.summarise(len(found) - len(markers), count - len(markers), columns)
@@ -91,7 +91,9 @@ def _markers(frame: Frame, columns: ColumnMap) -> Part:
     return rows.compute()
 
 
-def _find_columns(found: dataset.Dataset, reading: ReadOptions) -> tuple[ColumnMap, ReadOptions]:
+def _find_columns(
+    found: dask_parquet.Dataset, reading: ReadOptions
+) -> tuple[ColumnMap, ReadOptions]:
     """The columns, and options that give the same ones in any part of the rows."""
     headings = found.schema.names
     if found.geo is not None:
@@ -149,7 +151,7 @@ def _show(stage: boxcull.distributed.Stage) -> None:
 
 
 @contextlib.contextmanager
-def _explained(found: dataset.Dataset) -> Iterator[None]:
+def _explained(found: dask_parquet.Dataset) -> Iterator[None]:
     """Gives a bad row its file, and a cluster's failure a single line."""
     try:
         yield

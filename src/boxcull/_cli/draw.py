@@ -10,7 +10,7 @@ from boxcull._cli.options import IouType, Metric, Source
 from boxcull._cli.terminal import messages, say
 from boxcull._errors import InputError, Option
 from boxcull._io.atomic import replacing
-from boxcull._io.messages import errors_from, warn
+from boxcull._io.messages import errors_from, warn_of_input
 from boxcull._io.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -75,9 +75,9 @@ def draw(
     if nms is not None:
         as_fraction("nms", nms)
     elif metric != "iou":
-        warn(Option("metric"), " is ignored without ", Option("nms"))
+        warn_of_input(Option("metric"), " is ignored without ", Option("nms"))
     if truth is None and (unused := truth_reading.given()):
-        warn(Option(f"truth_{min(unused)}"), " is ignored without ", Option("truth"))
+        warn_of_input(Option(f"truth_{min(unused)}"), " is ignored without ", Option("truth"))
     try:
         image = as_rgb(path)
     except OSError as error:  # Pillow does not name a file that is damaged.
@@ -119,7 +119,7 @@ def draw(
         with replacing(output) as draft:
             picture.save(draft, quality=92)
     if len(found) and found.box_format != "pose" and _are_outside(found, image.size):
-        warn(f"{source}: no shape lies in the image, of {image.width} by {image.height}")
+        warn_of_input(f"{source}: no shape lies in the image, of {image.width} by {image.height}")
     say(f"Saved {output}, of {len(found):,} detection{'s' * (len(found) != 1)}")
 
 

@@ -25,7 +25,7 @@ from boxcull._io.options import ReadOptions
 from boxcull._io.records import as_record
 from boxcull._io.table import Table
 from boxcull._records.detections import Detections
-from boxcull._records.headings.images import may_be_image
+from boxcull._records.headings.image_columns import may_be_image
 from boxcull._records.headings.mapping import ColumnMap
 from boxcull._records.headings.options import listed
 from boxcull._records.lookup import some_of

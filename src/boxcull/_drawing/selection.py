@@ -8,7 +8,7 @@ import numpy as np
 
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
-from boxcull._io.messages import warn
+from boxcull._io.messages import warn_of_input
 from boxcull._records.detections import Detections
 from boxcull._records.lookup import (
     AMBIGUOUS,
@@ -56,7 +56,7 @@ def _check_size(fields: Mapping[str, Any], image_hw: tuple[int, int]) -> None:
     """It only warns, as it may be the listed size that is wrong, and the picture shows which."""
     listed = as_integer(fields.get("height")), as_integer(fields.get("width"))
     if all(listed) and listed != image_hw:
-        warn(
+        warn_of_input(
             f"the image is {image_hw[1]} by {image_hw[0]}, but it was annotated at {listed[1]} "
             f"by {listed[0]}; if it was resized or rotated, the shapes are out of place"
         )

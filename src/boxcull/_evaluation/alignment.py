@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._errors import InputError, Option
-from boxcull._evaluation import evidence
-from boxcull._evaluation.evidence import Scene
-from boxcull._evaluation.identity import IMAGES, LABELS, MappedIds, map_ids, settle_unlisted
+from boxcull._evaluation import id_checks
+from boxcull._evaluation.id_checks import Scene
+from boxcull._evaluation.id_mapping import IMAGES, LABELS, MappedIds, map_ids, settle_unlisted
 from boxcull._evaluation.matching import Found, Matcher, Matching, Objects, statuses
 from boxcull._evaluation.overlaps import (
     Geometry,
@@ -105,12 +105,12 @@ def _checked_ids(
     name: str, scene: Scene, images: MappedIds, labels: MappedIds, truth: Truth, unlisted: str
 ) -> tuple[MappedIds, MappedIds, list[str]]:
     matches, notes = scene.sample_matches(), []
-    if stems := evidence.as_stems(images, matches):
+    if stems := id_checks.as_stems(images, matches):
         images, matches = stems
         notes.append("The image ids are taken for file names, since the boxes fit those.")
     images = settle_unlisted(images, name, unlisted)
-    agreeing = evidence.check_numbering(name, labels, truth, matches)
-    if len(matches.rows) >= max(evidence.ENOUGH, 5 * agreeing) and labels.values != [None]:
+    agreeing = id_checks.check_numbering(name, labels, truth, matches)
+    if len(matches.rows) >= max(id_checks.ENOUGH, 5 * agreeing) and labels.values != [None]:
         notes.append(
             "Most boxes that lie on an object have another label than it. Were the class names "
             "listed in the model's order?"

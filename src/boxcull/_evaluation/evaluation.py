@@ -17,7 +17,7 @@ from boxcull._evaluation.curves import (
     in_ranking_order,
     mean_of,
 )
-from boxcull._evaluation.evidence import why_nothing_matches
+from boxcull._evaluation.id_checks import why_nothing_matches
 from boxcull._evaluation.matching import Matcher, Matching, Objects, statuses
 from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.arrays import Array

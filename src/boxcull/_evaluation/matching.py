@@ -11,9 +11,9 @@ from boxcull._evaluation.kernels import NO_MATCH, Assignment, BoxGroups, Pairs
 from boxcull._evaluation.overlaps import Geometry, concatenated_ranges, overlapping_pairs, ranges_of
 from boxcull._inputs.arrays import Array, ArrayLike
 from boxcull._inputs.scores import lowest_passing
-from boxcull._margins import MATCHING
 from boxcull._ops.grouping import by_image_then_score
 from boxcull._records.lookup import UNLISTED, Listing
+from boxcull._rounding_margins import MATCHING
 from boxcull._rules import IOS
 from boxcull._shapes import FORMATS
 

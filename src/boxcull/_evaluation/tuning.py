@@ -11,14 +11,14 @@ from boxcull._errors import InputError, Option
 from boxcull._evaluation.alignment import Aligned, align, check_is_record
 from boxcull._evaluation.curves import PROTOCOLS
 from boxcull._evaluation.evaluation import as_cap, default_cap
-from boxcull._evaluation.gain import (
+from boxcull._evaluation.grids import choose_methods, grid, varied
+from boxcull._evaluation.held_out_gain import (
     FEWEST_IMAGES,
     Gain,
     held_out_gain,
     simplest_that_ties,
     split_images,
 )
-from boxcull._evaluation.grids import choose_methods, grid, varied
 from boxcull._evaluation.objectives import Scores, TuningData, by_ap, by_f1, by_f1_per_class
 from boxcull._evaluation.settings import METHODS, Settings, load_settings
 from boxcull._evaluation.text import columns, counted, percent

@@ -10,7 +10,7 @@ import torch
 
 from boxcull import _geometry, _rules
 from boxcull._gpu.jit import INFINITY, Bundle, Pointer, Value, inlined, kernel, tl
-from boxcull._margins import GPU_TILE
+from boxcull._rounding_margins import GPU_TILE
 
 _IOS, _GIOU, _DIOU = map(tl.constexpr, (_rules.IOS, _rules.GIOU, _rules.DIOU))
 _YXYX, _XYXY_INCLUSIVE = tl.constexpr(_geometry.YXYX), tl.constexpr(_geometry.XYXY_INCLUSIVE)

@@ -118,7 +118,7 @@ def use_soft_nms(model: Any, **options: Any) -> Changes:
     >>> use_soft_nms(model, sigma=0.5).replaced
     ['SSD.postprocess_detections']
     """
-    from boxcull._ops.settings import warn_of_unused
+    from boxcull._ops.nms_settings import warn_of_unused
 
     if unknown := [name for name in options if name not in _SOFT_OPTIONS]:
         raise TypeError(f"use_soft_nms takes {', '.join(_SOFT_OPTIONS)}; not {unknown[0]}")

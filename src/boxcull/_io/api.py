@@ -12,7 +12,7 @@ from boxcull._io.classes import counted_from_zero, with_names
 from boxcull._io.formats import COMMON_OPTIONS, FILE_FORMATS, FileFormat, yolo_dataset
 from boxcull._io.formats.folders import walk
 from boxcull._io.images import as_listing, in_pixels, is_normalized, sizes_of, with_listed_ids
-from boxcull._io.messages import errors_from, warn
+from boxcull._io.messages import errors_from, warn_of_input
 from boxcull._io.options import ReadOptions
 from boxcull._io.records import as_record, as_table
 from boxcull._io.table import Table
@@ -135,7 +135,7 @@ def write(
     options = ReadOptions(names=names, images=images, iou_type=iou_type)
     file_format = output_format(path, table)
     for name in sorted(options.given().keys() - {*file_format.write_options}):
-        warn(Option(name), f" has no effect on writing the format {file_format.name!r}")
+        warn_of_input(Option(name), f" has no effect on writing the format {file_format.name!r}")
     save(table, path, options)
 
 
@@ -170,7 +170,7 @@ def save(table: Table, path: PathLike, options: ReadOptions) -> None:
     with errors_from(path), atomic.replacing(path) as draft:
         left_out = file_format.write(_from_pixel_zero(table), draft, options)
     if left_out:
-        warn(f"{path} has no place for {listed(left_out)}")
+        warn_of_input(f"{path} has no place for {listed(left_out)}")
 
 
 def format_of(path: Path, options: ReadOptions) -> FileFormat:

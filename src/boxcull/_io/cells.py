@@ -9,7 +9,7 @@ import polars as pl
 
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import Array
-from boxcull._records.headings.keys import HEAD, Sample, key_of
+from boxcull._records.headings.keys import HEAD, ColumnValues, key_of
 from boxcull._records.lookup import Stem, distinct
 
 Place = Callable[[int], str]  # What a file calls the row at an index.
@@ -214,12 +214,12 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), default=plain)
 
 
-def sample_of(cells: pl.DataFrame) -> Sample:
+def sample_of(cells: pl.DataFrame) -> ColumnValues:
     def count_distinct(names: Sequence[str]) -> int:
         columns = (as_text(c) if c.dtype == pl.Object else c for c in map(cells.get_column, names))
         return pl.DataFrame(c.alias(str(i)) for i, c in enumerate(columns)).n_unique()
 
-    return Sample(lambda name: cells[name].head(HEAD).to_list(), count_distinct)
+    return ColumnValues(lambda name: cells[name].head(HEAD).to_list(), count_distinct)
 
 
 def as_array(column: pl.Series) -> Array:

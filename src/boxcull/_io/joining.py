@@ -15,7 +15,7 @@ from boxcull._io.cells import ABSENT, Ids, as_frame, as_ids, as_series
 from boxcull._io.messages import errors_from
 from boxcull._io.table import Listings, Table
 from boxcull._ops.conversion import convert
-from boxcull._records.headings.images import is_video_or_camera
+from boxcull._records.headings.image_columns import is_video_or_camera
 from boxcull._records.headings.options import listed
 from boxcull._records.lookup import Listing, clashing_ids, find_images, stem_of
 from boxcull._shapes import FORMATS
@@ -88,9 +88,11 @@ def _check_alike(table: Table, first_path: Path, first: Table) -> None:
             _check_stems(sorted(_image_names(named)), numbered.images, where)
     # Where some names agree, two folders may well each have an image of one name.
     folders_count = any(name in theirs for name in ours)
-    alike = NameDict((_gist(name, folders_count), name) for name in theirs if name not in ours)
+    alike = NameDict(
+        (_comparable_name(name, folders_count), name) for name in theirs if name not in ours
+    )
     for name in sorted(name for name in ours if name not in theirs):
-        if (twin := alike.get(_gist(name, folders_count))) is not None:
+        if (twin := alike.get(_comparable_name(name, folders_count))) is not None:
             raise InputError(f"its image {name!r} is {twin!r} in {first_path}; name them alike")
     for listing, field in ("images", "file_name"), ("categories", "name"):
         entries, others = (getattr(s.listings, listing) or {} for s in (table, first))
@@ -120,7 +122,7 @@ def _image_names(table: Table) -> NameDict:
     return NameDict((str(image), None) for image in ids)
 
 
-def _gist(name: str, with_folder: bool) -> str:
+def _comparable_name(name: str, with_folder: bool) -> str:
     folder = PureWindowsPath(name).parent.parts if with_folder else ()
     return "/".join([*folder, stem_of(name).lstrip("0")])
 

@@ -5,8 +5,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from boxcull import _errors
-from boxcull._errors import InputError, Option
+from boxcull._errors import InputError, Option, warn
 from boxcull._records.headings.options import either
 
 notes = logging.getLogger("boxcull")  # At level INFO: what was done, where nothing was lost.
@@ -34,5 +33,5 @@ class InputWarning(UserWarning):
     """Its argument is an `InputError`, whose options a command spells as flags."""
 
 
-def warn(*problem: str | Option, source: Path | None = None) -> None:
-    _errors.warn(InputWarning(InputError(*problem, source=None if source is None else str(source))))
+def warn_of_input(*problem: str | Option, source: Path | None = None) -> None:
+    warn(InputWarning(InputError(*problem, source=None if source is None else str(source))))

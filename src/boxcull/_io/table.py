@@ -26,7 +26,7 @@ from boxcull._io.cells import (
     typed,
 )
 from boxcull._io.options import ReadOptions
-from boxcull._records.headings.doubts import check_rows_are_apart
+from boxcull._records.headings.doubtful_columns import check_rows_are_apart
 from boxcull._records.headings.mapping import ColumnMap, find_columns
 from boxcull._records.lookup import UNLISTED, Listing, joined_id, positions_of
 from boxcull._shapes import FORMATS

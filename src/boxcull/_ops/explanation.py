@@ -11,7 +11,7 @@ from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, first_tensor, to_
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._ops.grouping import in_groups
-from boxcull._ops.settings import Settings, of_nms
+from boxcull._ops.nms_settings import Settings, of_nms
 from boxcull._ops.suppression import nms
 from boxcull._rules import METRIC_TITLES
 

@@ -17,7 +17,7 @@ from boxcull._inputs.arrays import Array, ArrayLike, first_tensor, in_graph, to_
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.scores import SUBNORMAL, as_scores, in_precision, lowest_passing, precision_of
-from boxcull._ops.settings import Settings, of_matrix_nms, of_nms, of_soft_nms, warn_of_unused
+from boxcull._ops.nms_settings import Settings, of_matrix_nms, of_nms, of_soft_nms, warn_of_unused
 from boxcull._rules import Hard, least_overlap
 
 # Options of these types can key a cache. A tensor, say, could change once it was there.

@@ -15,16 +15,16 @@ from torch import Tensor
 import boxcull
 from boxcull._errors import InputError
 from boxcull._inputs.arrays import ArrayLike
-from boxcull._ops import settings, torch_onnx
+from boxcull._ops import nms_settings, torch_onnx
 from boxcull._shapes import as_format
 
 is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 outside_graph: Callable[..., Any] = torch.compiler.disable
 
 _CALLS: dict[Any, str] = {
-    settings.of_nms: "nms",
-    settings.of_soft_nms: "soft_nms",
-    settings.of_matrix_nms: "matrix_nms",
+    nms_settings.of_nms: "nms",
+    nms_settings.of_soft_nms: "soft_nms",
+    nms_settings.of_matrix_nms: "matrix_nms",
 }
 # What follows the boxes and the scores in each operator, with the types of its schema.
 _IDS = {"labels": "Tensor?", "image_ids": "Tensor?"}
@@ -47,7 +47,7 @@ def suppress(
     scores: ArrayLike,
     labels: ArrayLike | None,
     image_ids: ArrayLike | None,
-    parse: Callable[..., settings.Settings],
+    parse: Callable[..., nms_settings.Settings],
     *options: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Record the call whose options `parse` reads. Returns the indices and any decayed scores."""
@@ -134,7 +134,7 @@ def _lower_nms(
 ) -> Tensor:
     options = iou_threshold, box_format, metric, score_threshold, max_detections
     if torch.onnx.is_in_onnx_export():
-        return torch_onnx.nms(boxes, scores, labels, image_ids, settings.of_nms(*options))
+        return torch_onnx.nms(boxes, scores, labels, image_ids, nms_settings.of_nms(*options))
     keep: Tensor = _hard_nms(boxes, scores, labels, image_ids, *options)
     return keep
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from boxcull._errors import InputError, Option
 from boxcull._geometry import XYXY, recast
 from boxcull._inputs.options import NO_LIMIT
-from boxcull._ops.settings import Settings
+from boxcull._ops.nms_settings import Settings
 from boxcull._rules import IOU
 
 _FLOAT32_OR_LESS = (torch.float32, torch.float16, torch.bfloat16)

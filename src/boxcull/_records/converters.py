@@ -18,8 +18,8 @@ from boxcull._inputs.ids import as_group_ids, nfc
 from boxcull._inputs.options import choose
 from boxcull._ops.conversion import convert
 from boxcull._records.detections import Detections
-from boxcull._records.headings.doubts import check_rows_are_apart
-from boxcull._records.headings.keys import Sample
+from boxcull._records.headings.doubtful_columns import check_rows_are_apart
+from boxcull._records.headings.keys import ColumnValues
 from boxcull._records.headings.mapping import ColumnMap, find_columns, headings_for
 from boxcull._records.headings.options import ColumnOptions
 from boxcull._records.letterbox import letterbox
@@ -214,7 +214,7 @@ def from_frame(cls: type[Record], frame: Any, options: dict[str, Any]) -> Record
     found = find_columns(list(columns), ColumnOptions(**options), columns.__getitem__)
 
     boxes = _shapes_in([columns[name] for name in found.box], found)
-    check_rows_are_apart(found, Sample.of(columns.__getitem__), boxes)
+    check_rows_are_apart(found, ColumnValues.of(columns.__getitem__), boxes)
     columns = {name: values for name, values in columns.items() if name not in found.box}
     scores, labels = (name and columns.pop(name) for name in (found.score, found.label))
     scores = scores if scores is None else as_floats("scores", scores)

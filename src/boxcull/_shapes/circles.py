@@ -78,7 +78,7 @@ measure_as_regions(Circles)
 
 
 @implements(common_size, Circles)
-def _lens(shapes: Circles, row: int, others: Circles, other_row: int) -> float:
+def _common_area(shapes: Circles, row: int, others: Circles, other_row: int) -> float:
     a, b = shapes.circles[row], others.circles[other_row]
     small, large = min(a[2], b[2]), max(a[2], b[2])
     distance = math.sqrt((a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2)

@@ -15,7 +15,7 @@ from boxcull._cpu.simd.blocks import Block
 from boxcull._cpu.simd.memory import gather_columns
 from boxcull._cpu.simd.vector import Vector, bits, maximum, minimum, where
 from boxcull._inputs.bad_rows import Problems
-from boxcull._margins import PROJECTION
+from boxcull._rounding_margins import PROJECTION
 from boxcull._rules import IOU
 from boxcull._shapes.base import BoxFormat, columns_of
 

@@ -1,4 +1,4 @@
-"""The overlap of polygons that may be concave and have holes and parts, by `edges.py`'s sum.
+"""The overlap of polygons that may be concave and have holes and parts, by `area_by_edges.py`.
 
 All the edges lie along one path, which a NaN breaks between rings. Each shape starts a new block of
 eight, and a pair of blocks is summed only where their ranges of x meet.
@@ -15,7 +15,7 @@ from boxcull._cpu.shapes.region_overlap import common_size, measure_as_regions
 from boxcull._cpu.simd.bits import count_ones, trailing_zeros
 from boxcull._cpu.simd.memory import load
 from boxcull._cpu.simd.vector import WIDTH, bits, broadcast, reduce_max, total, where
-from boxcull._shapes.edges import NOISE, Edges, area_term, edges_between, reordered, snapped
+from boxcull._shapes.area_by_edges import NOISE, Edges, area_term, edges_between, reordered, snapped
 
 _ROTATE = (1, 2, 3, 4, 5, 6, 7, 0)
 _TANGLED = 1e-9  # The share of its area by which a shape may differ from its overlap with itself.

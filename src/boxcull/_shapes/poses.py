@@ -14,7 +14,7 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import ArrayLike, as_floats, check_one_per_box, is_tensor
 from boxcull._inputs.bad_rows import NOT_FINITE, Name, raise_first_problem
 from boxcull._inputs.options import as_number
-from boxcull._margins import INDEX
+from boxcull._rounding_margins import INDEX
 from boxcull._rules import OKS
 from boxcull._shapes.base import BoxFormat, positions, xy
 

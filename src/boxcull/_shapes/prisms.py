@@ -9,10 +9,10 @@ from boxcull._cpu.jit import Array, implements, inlined
 from boxcull._cpu.shapes.protocol import overlap, take_rows, write_shape, write_shapes, write_span
 from boxcull._cpu.shapes.region_overlap import common_size, measure, pair_by_pair, ratio
 from boxcull._inputs.bad_rows import Problems
-from boxcull._margins import INDEX
+from boxcull._rounding_margins import INDEX
 from boxcull._shapes.base import BoxFormat, columns_of
-from boxcull._shapes.convex import Quads, blank_quads, set_rectangle, write_bounds
 from boxcull._shapes.cuboids import LARGEST_3D, largest_3d
+from boxcull._shapes.rotated_overlap import Quads, blank_quads, set_rectangle, write_bounds
 
 
 class Prisms(NamedTuple):

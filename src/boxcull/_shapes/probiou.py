@@ -11,7 +11,7 @@ import numpy as np
 from boxcull._cpu.jit import Array, implements
 from boxcull._cpu.shapes.protocol import overlap, take_rows, write_shape, write_shapes, write_span
 from boxcull._cpu.shapes.region_overlap import measure, pair_by_pair
-from boxcull._margins import INDEX
+from boxcull._rounding_margins import INDEX
 
 _LEAST_COEFFICIENT = 2.0**-55  # Below this Bhattacharyya coefficient, ProbIoU rounds to 0.
 

@@ -1,4 +1,4 @@
-"""The formats of rotated boxes and of quads. `convex.py` measures their overlap."""
+"""The formats of rotated boxes and of quads. `rotated_overlap.py` measures their overlap."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from boxcull._inputs.arrays import Array
 from boxcull._inputs.bad_rows import Problems
 from boxcull._rules import PROBIOU
 from boxcull._shapes.base import BoxFormat, columns_of, negative_sizes, uniform_scale, xy
-from boxcull._shapes.convex import quads, rotated_corners
 from boxcull._shapes.probiou import gaussians
+from boxcull._shapes.rotated_overlap import quads, rotated_corners
 
 
 class _ConvexFormat(BoxFormat):

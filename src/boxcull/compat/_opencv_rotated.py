@@ -19,7 +19,7 @@ from boxcull._inputs.options import NO_LIMIT
 from boxcull._inputs.scores import lowest_passing
 from boxcull._rules import IOU, Hard
 from boxcull._shapes import FORMATS
-from boxcull._shapes.convex import Quads, lies_inside, quads
+from boxcull._shapes.rotated_overlap import Quads, lies_inside, quads
 from boxcull.compat import _lenient
 
 _FORMAT = FORMATS["rotated_deg"]

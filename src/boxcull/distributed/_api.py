@@ -13,8 +13,8 @@ from dask.utils import typename
 import boxcull
 from boxcull._errors import InputError, Option
 from boxcull._inputs.options import as_number
-from boxcull._ops.settings import Settings, of_nms, of_soft_nms, warn_of_unused
-from boxcull._records.headings.doubts import check_rows_are_apart
+from boxcull._ops.nms_settings import Settings, of_nms, of_soft_nms, warn_of_unused
+from boxcull._records.headings.doubtful_columns import check_rows_are_apart
 from boxcull._records.headings.mapping import find_columns
 from boxcull._records.headings.options import ColumnOptions
 from boxcull._rules import Hard

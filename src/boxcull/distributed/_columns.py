@@ -18,7 +18,7 @@ from boxcull._inputs.ids import as_group_ids, nfc
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
 from boxcull._io.outlines import read_outlines
 from boxcull._ops.conversion import convert
-from boxcull._ops.settings import Settings
+from boxcull._ops.nms_settings import Settings
 from boxcull._records.headings.mapping import ColumnMap
 from boxcull.distributed._frames import ROW, Part
 

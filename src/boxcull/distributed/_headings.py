@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from boxcull._records.headings.keys import HEAD, Sample
+from boxcull._records.headings.keys import HEAD, ColumnValues
 from boxcull._records.headings.mapping import ColumnMap, find_columns, names_a_box
 from boxcull._records.headings.options import ColumnOptions
 from boxcull.distributed._frames import ROW, Frame, Part, index_columns, map_parts
@@ -53,7 +53,7 @@ def top_rows(frame: Frame) -> Part:
     return pd.concat(tops[1:] or tops)[:HEAD]
 
 
-def sample_of(frame: Frame, column_of: dict[str, Any]) -> Sample:
+def sample_of(frame: Frame, column_of: dict[str, Any]) -> ColumnValues:
     """Reads the frame only if a heading leaves a doubt. It counts in all the rows, as for files."""
     top = functools.cache(lambda: top_rows(frame))
 
@@ -65,7 +65,7 @@ def sample_of(frame: Frame, column_of: dict[str, Any]) -> Sample:
     def head(name: str) -> list[Any]:
         return [None if value is pd.NA else value for value in top()[column_of[name]].tolist()]
 
-    return Sample(head, lambda names: count_distinct(*sorted(set(names))))
+    return ColumnValues(head, lambda names: count_distinct(*sorted(set(names))))
 
 
 def _top(part: Part) -> Part:

@@ -13,7 +13,7 @@ from boxcull._cpu.shapes.protocol import overlap
 from boxcull._cpu.simd.bits import trailing_zeros
 from boxcull._cpu.simd.blocks import Block
 from boxcull._cpu.simd.vector import Vector, bits, counting_from, lane, minimum, where
-from boxcull._margins import INDEX
+from boxcull._rounding_margins import INDEX
 from boxcull._rules import IOS
 
 

@@ -18,7 +18,7 @@ from boxcull._cpu.simd.blocks import repeat_box
 from boxcull._cpu.simd.memory import load
 from boxcull._cpu.simd.vector import WIDTH, bits, maximum, minimum, reduce_max
 from boxcull._cpu.sort import sort_rows
-from boxcull._margins import INDEX
+from boxcull._rounding_margins import INDEX
 
 LEAF = 32
 _FIELDS = 9  # The greatest -x1, -y1, x2, y2, width, height, -area, -z1 and z2 below a node.

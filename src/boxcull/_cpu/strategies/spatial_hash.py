@@ -37,7 +37,7 @@ from boxcull._cpu.simd.vector import (
     width_of,
 )
 from boxcull._cpu.width import lanes_for
-from boxcull._margins import INDEX
+from boxcull._rounding_margins import INDEX
 
 LOWEST_THRESHOLD = 0.1  # Below it, a box reaches so many cells that the BVH is quicker.
 

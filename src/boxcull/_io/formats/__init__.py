@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from boxcull._io.formats import (
     coco,
-    datasets,
+    dataset_text,
     delimited,
     geojson,
     geoparquet,
@@ -71,10 +71,12 @@ FILE_FORMATS = (
         text.has_header,
         suits=delimited.came_as_txt,
     ),
-    FileFormat("dota", (".txt",), datasets.read_dota, None, _TEXT, datasets.is_dota),
-    FileFormat("kitti", (".txt",), datasets.read_kitti, None, _TEXT, datasets.is_kitti),
-    FileFormat("mot", (".txt",), datasets.read_mot, None, _TEXT, datasets.is_mot),
-    FileFormat("visdrone", (".txt",), datasets.read_visdrone, None, _TEXT, datasets.is_visdrone),
+    FileFormat("dota", (".txt",), dataset_text.read_dota, None, _TEXT, dataset_text.is_dota),
+    FileFormat("kitti", (".txt",), dataset_text.read_kitti, None, _TEXT, dataset_text.is_kitti),
+    FileFormat("mot", (".txt",), dataset_text.read_mot, None, _TEXT, dataset_text.is_mot),
+    FileFormat(
+        "visdrone", (".txt",), dataset_text.read_visdrone, None, _TEXT, dataset_text.is_visdrone
+    ),
     # Any other text, whose columns the option `header` names.
     FileFormat("text", (".txt",), text.read, None, _TABLE, lambda path: False),
     FileFormat("yolo", (".txt", ""), yolo.read, yolo.write, _YOLO, write_options=_TO_YOLO),

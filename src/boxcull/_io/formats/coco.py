@@ -16,7 +16,7 @@ from boxcull._io.classes import with_category_ids
 from boxcull._io.formats import coco_shapes, json_rows
 from boxcull._io.formats.dialects import is_utf8
 from boxcull._io.images import in_pixels, is_normalized, with_listed_ids
-from boxcull._io.messages import warn
+from boxcull._io.messages import warn_of_input
 from boxcull._io.options import ReadOptions
 from boxcull._io.records import markers_of
 from boxcull._io.segmentation import YOLO_POLYGON
@@ -100,7 +100,9 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
         table = in_pixels(table, options.images)
     if is_normalized(table.boxes, table.columns.box_format):
         hint = Option("images", "FOLDER")
-        warn("The boxes are normalized, where COCO has pixels; ", hint, " gives their sizes")
+        warn_of_input(
+            "The boxes are normalized, where COCO has pixels; ", hint, " gives their sizes"
+        )
     if not is_as_read:
         table = table.with_image_ids()
     table = with_category_ids(table, options.names)

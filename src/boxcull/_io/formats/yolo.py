@@ -18,7 +18,7 @@ from boxcull._io.cells import as_numbers, as_series, refuse_first
 from boxcull._io.classes import class_numbers, names_by_number
 from boxcull._io.formats.text import Lines, Style, read_lines, write_lines
 from boxcull._io.images import SCALABLE, is_normalized, required_sizes, scale
-from boxcull._io.messages import notes, warn
+from boxcull._io.messages import notes, warn_of_input
 from boxcull._io.options import ReadOptions
 from boxcull._io.records import is_marker, markers_of
 from boxcull._io.segmentation import KEYPOINTS, SEGMENTATION, YOLO_POLYGON
@@ -223,7 +223,7 @@ def write(table: Table, path: Path, options: ReadOptions) -> list[str]:
     is_marked = np.logical_or.reduce(list(markers_of(table).values()))
     if is_marked.any():
         count = is_marked.sum()
-        warn(f"YOLO text cannot mark crowds or ignored objects, so {count:,} are left out")
+        warn_of_input(f"YOLO text cannot mark crowds or ignored objects, so {count:,} are left out")
     table = table.with_image_ids()
     listing = {**{key: {} for key in table.image_of_rows()}, **table.images}
     table = table.take(np.flatnonzero(~is_marked))

@@ -11,7 +11,7 @@ from boxcull._io.formats import yolo
 from boxcull._io.formats.folders import files_in
 from boxcull._io.formats.text import read_lines
 from boxcull._io.images import images_in, in_pixels, measured
-from boxcull._io.messages import notes, warn
+from boxcull._io.messages import notes, warn_of_input
 from boxcull._io.options import ReadOptions
 from boxcull._io.table import Table
 from boxcull._records.headings.options import either
@@ -43,7 +43,7 @@ def read(path: Path, options: ReadOptions) -> Table:
         files = every
     elif strays := sorted(set(every.values()) - set(files.values())):
         problem = f"{len(strays):,} label files have no image and are left out, such as {strays[0]}"
-        warn(problem, source=path)
+        warn_of_input(problem, source=path)
     if not files:
         raise InputError(f"{_labels_of(root)} holds no label files for its images")
     limits.check_files(*files.values())

@@ -11,7 +11,9 @@ import numpy as np
 from boxcull._inputs.units import are_normalized
 from boxcull._records.decoding import grids, heads
 from boxcull._records.decoding.candidates import Candidates
-from boxcull._records.decoding.evidence import (
+from boxcull._records.decoding.filtering import SAMPLES
+from boxcull._records.decoding.heads import Claim, Head, layouts_with
+from boxcull._records.decoding.summary import (
     EVIDENCE,
     FAINT,
     SURELY_PIXELS,
@@ -19,8 +21,6 @@ from boxcull._records.decoding.evidence import (
     Summary,
     centred_boxes,
 )
-from boxcull._records.decoding.filtering import SAMPLES
-from boxcull._records.decoding.heads import Claim, Head, layouts_with
 from boxcull._records.decoding.thresholds import LEAST_SCORE, MOST_SCORE
 
 ESCAPE = ". If it is as you said, pass num_classes"

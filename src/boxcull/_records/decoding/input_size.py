@@ -14,7 +14,6 @@ from boxcull._errors import Option
 from boxcull._inputs.arrays import FLOAT32, as_numpy
 from boxcull._records.decoding import grids
 from boxcull._records.decoding.candidates import Candidates
-from boxcull._records.decoding.evidence import Problem, Summary, centred_box, centred_boxes
 from boxcull._records.decoding.filtering import SAMPLES, sample_places
 from boxcull._records.decoding.heads import (
     CLASS_INDEX,
@@ -25,6 +24,7 @@ from boxcull._records.decoding.heads import (
     Head,
 )
 from boxcull._records.decoding.outputs import Output
+from boxcull._records.decoding.summary import Problem, Summary, centred_box, centred_boxes
 from boxcull._records.letterbox import Size
 
 _FEWEST_ANCHORS = 256  # In a smaller input, one box reaches most cells.

@@ -11,7 +11,7 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import Array, ArrayLike, to_device_of
 from boxcull._inputs.options import as_limit, choose
 from boxcull._ops.suppression import nms
-from boxcull._records.decoding import heads, reading
+from boxcull._records.decoding import head_reader, heads
 from boxcull._records.decoding.candidates import Candidates, kept
 from boxcull._records.decoding.heads import LAYOUTS, TASKS, Claim
 from boxcull._records.decoding.masks import decode_masks
@@ -117,7 +117,7 @@ def from_yolo(
     outputs = as_outputs(raw, quantization, claim)
     batch, tensor = len(outputs.head.values), outputs.tensor
 
-    found = reading.decode(outputs, claim, thresholds, bool(multi_label))
+    found = head_reader.decode(outputs, claim, thresholds, bool(multi_label))
     head, count = found.head, len(found.scores)
     if len(thresholds.each) > 1 or claim.num_classes:
         _check_classes(found, claim, thresholds)

@@ -8,14 +8,14 @@ from boxcull._errors import InputError
 from boxcull._records.headings.options import listed
 
 
-class Sample(NamedTuple):
+class ColumnValues(NamedTuple):
     """A view of a table's values that any frame library can give."""
 
     head: Callable[[str], Sequence[Any]]  # A column's first values.
     count_distinct: Callable[[Sequence[str]], int]  # Among the rows of those columns.
 
     @classmethod
-    def of(cls, values: Callable[[str], Any]) -> "Sample":
+    def of(cls, values: Callable[[str], Any]) -> "ColumnValues":
         """From a function that gives a column, or the same rows of each, as a NumPy array."""
 
         def count_distinct(names: Sequence[str]) -> int:
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
 
 HEAD = 2000
-NO_ROWS = Sample(lambda name: (), lambda names: 0)
+NO_ROWS = ColumnValues(lambda name: (), lambda names: 0)
 
 
 def key_of(name: str) -> str:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from boxcull._errors import InputError, Option
-from boxcull._records.headings.images import find_image_columns
-from boxcull._records.headings.keys import NO_ROWS, Sample, existing, key_of, words_of
+from boxcull._records.headings.image_columns import find_image_columns
+from boxcull._records.headings.keys import NO_ROWS, ColumnValues, existing, key_of, words_of
 from boxcull._records.headings.options import ColumnOptions, as_names, box_options, either, listed
 from boxcull._shapes import FORMATS, as_format
 
@@ -110,7 +110,7 @@ _OTHERS = {
 def find_columns(
     headings: Sequence[str],
     options: ColumnOptions,
-    values: Sample | Callable[[str], Any] = NO_ROWS,
+    values: ColumnValues | Callable[[str], Any] = NO_ROWS,
     shape: ColumnMap | None = None,
 ) -> ColumnMap:
     """Raises where the headings leave a doubt that neither the rows nor `options` settle.
@@ -118,7 +118,7 @@ def find_columns(
     `values` may be a function that gives a column, or a sample of its rows, as a NumPy array.
     A file format that fixes the columns of its `shape` passes those.
     """
-    sample = values if isinstance(values, Sample) else Sample.of(values)
+    sample = values if isinstance(values, ColumnValues) else ColumnValues.of(values)
     given = options.image_column or []
     names = [str(given)] if given in headings else as_names(given)
     image = tuple(existing(headings, name) for name in names)
@@ -158,11 +158,11 @@ def headings_for(box_format: str, others: Sequence[str] = ()) -> tuple[str, ...]
     return None
 
 
-_ANY_NUMBERS = Sample(lambda name: [1], lambda names: 2)
+_ANY_NUMBERS = ColumnValues(lambda name: [1], lambda names: 2)
 
 
 def _box(
-    headings: Sequence[str], options: ColumnOptions, sample: Sample, spare: Sequence[Any] = ()
+    headings: Sequence[str], options: ColumnOptions, sample: ColumnValues, spare: Sequence[Any] = ()
 ) -> ColumnMap:
     """`spare` are the columns that the user has given other roles."""
     wanted = options.box_format
@@ -207,7 +207,9 @@ def _named_box(box: tuple[str, ...], box_format: str | None) -> ColumnMap:
     return ColumnMap(box, box_format)
 
 
-def _by_keys(box: tuple[str, ...], options: ColumnOptions, sample: Sample) -> ColumnMap | None:
+def _by_keys(
+    box: tuple[str, ...], options: ColumnOptions, sample: ColumnValues
+) -> ColumnMap | None:
     """For one column of mappings, or of their text. Its keys are read as headings are."""
     if len(box) > 1 or key_of(box[0]) == _SPELLINGS["mask"]:
         return None
@@ -224,7 +226,7 @@ def _keys_in(cell: Any) -> list[str]:
     return _KEY.findall(cell) if isinstance(cell, str) else []
 
 
-def _check_whole(found: ColumnMap, headings: Sequence[str], sample: Sample) -> None:
+def _check_whole(found: ColumnMap, headings: Sequence[str], sample: ColumnValues) -> None:
     """Refuses to make a plain box of part of a shape."""
     keys = set(map(key_of, found.box))
     is_marked = len(keys) > 1 and all(map(_is_marked, found.box))
@@ -255,7 +257,7 @@ def is_more_of_a_shape(name: str, found: ColumnMap) -> bool:
     return has_word or bool(_MORE_OF_A_SHAPE.fullmatch(key))
 
 
-def _is_unused(name: str, sample: Sample) -> bool:
+def _is_unused(name: str, sample: ColumnValues) -> bool:
     """Whether a column holds only zeros, only MOT's -1, or no numbers at all."""
     texts = [str(value).strip() for value in sample.head(name)]
     if not any(re.match(r"[-+.,]*\d", text) for text in texts):
@@ -264,12 +266,12 @@ def _is_unused(name: str, sample: Sample) -> bool:
     return is_filler and _is_constant(name, sample)
 
 
-def _in_degrees(name: str, sample: Sample) -> bool:
+def _in_degrees(name: str, sample: ColumnValues) -> bool:
     """Whether some angle is 7 or more, which is past a full turn in radians."""
     return any(re.match(r"\s*-?([7-9]|[1-9]\d+)([.,]\d*)?$", str(v)) for v in sample.head(name))
 
 
-def _is_constant(name: str, sample: Sample) -> bool:
+def _is_constant(name: str, sample: ColumnValues) -> bool:
     return sample.count_distinct([name]) <= 1
 
 
@@ -316,7 +318,7 @@ def _is_marked(name: str) -> bool:
     return key_of(name).startswith(_PREFIXES[:-1])
 
 
-def _other(role: str, headings: Sequence[str], sample: Sample) -> str | None:
+def _other(role: str, headings: Sequence[str], sample: ColumnValues) -> str | None:
     usual, looser = (keys.split() for keys in _OTHERS[role])
     keys = usual if role in map(key_of, headings) else usual + looser
     found = [name for key, name in itertools.product(keys, headings) if key_of(name) == key]

@@ -12,9 +12,9 @@ from boxcull._cpu.simd.blocks import gather_block, repeat_box
 from boxcull._cpu.simd.memory import load, store
 from boxcull._cpu.simd.vector import WIDTH, bits, lane
 from boxcull._cpu.sort import BYTES_PER_ROW, sort_by_label
-from boxcull._margins import INDEX
 from boxcull._ops.grouping import group_numbers, in_groups
 from boxcull._records.tiles.seams import Tiles, clearance, is_cut, rows_of, seam_size
+from boxcull._rounding_margins import INDEX
 
 
 class Views(NamedTuple):

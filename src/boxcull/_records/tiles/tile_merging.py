@@ -14,9 +14,9 @@ from boxcull._inputs.units import units_differ
 from boxcull._records.columns import Columns, as_columns
 from boxcull._records.detections import Detections, as_records
 from boxcull._records.fusion.unions import unions
+from boxcull._records.tiles.joining import Objects, join_objects
 from boxcull._records.tiles.layout import as_origins, find_scenes, grid_step, infer_windows
 from boxcull._records.tiles.matching import match_views, view_seams
-from boxcull._records.tiles.objects import Objects, join_objects
 from boxcull._records.tiles.regions import match_regions
 from boxcull._records.tiles.seams import FAR, Tiles, find_seams, measure_tiles, shift_boxes
 from boxcull._shapes import FORMATS

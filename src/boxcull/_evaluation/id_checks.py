@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcull._errors import InputError, Option
-from boxcull._evaluation.identity import LABELS, MappedIds, mapping_advice, name_of
+from boxcull._evaluation.id_mapping import LABELS, MappedIds, mapping_advice, name_of
 from boxcull._evaluation.kernels import NO_MATCH
 from boxcull._evaluation.matching import Found, Matcher, Objects
 from boxcull._evaluation.overlaps import Geometry

@@ -34,9 +34,9 @@ from boxcull._cpu.simd.vector import (
     where,
 )
 from boxcull._geometry import LARGEST_COORDINATE
-from boxcull._margins import INDEX
+from boxcull._rounding_margins import INDEX
 from boxcull._rules import IOS
-from boxcull._shapes.edges import NOISE, area_term, edges_between, reordered, snapped
+from boxcull._shapes.area_by_edges import NOISE, area_term, edges_between, reordered, snapped
 
 # A shape's row of the table holds four x and four y, clockwise on screen and measured from its
 # centre. The rest is a rectangle around that centre, for the quick rejection test.

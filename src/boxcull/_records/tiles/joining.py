@@ -12,7 +12,7 @@ from boxcull._records.fusion.averaging import LIGHTEST
 from boxcull._records.tiles.matching import Matches, Views
 from boxcull._records.tiles.seams import Tiles, clearance, is_cut, rows_of
 
-_DOUBT = 0.999  # Ranks a match that rests on a guess just below an equal one that does not.
+_GUESS_PENALTY = 0.999  # Ranks a match that rests on a guess just below an equal, sure one.
 
 
 class Objects(NamedTuple):
@@ -63,7 +63,7 @@ def _join(
     for match in range(len(order)):
         order[match] = match
         for view in matches.first[match], matches.second[match]:
-            matches.overlaps[match] *= _DOUBT if views.is_guess[view] else 1.0
+            matches.overlaps[match] *= _GUESS_PENALTY if views.is_guess[view] else 1.0
     sort_rows(order, matches.overlaps, scratch)
 
     for match in order:
@@ -126,7 +126,7 @@ def _describe(
             box[axis + 2] = max(box[axis + 2], boxes[row, axis + 2])
 
     # A bit for each side of the union that is cut, though the next tile should have seen it.
-    missed, best = 15, -1
+    missed, best = 0b1111, -1
     for row in members:
         tile, cuts, shared = tile_of[row], 0, 0
         for side in range(4):

@@ -9,10 +9,10 @@ from boxcull._errors import InputError, Option
 from boxcull._inputs.arrays import as_numpy
 from boxcull._records.decoding import checks, grids, heads
 from boxcull._records.decoding.candidates import Candidates, find_candidates
-from boxcull._records.decoding.evidence import SURELY_PIXELS, Problem, summarize
 from boxcull._records.decoding.heads import LAYOUTS, Claim, Head
 from boxcull._records.decoding.input_size import size_fault
 from boxcull._records.decoding.outputs import Output, Outputs, covers
+from boxcull._records.decoding.summary import SURELY_PIXELS, Problem, summarize
 from boxcull._records.decoding.thresholds import Thresholds
 
 

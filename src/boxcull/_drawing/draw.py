@@ -18,7 +18,7 @@ from boxcull._inputs.foreign import wrong_type
 from boxcull._inputs.names import NameDict
 from boxcull._inputs.options import as_fraction, as_positive, choose
 from boxcull._inputs.units import units_differ
-from boxcull._io.messages import warn
+from boxcull._io.messages import warn_of_input
 from boxcull._records.detections import Detections
 from boxcull._records.lookup import as_integer
 from boxcull._records.truth import Truth
@@ -99,7 +99,7 @@ def draw(
     iou_threshold = as_fraction("iou_threshold", iou_threshold)
 
     if truth is None and iou_threshold != 0.5:
-        warn(Option("iou_threshold"), " is ignored without ", Option("truth"))
+        warn_of_input(Option("iou_threshold"), " is ignored without ", Option("truth"))
 
     original = as_rgb(image)
     image_hw = original.height, original.width

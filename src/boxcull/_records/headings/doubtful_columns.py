@@ -9,13 +9,13 @@ import numpy as np
 
 from boxcull._inputs.arrays import Array
 from boxcull._ops.overlap import iou
-from boxcull._records.headings.images import may_be_image
-from boxcull._records.headings.keys import HEAD, Sample
+from boxcull._records.headings.image_columns import may_be_image
+from boxcull._records.headings.keys import HEAD, ColumnValues
 from boxcull._records.headings.mapping import ColumnMap
 from boxcull._shapes import FORMATS
 
 
-def check_rows_are_apart(columns: ColumnMap, sample: Sample, shapes: Any) -> None:
+def check_rows_are_apart(columns: ColumnMap, sample: ColumnValues, shapes: Any) -> None:
     """Refuses a doubtful column if one row could suppress another that differs in it.
 
     `shapes` starts with those of the sample's rows. Only they are compared.
@@ -32,7 +32,7 @@ def check_rows_are_apart(columns: ColumnMap, sample: Sample, shapes: Any) -> Non
             raise may_be_image(name, columns.image)
 
 
-def _are_equal(sample: Sample, name: str) -> Array:
+def _are_equal(sample: ColumnValues, name: str) -> Array:
     """For each pair of rows."""
     _, codes = np.unique(list(map(str, sample.head(name))), return_inverse=True)
     are_equal: Array = codes[:, None] == codes

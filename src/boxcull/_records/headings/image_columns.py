@@ -2,7 +2,7 @@
 
 A row must never be suppressed by a row of another image. So a heading that surely names an image
 is used, and a column that only may is refused until the user has said what it is. Where not even
-the values tell a row's id from an image's, the column is doubtful: see `doubts.py`.
+the values tell a row's id from an image's, see `doubtful_columns.py`.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from boxcull._errors import InputError, Option
-from boxcull._records.headings.keys import Sample, key_of, words_of
+from boxcull._records.headings.keys import ColumnValues, key_of, words_of
 from boxcull._records.headings.options import either
 from boxcull._records.lookup import IMAGE_TYPES
 
@@ -73,7 +73,7 @@ def is_video_or_camera(heading: str) -> bool:
 
 
 def find_image_columns(
-    free: Sequence[str], label: str | None, sample: Sample
+    free: Sequence[str], label: str | None, sample: ColumnValues
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Of the columns with no other role, those that together name the image; and the doubtful."""
     by_level = {
@@ -113,7 +113,7 @@ def may_be_image(name: str, image: Sequence[str]) -> InputError:
     )
 
 
-def _finest(names: list[str], sample: Sample) -> list[str]:
+def _finest(names: list[str], sample: ColumnValues) -> list[str]:
     """One of the columns that each name the image, as a path does better than a file name."""
     names = sorted(names, key=lambda name: [*_PREFERRED, key_of(name)].index(key_of(name)))
     for other in names[1:]:
@@ -130,7 +130,7 @@ def _finest(names: list[str], sample: Sample) -> list[str]:
 
 
 def _classify(
-    name: str, sample: Sample, is_named: bool, parts: int
+    name: str, sample: ColumnValues, is_named: bool, parts: int
 ) -> Literal["suspect", "doubtful", "ordinary"]:
     """`parts` is how many columns are known to name the image, its video or its frame."""
     words = words_of(name) | {key_of(name)}
