@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from boxcull._geometry import CXCYWH, XYWH, XYXY, XYXY_INCLUSIVE, YXYX
 from boxcull._gpu import guard
 from boxcull._gpu.transfer import to_device, to_host
-from boxcull._inputs.arrays import ArrayLike, is_tensor
+from boxcull._inputs.arrays import ArrayLike, is_tensor, working_precision
 from boxcull._rules import DIOU, GIOU, IOS, IOU, Gaussian, Hard, Linear, Rule
 from boxcull._shapes import BoxFormat
 
@@ -104,7 +104,7 @@ def overlaps(
     if a.device != b.device or a.device in guard.unused:
         return None
     # Outside the guard: the CPU's result would need the same room on the device.
-    dtype, layout = tensors.working_precision(a, b), _FORMATS[box_format.name]
+    dtype, layout = working_precision(a, b), _FORMATS[box_format.name]
     out = a.new_empty((rows,) if paired else (rows, columns), dtype=dtype)
 
     def work() -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from boxcull._geometry import WITH_SIZES, XYWH, XYXY, YXYX, recast
-from boxcull._inputs.arrays import ArrayLike, is_tensor
+from boxcull._inputs.arrays import ArrayLike, is_tensor, working_precision
 from boxcull._inputs.ids import as_group_ids
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -32,11 +32,6 @@ def is_readable(value: ArrayLike, device: torch.device, dtypes: tuple[torch.dtyp
         and value.dtype in dtypes
         and value.layout is torch.strided
     )
-
-
-def working_precision(*tensors: torch.Tensor) -> torch.dtype:
-    is_narrow = all(tensor.is_floating_point() and tensor.itemsize <= 4 for tensor in tensors)
-    return torch.float32 if is_narrow else torch.float64
 
 
 def checked_ids(

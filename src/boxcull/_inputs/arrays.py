@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray  # By name, since Python cannot cache a look-up in NumPy's module.
 from numpy.typing import NDArray
 
-from boxcull._errors import InputError
+from boxcull._errors import InputError, Option
 from boxcull._inputs.foreign import converter_for, wrong_type
 from boxcull._inputs.lists import read_list
 
@@ -146,6 +146,19 @@ def as_floats(name: str, value: ArrayLike) -> Array:
         return array.astype(FLOAT32 if narrow else FLOAT64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise TypeError(f"{name} must hold real numbers: {error}") from error
+
+
+def working_precision(*tensors: Any) -> Any:
+    """The torch dtype that `as_floats` would compute them in."""
+    torch = sys.modules["torch"]
+    is_narrow = all(each.is_floating_point() and each.dtype != torch.float64 for each in tensors)
+    return torch.float32 if is_narrow else torch.float64
+
+
+def check_paired(rows: int, others: int) -> None:
+    if rows != others:
+        problem = f" needs equal lengths, but a has {rows} and b has {others}"
+        raise InputError(Option("paired", True), problem)
 
 
 def check_one_per_box(name: str, values: Any, count: int) -> None:

@@ -7,12 +7,12 @@ from numpy import empty, ndarray
 from boxcull import _gpu
 from boxcull._cpu.pairwise import overlaps, overlaps_on_threads, prepare
 from boxcull._cpu.shapes.boxes import as_shapes
-from boxcull._errors import InputError, Option
 from boxcull._geometry import WITH_SIZES
 from boxcull._inputs.arrays import (
     FLOAT32,
     FLOAT64,
     ArrayLike,
+    check_paired,
     first_tensor,
     in_graph,
     records_gradient,
@@ -99,9 +99,7 @@ def iou(
         return to_device_of(tensor, wide.astype(FLOAT32))
 
     if paired:
-        if rows != columns:
-            problem = f" needs equal lengths, but a has {rows} and b has {columns}"
-            raise InputError(Option("paired", True), problem)
+        check_paired(rows, columns)
         out = overlaps(as_shapes(shapes), as_shapes(others), metric_code, paired=True)
     elif rows * columns > _LARGE:
         check_matrix_fits(rows, columns, dtype.itemsize)

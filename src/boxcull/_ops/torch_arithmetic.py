@@ -6,12 +6,19 @@ import torch
 from torch import Tensor
 
 import boxcull
-from boxcull._errors import InputError, Option
+from boxcull._errors import InputError
 from boxcull._geometry import XYXY, recast
-from boxcull._inputs.arrays import ArrayLike, first_tensor, in_graph, refuse_gradient
+from boxcull._inputs.arrays import (
+    ArrayLike,
+    check_paired,
+    first_tensor,
+    in_graph,
+    refuse_gradient,
+    working_precision,
+)
 from boxcull._memory import check_matrix_fits
 from boxcull._ops import torch_graphs
-from boxcull._ops.torch_graphs import as_tensor, result_dtype
+from boxcull._ops.torch_graphs import as_tensor
 from boxcull._shapes import BoxFormat
 from boxcull._shapes.base import NoConversionError
 
@@ -78,19 +85,18 @@ def iou(a: ArrayLike, b: ArrayLike, box_format: BoxFormat, metric: str, paired: 
 
     if in_graph() or torch._C._are_functorch_transforms_active():  # Neither has values to check.
         a, b = _graph_rows("a", a, box_format), _graph_rows("b", b, box_format)
-        dtype, is_widened = result_dtype(a, b), False
+        dtype, is_widened = working_precision(a, b), False
         if paired:
             a, b = torch.stack([a, b]).unbind()  # Raises for unequal lengths, whenever it runs.
     else:
         device = first_tensor(a, b).device
         a, is_a_widened = _checked_rows("a", a, box_format, device)
         b, is_b_widened = _checked_rows("b", b, box_format, device)
-        dtype, is_widened = result_dtype(a, b), is_a_widened or is_b_widened
+        dtype, is_widened = working_precision(a, b), is_a_widened or is_b_widened
         if not paired and a.is_cpu:
             check_matrix_fits(len(a), len(b), dtype.itemsize)
-        if paired and len(a) != len(b):
-            problem = f" needs equal lengths, but a has {len(a)} and b has {len(b)}"
-            raise InputError(Option("paired", True), problem)
+        if paired:
+            check_paired(len(a), len(b))
 
     a, b = (rows.to(torch.float64 if is_widened else dtype) for rows in (a, b))
     return overlap(a if paired else a[:, None], b, box_format.layout, metric).to(dtype)
@@ -120,7 +126,7 @@ def convert(boxes: Tensor, source: BoxFormat, target: BoxFormat) -> Tensor:
     """`convert` in a graph."""
     rows = _graph_rows("boxes", boxes, source)
     try:
-        converted: Tensor = target.converted(torch, rows.to(result_dtype(rows)), source)
+        converted: Tensor = target.converted(torch, rows.to(working_precision(rows)), source)
     except NoConversionError:
         problem = f"{source.name!r} cannot be rewritten as dst {target.name!r}"
         raise InputError(problem, argument="src") from None

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import boxcull
 from boxcull._errors import InputError
-from boxcull._inputs.arrays import ArrayLike
+from boxcull._inputs.arrays import ArrayLike, working_precision
 from boxcull._ops import nms_settings, torch_onnx
 from boxcull._shapes import as_format
 
@@ -100,12 +100,6 @@ def refuse_traced_options(*options: Any) -> None:
             )
 
 
-def result_dtype(*shapes: Tensor) -> torch.dtype:
-    """The precision that we compute in, as `as_floats` chooses it."""
-    is_narrow = all(rows.is_floating_point() and rows.dtype != torch.float64 for rows in shapes)
-    return torch.float32 if is_narrow else torch.float64
-
-
 def composite(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """An operator that stays whole in an exported program, and calls `function` when lowered.
 
@@ -175,10 +169,10 @@ _matrix_nms = _operator("matrix_nms", "matrix_nms")
 def iou(a: Tensor, b: Tensor, box_format: str, metric: str, paired: bool) -> Tensor:
     """For the shapes that have no formula in torch. It has no backward pass."""
     overlaps: Tensor = boxcull.iou(a, b, box_format=box_format, metric=metric, paired=paired)
-    return overlaps.to(result_dtype(a, b))
+    return overlaps.to(working_precision(a, b))
 
 
 @iou.register_fake
 def _(a: Tensor, b: Tensor, box_format: str, metric: str, paired: bool) -> Tensor:
     shape = (a.shape[0],) if paired else (a.shape[0], b.shape[0])
-    return a.new_empty(shape, dtype=result_dtype(a, b))
+    return a.new_empty(shape, dtype=working_precision(a, b))

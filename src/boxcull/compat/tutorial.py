@@ -21,6 +21,7 @@ from boxcull._inputs.arrays import (
     is_tensor,
     records_gradient,
     to_device_of,
+    working_precision,
 )
 from boxcull._inputs.options import as_number, choose
 from boxcull._shapes import FORMATS
@@ -107,12 +108,11 @@ def _iou_in_torch(a: ArrayLike, b: ArrayLike, box_format: str, device: Any) -> A
     import torch
 
     from boxcull._ops.torch_arithmetic import overlap
-    from boxcull._ops.torch_graphs import result_dtype
 
     a, b = (
         x if is_tensor(x) else torch.tensor(as_floats("boxes", x), device=device) for x in (a, b)
     )
-    dtype, layout = result_dtype(a, b), choose("box_format", box_format, _FORMATS)
+    dtype, layout = working_precision(a, b), choose("box_format", box_format, _FORMATS)
     return overlap(a[..., :4].to(dtype), b[..., :4].to(dtype), layout, clamp=True)[..., None]
 
 

@@ -7,19 +7,11 @@ from typing import NamedTuple
 
 from boxcull._cpu.jit import Array, inlined
 from boxcull._cpu.simd.bits import unsigned
-from boxcull._cpu.simd.memory import (
-    gather_columns,
-    load_broadcast,
-    load_columns,
-    load_like,
-    store,
-    store_columns,
-)
+from boxcull._cpu.simd.memory import gather_columns, load_columns, load_like, store, store_columns
 from boxcull._cpu.simd.vector import (
     WIDTH,
     Vector,
     bits,
-    broadcast,
     broadcast_like,
     counting_from,
     lane,
@@ -48,15 +40,10 @@ def gather_block(bounds: Array, rows: Vector) -> Block:
 
 
 @inlined
-def rows_from(bounds: Array, start: int) -> Vector:
-    """Eight rows in a run; the last row stands in for any past the end."""
-    return minimum(counting_from(start), len(bounds) - 1)
-
-
-@inlined
 def block_from(bounds: Array, start: int) -> Block:
+    """Eight rows in a run; the last row stands in for any past the end."""
     if start + WIDTH > len(bounds):
-        return gather_block(bounds, rows_from(bounds, start))
+        return gather_block(bounds, minimum(counting_from(start), len(bounds) - 1))
     x1, y1, x2, y2 = load_columns(bounds, start)
     return Block(x1, y1, x2, y2, counting_from(start))
 
@@ -75,11 +62,7 @@ def write_rows(bounds: Array, start: int, columns: tuple[Vector, ...]) -> None:
 @inlined
 def repeat_box(bounds: Array, row: int) -> Block:
     """One box in all eight lanes."""
-    at = 4 * row
-    x1, y1 = load_broadcast(bounds, at), load_broadcast(bounds, at + 1)
-    return Block(
-        x1, y1, load_broadcast(bounds, at + 2), load_broadcast(bounds, at + 3), broadcast(row)
-    )
+    return repeat_box_like(bounds, row, counting_from(0))
 
 
 @inlined

@@ -50,17 +50,6 @@ def load_like(_: Any, array: Any, start: Any, like: Any) -> Any:
 
 
 @intrinsic
-def load_broadcast(_: Any, array: Any, position: Any) -> Any:
-    """One element in every lane."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> ir.Value:
-        single = builder.load(address(context, builder, array, values, 1), align=1)
-        return emit_broadcast(builder, builder.extract_element(single, INT32(0)))
-
-    return VectorType(array.dtype)(array, types.intp), emit
-
-
-@intrinsic
 def load_or_zero(_: Any, array: Any, start: Any) -> Any:
     """Like `load`, with zeros in the lanes that lie past the array's end."""
 

@@ -17,7 +17,7 @@ from numpy import empty, ndarray
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._cpu.scratch import FIXED_BYTES, carve
 from boxcull._cpu.simd.bits import trailing_zeros
-from boxcull._cpu.simd.memory import load, load_broadcast, load_or_zero, store, store_first
+from boxcull._cpu.simd.memory import load, load_or_zero, store, store_first
 from boxcull._cpu.simd.vector import (
     WIDTH,
     Vector,
@@ -260,7 +260,7 @@ def _stretch(row: Array, count: int, taps: int, sources: Array, weights: Array, 
     for x in range(0, count, WIDTH):
         sums = broadcast(np.float32(0))
         for _ in range(taps):
-            sums = sums + load_broadcast(row, sources[at]) * load(weights, at * np.uint64(WIDTH))
+            sums = sums + load(weights, at * np.uint64(WIDTH)) * row[sources[at]]
             at += np.uint64(1)
         store(out, x, sums)
         word |= bits(sums > 0) << x
