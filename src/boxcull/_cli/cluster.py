@@ -15,6 +15,7 @@ import boxcull.distributed
 from boxcull._cli import files
 from boxcull._cli.terminal import messages, say
 from boxcull._errors import InputError, Option
+from boxcull._evaluation.text import counted
 from boxcull._io import atomic, dask_parquet
 from boxcull._io.formats import geoparquet
 from boxcull._io.messages import errors_from
@@ -144,7 +145,7 @@ def _client(scheduler: str | None, workers: int | None) -> Iterator[None]:
 
 def _show(stage: boxcull.distributed.Stage) -> None:
     boxes = "" if stage.boxes is None else f"{stage.boxes:,} boxes in "
-    say(f"{stage.name.capitalize()}: {boxes}{stage.parts:,} part{'s' * (stage.parts != 1)}")
+    say(f"{stage.name.capitalize()}: {boxes}{counted(stage.parts, 'part')}")
     if messages.is_terminal:
         with contextlib.redirect_stdout(sys.stderr):
             distributed.progress(stage.work, notebook=False)

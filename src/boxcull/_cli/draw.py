@@ -65,6 +65,7 @@ def draw(
     boxcull draw 000000000139.jpg results.json --truth instances.json --only errors
     """
     from boxcull._drawing.images import as_rgb
+    from boxcull._evaluation.text import counted
     from boxcull._inputs.options import as_fraction
 
     if output.suffix.lower() not in _SUFFIXES:
@@ -120,7 +121,7 @@ def draw(
             picture.save(draft, quality=92)
     if len(found) and found.box_format != "pose" and _are_outside(found, image.size):
         warn_of_input(f"{source}: no shape lies in the image, of {image.width} by {image.height}")
-    say(f"Saved {output}, of {len(found):,} detection{'s' * (len(found) != 1)}")
+    say(f"Saved {output}, of {counted(len(found), 'detection')}")
 
 
 def _are_outside(found: "Detections", size: tuple[int, int]) -> bool:

@@ -195,19 +195,20 @@ def run_and_save(
     output: Path | None,
     options: ReadOptions,
 ) -> None:
-    kept = unambiguous_result(path, table, work)
+    with messages.status(WORKING):
+        kept = work(table)
+        check_other_readings(path, table, work, kept)
     save(kept, output, options)
     summarise(len(table), len(kept), kept.columns)
 
 
-def unambiguous_result(path: Path, table: Table, work: Callable[[Table], Table]) -> Table:
-    """What `work` makes of the table. Refuses a doubtful column that would change that."""
-    with messages.status(WORKING):
-        kept = work(table)
-        for name in table.columns.doubtful:
-            if not np.array_equal(_outcome(kept), _outcome(work(table.split_by(name)))):
-                raise may_be_image(name, table.columns.image).replace(source=str(path))
-    return kept
+def check_other_readings(
+    path: Path, table: Table, work: Callable[[Table], Table], kept: Table
+) -> None:
+    """Refuses a doubtful column if, taken for the image, it changes what `work` has `kept`."""
+    for name in table.columns.doubtful:
+        if not np.array_equal(_outcome(kept), _outcome(work(table.split_by(name)))):
+            raise may_be_image(name, table.columns.image).replace(source=str(path))
 
 
 def _outcome(kept: Table) -> Array:

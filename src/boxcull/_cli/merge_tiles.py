@@ -1,11 +1,12 @@
 """The command `merge-tiles`."""
 
+import functools
 from typing import Annotated
 
 import typer
 
 from boxcull._cli.options import Output, Source
-from boxcull._cli.terminal import say
+from boxcull._cli.terminal import WORKING, messages, say
 from boxcull._io.options import ReadOptions
 
 
@@ -52,28 +53,29 @@ def merge_tiles(
     from boxcull._cli import files
     from boxcull._evaluation.text import counted
     from boxcull._io.messages import errors_from
-    from boxcull._io.table import Table
-    from boxcull._io.tiled import FoundTiles, find_tiles, merged
+    from boxcull._io.tiled import find_tiles, merged
     from boxcull._records.headings.options import as_names
 
     files.check_output(output)
     table = files.load(source, reading)
     origins = as_names(origin_columns or "")
     doubtful = tuple(name for name in table.columns.doubtful if name not in origins)
-    options = {"iou_type": iou_type, "iou_threshold": iou_threshold, "margin": margin}
-
-    def tiles_of(some: Table) -> FoundTiles:
-        return find_tiles(some, reading, origin_columns, name_pattern, tile_size)
-
-    def result_of(some: Table) -> Table:
-        own = tiles if some is table else tiles_of(some)
-        return merged(some, own, coordinates=coordinates, **options)
-
-    with errors_from(source):
+    layout = reading, origin_columns, name_pattern, tile_size
+    merge = functools.partial(
+        merged,
+        coordinates=coordinates,
+        iou_type=iou_type,
+        iou_threshold=iou_threshold,
+        margin=margin,
+    )
+    with errors_from(source), messages.status(WORKING):
         table = table.scored(as_weights=False)
         table = table.replace(columns=table.columns._replace(doubtful=doubtful))
-        tiles = tiles_of(table)
-        result = files.unambiguous_result(source, table, result_of)
+        tiles = find_tiles(table, *layout)
+        result = merge(table, tiles)
+        files.check_other_readings(
+            source, table, lambda split: merge(split, find_tiles(split, *layout)), result
+        )
     files.save(result, output, reading.replace(images=None))  # Those were the tiles.
     counts = f"{counted(len(tiles.scenes), 'tile')} of {counted(len(set(tiles.scenes)), 'scene')}"
     say(f"{len(result):,} of {len(table):,} boxes remain, from {counts}")

@@ -14,13 +14,12 @@ from boxcull._evaluation.matching import Found, Matcher, Matching, Objects, stat
 from boxcull._evaluation.overlaps import (
     Geometry,
     common_format,
-    concatenated_ranges,
     implied_iou_type,
     ranges_of,
     read_geometry,
 )
 from boxcull._evaluation.text import counted
-from boxcull._inputs.arrays import Array
+from boxcull._inputs.arrays import Array, ragged_range
 from boxcull._inputs.bad_rows import raise_first_problem, raise_for_scores
 from boxcull._inputs.foreign import wrong_type
 from boxcull._inputs.ids import as_group_ids
@@ -202,7 +201,7 @@ def _objects(
         groups = np.unique(found.images[listed] * classes + found.labels[listed])
         starts, stops = ranges_of(images.true_rows[regions], groups // classes)
         rows = np.r_[rows, regions.repeat(stops - starts)]
-        row_labels = np.r_[row_labels, groups[concatenated_ranges(starts, stops)] % classes]
+        row_labels = np.r_[row_labels, groups[ragged_range(starts, stops - starts)] % classes]
 
     is_crowd = (truth.iscrowd | truth.dont_care)[rows]
     columns = row_labels, images.true_rows[rows], is_crowd, is_ignored[rows], rows

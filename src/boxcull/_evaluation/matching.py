@@ -8,8 +8,8 @@ import numpy as np
 from boxcull._cpu.pairs import new_search
 from boxcull._evaluation import kernels
 from boxcull._evaluation.kernels import NO_MATCH, Assignment, BoxGroups, Pairs
-from boxcull._evaluation.overlaps import Geometry, concatenated_ranges, overlapping_pairs, ranges_of
-from boxcull._inputs.arrays import Array, ArrayLike
+from boxcull._evaluation.overlaps import Geometry, overlapping_pairs, ranges_of
+from boxcull._inputs.arrays import Array, ArrayLike, ragged_range
 from boxcull._inputs.scores import lowest_passing
 from boxcull._ops.grouping import by_image_then_score
 from boxcull._records.lookup import UNLISTED, Listing
@@ -129,7 +129,7 @@ class Matcher:
         keys, object_counts = np.unique(object_groups, return_counts=True)
         starts, stops = ranges_of(keys, self._groups)
         counts = stops - starts
-        rows = self.order[concatenated_ranges(starts, stops)]
+        rows = self.order[ragged_range(starts, counts)]
 
         sizes = np.column_stack([object_counts, counts]).ravel()
         is_object = np.tile([True, False], len(keys)).repeat(sizes)

@@ -8,7 +8,7 @@ import numpy as np
 from boxcull._errors import InputError, Option
 from boxcull._evaluation.kernels import Pairs
 from boxcull._forks import safe_after_fork
-from boxcull._inputs.arrays import Array
+from boxcull._inputs.arrays import Array, ragged_range
 from boxcull._ops.overlap import iou
 from boxcull._records.detections import Detections
 from boxcull._shapes import FORMATS
@@ -151,7 +151,7 @@ def overlapping_pairs(
     for batch in np.split(asking, np.flatnonzero(is_new))[1:]:
         rows = order[batch]
         if is_pose:
-            others = object_order[concatenated_ranges(starts[batch], stops[batch])]
+            others = object_order[ragged_range(starts[batch], stops[batch] - starts[batch])]
             rows = rows.repeat(stops[batch] - starts[batch])
             overlaps = _keypoint_similarities(found.take(rows), objects.take(others))
             parts.append((rows[overlaps > 0], others[overlaps > 0], overlaps[overlaps > 0]))
@@ -170,12 +170,6 @@ def overlapping_pairs(
 def ranges_of(keys: Array, ordered: Array) -> tuple[Array, Array]:
     """Where each key's run starts and stops in a sorted array."""
     return ordered.searchsorted(keys, "left"), ordered.searchsorted(keys, "right")
-
-
-def concatenated_ranges(starts: Array, stops: Array) -> Array:
-    sizes = stops - starts
-    numbers: Array = (stops - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
-    return numbers
 
 
 def _region_overlaps(found: Geometry, objects: Geometry, is_crowd: Array) -> Array:

@@ -78,6 +78,13 @@ def take(values: ArrayLike, rows: Array) -> ArrayLike:
     return values[to_device_of(values, rows)]
 
 
+def ragged_range(starts: Array, lengths: Array) -> Array:
+    """`range(start, start + length)` for each pair, one after another."""
+    offsets = np.repeat(starts + lengths - lengths.cumsum(), lengths)
+    numbers: Array = offsets + np.arange(len(offsets))
+    return numbers
+
+
 def cast_to(values: ArrayLike, dtype: Any) -> ArrayLike:
     if type(values) is ndarray or not is_tensor(values):
         return values.astype(dtype)

@@ -10,7 +10,7 @@ from boxcull._cpu.pairs import close_pairs
 from boxcull._inputs.arrays import Array, ArrayLike, as_numpy, first_tensor, to_device_of
 from boxcull._inputs.ids import as_group_ids
 from boxcull._inputs.scores import as_scores, lowest_passing, precision_of
-from boxcull._ops.grouping import in_groups
+from boxcull._ops.grouping import in_groups, places_in_image
 from boxcull._ops.nms_settings import Settings, of_nms
 from boxcull._ops.suppression import nms
 from boxcull._rules import METRIC_TITLES
@@ -105,7 +105,7 @@ def explain(
     survivors = as_numpy("survivors", found)
 
     images = ids["image_ids"][survivors] if "image_ids" in ids else np.zeros(len(survivors))
-    keep = survivors[np.arange(len(survivors)) - images.searchsorted(images) < limit]
+    keep = survivors[places_in_image(images) < limit]
     stage = (values >= lowest_passing(score_threshold, precision_of(scores, values))).astype(
         np.uint8
     )

@@ -12,6 +12,12 @@ def by_image_then_score(scores: Array, image_ids: Array | None) -> Array:
     return argsort_descending(scores, None if image_ids is None else ~image_ids)
 
 
+def places_in_image(image_ids: Array) -> Array:
+    """How many rows of its image come before each row. The ids must rise."""
+    places: Array = np.arange(len(image_ids)) - image_ids.searchsorted(image_ids)
+    return places
+
+
 def in_groups(
     count: int, ids: list[Array], rank_by: Array | None = None, among: Array | None = None
 ) -> tuple[Array, Array]:

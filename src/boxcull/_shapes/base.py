@@ -77,13 +77,11 @@ class BoxFormat:
 
     def read(self, name: str, value: ArrayLike) -> Rows:
         """The caller's shapes on the host, as float32 or float64. Values are checked later."""
-        if type(value) is ndarray:
-            dtype = value.dtype
-            if dtype is not FLOAT32 and dtype is not FLOAT64:
-                value = as_floats(name, value)
-        else:
-            if type(value) is not list:
+        if type(value) is not ndarray:
+            if type(value) is not list:  # A list carries no tag.
                 self.check_tag(name, value)
+            value = as_floats(name, value)
+        elif (dtype := value.dtype) is not FLOAT32 and dtype is not FLOAT64:
             value = as_floats(name, value)
         shape = value.shape
         if len(shape) == 2 and shape[1] == self.columns and shape[0] <= MOST_BOXES:

@@ -8,7 +8,7 @@ holes taken away.
 
 import numpy as np
 
-from boxcull._inputs.arrays import Array
+from boxcull._inputs.arrays import Array, ragged_range
 from boxcull._shapes.polygon_overlap import Paths
 
 _MOST_PIECES = 4_000_000  # About 400 MB.
@@ -101,8 +101,3 @@ def _in_halves(rings: Paths, is_hole: Array) -> tuple[Paths, Array]:
     offsets = np.append(a.offsets, b.offsets[1:] + a.offsets[-1])
     paths = Paths(points, np.arange(0, len(points) + 1, 2), offsets, False)
     return paths, np.append(a_refused, b_refused)
-
-
-def ragged_range(starts: Array, lengths: Array) -> Array:
-    """`range(start, start + length)` for each pair, one after another."""
-    return np.repeat(starts + lengths - lengths.cumsum(), lengths) + np.arange(lengths.sum())

@@ -10,11 +10,11 @@ import numpy as np
 
 from boxcull._cpu.jit import Array, Kernel, inlined
 from boxcull._errors import InputError
-from boxcull._inputs.arrays import ArrayLike, as_floats, is_tensor
+from boxcull._inputs.arrays import ArrayLike, as_floats, is_tensor, ragged_range
 from boxcull._inputs.bad_rows import NOT_FINITE, Name, raise_first_problem
 from boxcull._shapes.base import BoxFormat, positions, xy
 from boxcull._shapes.polygon_overlap import Outlines, Paths, find_tangled, joined, outlines
-from boxcull._shapes.polygon_repair import boundary, ragged_range
+from boxcull._shapes.polygon_repair import boundary
 from boxcull._shapes.rotated import rectangle_corners
 
 

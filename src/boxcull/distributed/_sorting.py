@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from boxcull._inputs.arrays import Array
-from boxcull._ops.grouping import by_image_then_score
+from boxcull._ops.grouping import by_image_then_score, places_in_image
 from boxcull.distributed._columns import Columns
 from boxcull.distributed._frames import (
     ROW,
@@ -89,5 +89,5 @@ def _capped(
         return part
     images, first = _images(part, columns), columns.image_at(part, 0)
     earlier = sum(count for image, count in tails[: partition_info["number"]] if image == first)
-    places = np.arange(len(part)) - images.searchsorted(images) + earlier * (images == images[0])
+    places = places_in_image(images) + earlier * (images == images[0])
     return part[places < limit]

@@ -53,7 +53,10 @@ def pair_by_pair(shapes: Any, a: Block, others: Any, b: Block, wanted: int, floo
 def measure_regions(
     shapes: Any, row: int, others: Any, other_row: int, floor: float, most: float
 ) -> float:
-    """A body for `measure`. Regions share no more than their bounds, which settles most pairs."""
+    """A body for `measure`. Regions share no more than their bounds, which settles most pairs.
+
+    An infinite `most` says that the caller wants every overlap.
+    """
     if most == math.inf or ratio(shapes, row, others, other_row, most) > floor * INDEX:
         return ratio(shapes, row, others, other_row, common_size(shapes, row, others, other_row))
     return 0.0

@@ -78,8 +78,9 @@ def _compare(builder: Any, symbol: str, a: ir.Value, b: ir.Value) -> ir.Value:
     return (builder.icmp_unsigned if _holds_integers(a) else builder.fcmp_ordered)(symbol, a, b)
 
 
-def _greater(builder: Any, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.select(_compare(builder, ">", a, b), a, b)
+def _selection(symbol: str) -> Callable[..., ir.Value]:
+    """Emits `a if a <symbol> b else b`."""
+    return lambda builder, a, b: builder.select(_compare(builder, symbol, a, b), a, b)
 
 
 def _binary(function: Any, emit: Callable[..., ir.Value], result: Any = None) -> Any:
@@ -104,7 +105,7 @@ def _comparison(function: Any, symbol: str) -> None:
 
 def _extreme(function: Any, symbol: str) -> None:
     """It takes two numbers too: Numba compiles its own `min` and `max` anew for each use."""
-    _binary(function, lambda builder, a, b: builder.select(_compare(builder, symbol, a, b), a, b))
+    _binary(function, _selection(symbol))
 
     @type_callable(function)
     def infer(context: Any) -> Any:
@@ -262,5 +263,5 @@ def _reduction(combine: Callable[..., ir.Value]) -> Any:
     return intrinsic(lambda _, vector: (vector.dtype(vector), emit))
 
 
-reduce_max = _reduction(_greater)
+reduce_max = _reduction(_selection(">"))
 total = _reduction(_add)

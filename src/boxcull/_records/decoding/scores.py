@@ -19,7 +19,7 @@ from boxcull._inputs.arrays import (
 from boxcull._inputs.options import as_limit, choose
 from boxcull._inputs.scores import precision_of
 from boxcull._inputs.units import are_normalized
-from boxcull._ops.grouping import by_image_then_score
+from boxcull._ops.grouping import by_image_then_score, places_in_image
 from boxcull._records.decoding.thresholds import (
     LEAST_SCORE,
     MOST_SCORE,
@@ -147,7 +147,7 @@ def from_detr(
     images, queries, labels = _passing(
         scores, as_thresholds(score_threshold, classes), not is_softmax
     )
-    is_kept = np.arange(len(images)) - images.searchsorted(images) < limit
+    is_kept = places_in_image(images) < limit
     images, queries, labels = images[is_kept], queries[is_kept], labels[is_kept]
     corners = FORMATS["cxcywh"].convert_to(
         FORMATS["xyxy"], lambda row: f"boxes: query {queries[row]}", boxes[images, queries]

@@ -10,7 +10,7 @@ from boxcull._inputs.arrays import FLOAT64, Array, ArrayLike, as_floats
 from boxcull._inputs.options import NO_LIMIT, as_fraction, as_limit, as_number, choose
 from boxcull._inputs.scores import lowest_passing, precision_of
 from boxcull._inputs.units import units_differ
-from boxcull._ops.grouping import in_groups
+from boxcull._ops.grouping import in_groups, places_in_image
 from boxcull._records.columns import Columns, as_columns
 from boxcull._records.detections import Detections, as_records
 from boxcull._records.fusion.averaging import HAVE_A_MEAN, Clusters, cluster
@@ -139,7 +139,7 @@ def fuse(
         images = (
             np.zeros_like(order) if table.record.image_ids is None else table.ids[-1][seeds[order]]
         )
-        order = order[np.arange(len(order)) - images.searchsorted(images) < limit]
+        order = order[places_in_image(images) < limit]
     return table.result(seeds[order], fusion.clusters.means.take(order, axis=0), scores[order])
 
 
