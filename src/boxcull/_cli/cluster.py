@@ -20,6 +20,7 @@ from boxcull._io import atomic, dask_parquet
 from boxcull._io.formats import geoparquet
 from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
+from boxcull._records.detections import IOU_TYPE_OF
 from boxcull._records.headings.mapping import ColumnMap, find_columns
 from boxcull.distributed._columns import marks_empty_image
 from boxcull.distributed._frames import Frame, Part, map_parts
@@ -34,7 +35,6 @@ _SUBJECTS = {
 _CONNECT_TIMEOUT = "10s"
 _COLUMN_OPTIONS = "box_format", "box_columns", "score_column", "label_column", "image_column"
 _CHANGE_VALUES = "names", "first_class", "images"  # Applied to rows that are written from memory.
-_FORMATS_OF = {"segm": ("polygon", "mask"), "keypoints": ("pose",)}
 
 
 def suppress(
@@ -101,8 +101,7 @@ def _find_columns(
         reading = geoparquet.choose_shape(headings, found.geo, reading)
     sample = sample_of(found.frame(), {name: name for name in headings})
     columns = find_columns(headings, reading, sample)
-    iou_type = next((k for k, some in _FORMATS_OF.items() if columns.box_format in some), "bbox")
-    if reading.iou_type not in (None, iou_type):
+    if reading.iou_type not in (None, IOU_TYPE_OF.get(columns.box_format, "bbox")):
         raise InputError(
             "on Dask, choose the shapes with ",
             Option("box_columns"),

@@ -163,9 +163,7 @@ def _in_pixels(table: "Table", rows: Any, size: tuple[int, int], iou_type: str |
 
     from boxcull._io import images, segmentation
 
-    box_format, sizes = table.columns.box_format, np.full((len(rows), 2), size, float)
-    is_normalized, table = images.is_normalized(table.boxes, box_format), table.take(rows)
-    if is_normalized:
-        boxes = images.scale(table.boxes, box_format, sizes)
-        table = segmentation.scaled(table, sizes).with_boxes(boxes)
-    return segmentation.with_shapes(table, sizes, iou_type)
+    chosen, sizes = table.take(rows), np.full((len(rows), 2), size, float)
+    if images.is_normalized(table.boxes, table.columns.box_format):
+        chosen = images.scaled(chosen, sizes)
+    return segmentation.with_shapes(chosen, sizes, iou_type)

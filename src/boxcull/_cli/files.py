@@ -24,7 +24,7 @@ from boxcull._io.messages import errors_from
 from boxcull._io.options import ReadOptions
 from boxcull._io.records import as_record
 from boxcull._io.table import Table
-from boxcull._records.detections import Detections
+from boxcull._records.detections import IOU_TYPE_OF, Detections
 from boxcull._records.headings.image_columns import may_be_image
 from boxcull._records.headings.mapping import ColumnMap
 from boxcull._records.headings.options import listed
@@ -34,7 +34,6 @@ from boxcull._shapes import FORMATS
 from boxcull._shapes.poses import COCO_SIGMAS
 
 _READ_OPTIONS = {field.name for field in dataclasses.fields(ReadOptions)} - {"iou_type"}
-_IOU_TYPES = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
 _COCO_IDS = np.setdiff1d(np.arange(1, 91), [12, 26, 29, 30, 45, 66, 68, 69, 71, 83])
 _ROW = "row"  # The column by which a result's rows are traced to the table's.
 
@@ -126,7 +125,7 @@ def load_with_truth(
                 source=str(path),
             )
     # Results without boxes are compared by the shapes that they have.
-    kind = _IOU_TYPES.get(found.box_format)
+    kind = IOU_TYPE_OF.get(found.box_format)
     if iou_type is None and kind and segmentation.are_in(truth.columns):
         return load_with_truth(path, options, truth_path, truth_options, kind)
     return EvaluationInputs(found, truth, own)

@@ -24,7 +24,7 @@ from boxcull._evaluation.settings import METHODS, Settings, load_settings
 from boxcull._evaluation.text import columns, counted, percent
 from boxcull._inputs.bad_rows import raise_for_scores
 from boxcull._inputs.options import as_fraction, choose
-from boxcull._records.detections import Detections, as_records
+from boxcull._records.detections import IOU_TYPE_OF, Detections, as_records
 from boxcull._records.truth import Truth
 
 if TYPE_CHECKING:
@@ -249,7 +249,7 @@ def tune(
     can_boost = objective == "ap" and found.scores.max(initial=0) <= 1
     names = choose_methods(methods, found.geometry.box_format, models, can_boost=can_boost)
     _check_tunable(aligned, names)
-    are_boxes = pooled.box_format not in ("mask", "polygon", "pose")
+    are_boxes = pooled.box_format not in IOU_TYPE_OF
     if models and not (are_boxes and iou_type in (None, "bbox")):
         problem = "has masks, polygons or poses, which cannot be fused; tune each model alone"
         raise InputError(problem, argument="candidates")

@@ -33,7 +33,7 @@ from boxcull._shapes.masks import Masks
 
 _FIELD_OF = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
 # The formats of `boxes` that are not boxes.
-_IOU_TYPE_OF = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
+IOU_TYPE_OF = {"mask": "segm", "polygon": "segm", "pose": "keypoints"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -216,7 +216,7 @@ class Detections:
         >>> Detections(np.ones((1, 2, 3), bool), box_format="mask").shapes("bbox")
         (array([[0., 0., 3., 2.]]), 'xyxy')
         """
-        if iou_type is None or iou_type == _IOU_TYPE_OF.get(self.box_format, "bbox"):
+        if iou_type is None or iou_type == IOU_TYPE_OF.get(self.box_format, "bbox"):
             return self.boxes, self.box_format
         field = choose("iou_type", iou_type, _FIELD_OF)
         if field == "boxes":
